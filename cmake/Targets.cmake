@@ -1,0 +1,23 @@
+# The language level and warnings that all of carat's own code is compiled with.
+function(carat_compile_settings target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;$<$<BOOL:${CARAT_WERROR}>:-Werror>>")
+  # Private headers are included by their path from the root, public ones as "carat/...".
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+endfunction()
+
+# Defines carat_<name>, known to users as carat::<name>, with this folder's public headers.
+function(carat_library name)
+  add_library(carat_${name} STATIC ${ARGN})
+  add_library(carat::${name} ALIAS carat_${name})
+  set_target_properties(carat_${name} PROPERTIES EXPORT_NAME ${name})
+  carat_compile_settings(carat_${name})
+  target_link_libraries(carat_${name} PUBLIC carat::base)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
+    target_include_directories(carat_${name} PUBLIC
+      $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  endif()
+endfunction()

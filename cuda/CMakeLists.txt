@@ -1,0 +1,1 @@
+carat_library(cuda absent.cpp)

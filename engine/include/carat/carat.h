@@ -1,0 +1,9 @@
+// The whole of carat's engine API.
+#pragma once
+
+#include "carat/chat.h"
+#include "carat/error.h"
+#include "carat/model.h"
+#include "carat/sampling.h"
+#include "carat/sequence.h"
+#include "carat/tokenizer.h"

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "carat/error.h"
+#include "carat/tokenizer.h"
+
+namespace carat {
+
+enum class Device { automatic, cpu, cuda };
+
+/// Lets the caller follow and stop a long call. The callback runs on the calling thread.
+struct Control {
+  std::stop_token stop = {};
+  /// Reports prompt tokens computed, of those that were not in the cache.
+  std::function<void(int done, int total)> on_progress = {};
+};
+
+struct LoadOptions {
+  /// `automatic` takes the GPU if there is one and the model fits; else it gives a notice.
+  Device device = Device::automatic;
+  /// The most tokens in one sequence; 0 takes the model's own limit or what fits, if that is less.
+  int context = 0;
+  /// CPU threads; 0 chooses from the processor's topology and the process's limits.
+  int threads = 0;
+  /// CPU kernels: "auto", "portable", "avx2".
+  std::string isa = "auto";
+  /// GPU kernels: "auto", or a family that the card runs.
+  std::string gpu_isa = "auto";
+  /// The most tokens computed in one step; 0 chooses for the device.
+  int batch = 0;
+  /// Runs every layer on every prompt token, even where no output depends on it. For comparisons.
+  bool all_layers = false;
+  /// Receives one-line remarks, such as why the GPU is not used.
+  std::function<void(std::string_view)> on_notice = {};
+};
+
+/// Bytes needed for one sequence that fills the context.
+struct MemoryPlan {
+  std::size_t resident = 0;  ///< weights that every token reads
+  std::size_t lazy = 0;      ///< tables left in the file, of which only the rows used are read
+  std::size_t cache = 0;     ///< keys and values, committed as the sequence grows
+  std::size_t scratch = 0;
+};
+
+struct ModelInfo {
+  std::string name;  ///< the size, such as "E2B", told from the shapes
+  int layers = 0;
+  int context = 0;
+  Device device = Device::cpu;  ///< never `automatic`
+  MemoryPlan memory;
+};
+
+class Engine;
+
+/// A loaded Gemma 4. Copies share it, and any number of threads may use it at once.
+class Model {
+ public:
+  static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+  /// What `load` would settle on, without reading any weights.
+  static ModelInfo plan(const std::filesystem::path& path, const LoadOptions& options = {});
+
+  const ModelInfo& info() const;
+  Tokenizer tokenizer() const;
+
+  /// The device and kernels that run it, for people to read.
+  std::string backend() const;
+
+ private:
+  friend class Chat;
+  friend class Sequence;
+  explicit Model(std::shared_ptr<Engine> engine);
+
+  std::shared_ptr<Engine> engine_;
+};
+
+/// The tokens would not fit in the context. Nothing was changed.
+class ContextFull : public Error {
+ public:
+  ContextFull(int needed, int context);
+
+  int needed() const { return needed_; }
+  int context() const { return context_; }
+
+ private:
+  int needed_;
+  int context_;
+};
+
+}  // namespace carat

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace carat {
+
+/// How the next token is drawn: penalties, then temperature, top-k, top-p and min-p. A field left
+/// unset takes the model file's value, else the one given here.
+struct Sampling {
+  std::optional<float> temperature = {};  ///< 1.0; 0 always takes the best token
+  std::optional<int> top_k = {};          ///< 64; 0 keeps every token
+  std::optional<float> top_p = {};        ///< 0.95; 1 keeps every token
+  std::optional<float> min_p = {};        ///< 0; a share of the best token's probability
+
+  float repeat_penalty = 1;     ///< divides a recent token's logit, or multiplies it if negative
+  float presence_penalty = 0;   ///< is subtracted once from a recent token's logit
+  float frequency_penalty = 0;  ///< is subtracted for each recent occurrence
+  int penalty_window = 64;      ///< how many of the latest tokens count as recent
+
+  std::optional<std::uint64_t> seed = {};  ///< unset draws a fresh one
+};
+
+}  // namespace carat

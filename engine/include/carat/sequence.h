@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "carat/model.h"
+#include "carat/sampling.h"
+
+namespace carat {
+
+/// The positions of a feed whose logits are computed.
+enum class Logits { none, last, all };
+
+enum class Finish {
+  end,      ///< the model ended its turn
+  length,   ///< `max_tokens` was reached
+  context,  ///< the context is full
+  stopped,  ///< the caller asked to stop
+};
+
+struct GenerateOptions {
+  Sampling sampling = {};
+  std::optional<int> max_tokens = {};
+};
+
+struct Statistics {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  ///< of the prompt's, those that needed no computing
+  int generated_tokens = 0;
+  double prompt_seconds = 0;      ///< up to the first token
+  double generation_seconds = 0;  ///< after the first token
+};
+
+struct Generation {
+  Finish finish = Finish::end;
+  Statistics statistics;
+};
+
+/// A run of tokens with its KV cache: the level below Chat. One thread at a time may use it; the
+/// work of sequences on different threads is batched.
+class Sequence {
+ public:
+  explicit Sequence(const Model& model);
+  Sequence(Sequence&& other) noexcept;
+  Sequence& operator=(Sequence&& other) noexcept;
+  ~Sequence();
+
+  /// Appends tokens, exactly as given. Returns false if it was stopped, having appended a prefix.
+  bool feed(std::span<const Token> tokens, Logits logits = Logits::last,
+            const Control& control = {});
+
+  struct Feed {
+    Sequence* sequence = nullptr;
+    std::span<const Token> tokens = {};
+    Logits logits = Logits::last;
+  };
+
+  /// Feeds distinct sequences of one model in shared batches.
+  static bool feed_together(std::span<const Feed> feeds, const Control& control = {});
+
+  /// The soft-capped logits that the last feed asked for, a row of the vocabulary's size for each
+  /// position. Valid until the sequence next changes.
+  std::span<const float> logits() const;
+
+  /// Makes `prompt` the whole sequence, reusing the prefix that it already holds, then samples and
+  /// appends tokens. `on_token` gets each but the end token, and returns false to stop.
+  Generation generate(std::span<const Token> prompt, const GenerateOptions& options,
+                      const std::function<bool(Token)>& on_token, const Control& control = {});
+
+  /// Keeps the first `size` tokens. What the cache no longer holds of them is computed again when
+  /// it is next needed.
+  void rewind(int size);
+
+  std::span<const Token> tokens() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace carat

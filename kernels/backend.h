@@ -1,0 +1,82 @@
+// The seam between a model and the hardware: "run this program on this batch".
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "kernels/program.h"
+
+namespace carat::kernels {
+
+/// An index into a pool. A backend commits memory for a page when it first meets it, so callers
+/// hand out low indices first. A new page holds arbitrary bits.
+using PageId = std::int32_t;
+inline constexpr PageId no_page = -1;
+
+/// Per pool, the page that holds each run of `page_tokens` positions of one sequence. Entries that
+/// no row of the batch can see may be `no_page`.
+using PageTables = std::array<std::span<const PageId>, max_pools>;
+
+struct Row {
+  std::int32_t token = 0;
+  std::int32_t position = 0;
+  /// The last position that the row sees: its own, or a later one of the same batch.
+  std::int32_t last_visible = 0;
+  std::int32_t sequence = 0;  ///< an index into Batch::sequences
+};
+
+/// Up to this many rows in a batch get the same bits as they would one at a time.
+inline constexpr int max_exact_rows = 8;
+inline constexpr int max_candidates = 256;
+
+/// Rows from any mix of sequences, in any order. Attention is fastest when a sequence's rows are
+/// adjacent and ascending.
+struct Batch {
+  std::span<const Row> rows;
+  std::span<const PageTables> sequences;
+  /// How many of the leading rows have their output wanted.
+  int wanted = 0;
+  /// If positive, a Head yields this many candidates a row and leaves its buffer unspecified.
+  int candidates = 0;
+
+  int count(Rows which) const {
+    return which == Rows::all ? static_cast<int>(rows.size()) : wanted;
+  }
+};
+
+struct Candidate {
+  std::int32_t token = 0;
+  float logit = 0;
+};
+
+/// The memory that a backend needs for a program, KV pages apart.
+struct Footprint {
+  std::size_t weights = 0;
+  std::size_t scratch = 0;
+};
+
+/// Runs one program, which outlives it, for one thread at a time. A model is split between devices
+/// by cutting its steps into two programs and passing the live buffers through read and write.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The device and kernels in use, for people to read.
+  virtual std::string description() const = 0;
+
+  /// Returns once every step is done.
+  virtual void run(const Batch& batch) = 0;
+
+  /// The best logits of a wanted row of the last batch, best first, the lower token first among
+  /// equals. A NaN ranks above every number, so that it cannot go unnoticed.
+  virtual std::span<const Candidate> candidates(int row) const = 0;
+
+  /// Copy whole rows of a buffer, from `first_row` on, to or from packed host memory. A step's
+  /// output can be read back only if no later step reads it.
+  virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
+  virtual void write(Buffer buffer, int first_row, std::span<const float> values) = 0;
+};
+
+}  // namespace carat::kernels

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace carat::kernels::cpu {
+
+struct Options {
+  std::string isa = "auto";  ///< "auto" or one of instruction_sets()
+  int threads = 0;           ///< 0 chooses from the topology, affinity and cgroup limit
+};
+
+/// The batch size at which prompts run fastest without needless scratch memory.
+inline constexpr int preferred_rows = 512;
+
+/// The instruction sets that this build has and this processor runs, fastest first.
+std::vector<std::string> instruction_sets();
+
+Footprint footprint(const Program& program, const Options& options);
+
+/// Throws Error if the instruction set is unknown or the processor lacks it.
+std::unique_ptr<Backend> make_backend(const Program& program, const Options& options);
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,179 @@
+// The vocabulary in which a model is written: a flat list of coarse steps over float buffers.
+//
+//   rms(x) = x / sqrt(mean(x^2) + epsilon)      norm(x, w) = rms(x) * w
+//   gelu(x) = 0.5 x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3)))
+//
+// No step writes a buffer that it reads, so any number of workers may recompute a step's input
+// while others already write its output.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "kernels/format.h"
+
+namespace carat::kernels {
+
+/// Which rows of a batch a step computes, or a buffer holds. Rows whose output is wanted come
+/// first in a batch, so either set is a prefix.
+enum class Rows : std::uint8_t { all, wanted };
+
+/// Storage for `width` floats a row.
+struct Slot {
+  int width = 0;
+  Rows rows = Rows::all;
+};
+
+/// A range of columns in a slot.
+struct Buffer {
+  int slot = 0;
+  int offset = 0;
+  int width = 0;
+
+  Buffer columns(int first, int count) const { return {slot, offset + first, count}; }
+};
+
+/// sum = (source + norm(branch, norm)) * scale
+struct Residual {
+  Buffer branch;
+  Vector norm;
+  float scale = 1;
+  Buffer sum;
+};
+
+/// What a matrix is multiplied by: `source`, or its sum with a residual branch, then normalised
+/// unless `norm` is empty.
+struct Input {
+  Buffer source;
+  std::optional<Residual> residual = {};
+  Vector norm = {};
+};
+
+/// output = table[token] * scale. Only the rows asked for are ever read.
+struct Gather {
+  Matrix table;
+  float scale = 1;
+  Buffer output;
+};
+
+inline constexpr int max_projected_matrices = 3;
+
+/// output = the products of each matrix with the input, side by side. Formats may differ.
+struct Project {
+  Input input;
+  std::vector<Matrix> matrices;
+  Buffer output;
+};
+
+/// output = gelu(gate @ input) * factor, the factor being a second product or ready values.
+struct Gate {
+  Input input;
+  Matrix gate;
+  std::variant<Matrix, Buffer> factor;
+  Buffer output;
+};
+
+/// For each run of `norm.size()` columns:
+/// output = (norm(branch * branch_scale, norm) + source) * scale
+struct Blend {
+  Buffer source;
+  Buffer branch;
+  float branch_scale = 1;
+  Vector norm;
+  float scale = 1;
+  Buffer output;
+};
+
+/// Per head, the cache receives rotate(norm(keys, key_norm)) and rms(values), rounded to f16.
+/// `keys` and `values` may be the same buffer.
+struct Store {
+  Buffer keys;
+  Buffer values;
+  Vector key_norm;
+};
+
+/// First stores, for every row of the batch whatever the step's own rows are. Then, per head,
+/// output = softmax(rotate(norm(queries, query_norm)) . keys) @ values, with no further scale.
+/// Consecutive query heads share a cache head, 1, 2, 4, 8 or 16 of them.
+struct Attend {
+  Buffer queries;
+  Vector query_norm;
+  std::optional<Store> store;
+  int rotation = 0;
+  int cache = 0;
+  Buffer output;
+};
+
+/// output = soft_cap * tanh(matrix @ input / soft_cap), or the bare product if soft_cap is 0.
+struct Head {
+  Input input;
+  Matrix matrix;
+  float soft_cap = 0;
+  Buffer output;
+};
+
+struct Step {
+  std::variant<Gather, Project, Gate, Blend, Attend, Head> operation;
+  Rows rows = Rows::all;
+};
+
+/// Elements i and i + size / 2 of a head turn by position * frequencies[i] radians.
+struct Rotation {
+  std::vector<float> frequencies;
+};
+
+/// The caches of a pool share a sequence's page table: one page holds its tokens for all of them.
+struct Pool {
+  /// A query at position p sees the keys after p - window; 0 lets it see them all.
+  int window = 0;
+};
+
+inline constexpr int max_pools = 2;
+
+/// The keys and values that one layer keeps.
+struct Cache {
+  int pool = 0;
+  int heads = 0;
+  int head_size = 0;  ///< 256 or 512
+};
+
+struct Program {
+  std::vector<Step> steps;
+  std::vector<Slot> slots;
+  std::vector<Rotation> rotations;
+  std::vector<Pool> pools;
+  std::vector<Cache> caches;
+  float epsilon = 1e-6F;
+  int page_tokens = 64;  ///< a power of two, 32 or more
+  int max_rows = 512;    ///< in one batch
+  int max_wanted = 64;   ///< of those, rows whose output is wanted
+
+  Buffer add_buffer(int width, Rows rows = Rows::all) {
+    slots.push_back({width, rows});
+    return {static_cast<int>(slots.size()) - 1, 0, width};
+  }
+
+  int capacity(Rows rows) const { return rows == Rows::all ? max_rows : max_wanted; }
+
+  std::size_t slot_bytes(const Slot& slot) const {
+    return sizeof(float) * slot.width * capacity(slot.rows);
+  }
+
+  /// A page holds its pool's caches one after another. How a cache's part is ordered is up to the
+  /// backend.
+  std::size_t page_offset(int cache) const { return page_bytes_before(caches[cache].pool, cache); }
+  std::size_t page_bytes(int pool) const { return page_bytes_before(pool, caches.size()); }
+
+ private:
+  std::size_t page_bytes_before(int pool, std::size_t end) const {
+    std::size_t bytes = 0;
+    for (const Cache& cache : std::span(caches).first(end)) {
+      if (cache.pool == pool)
+        bytes += 2 * sizeof(Half) * page_tokens * cache.heads * cache.head_size;
+    }
+    return bytes;
+  }
+};
+
+}  // namespace carat::kernels

@@ -1,0 +1,26 @@
+find_package(Catch2 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+add_library(carat_test_main STATIC support/main.cpp)
+carat_compile_settings(carat_test_main)
+target_link_libraries(carat_test_main PUBLIC Catch2::Catch2)
+target_compile_definitions(carat_test_main PUBLIC CARAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# One executable and one CTest test. It exits with 77, reported as skipped, for lack of hardware.
+function(carat_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(test_${name} ${arg_SOURCES})
+  carat_compile_settings(test_${name})
+  target_link_libraries(test_${name} PRIVATE carat_test_main ${arg_LIBRARIES})
+  # Tests spend their time in the library; optimising their own code only slows the build.
+  target_compile_options(test_${name} PRIVATE -O1)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+add_subdirectory(gguf)
+add_subdirectory(kernels)
+add_subdirectory(text)
+add_subdirectory(engine)
+add_subdirectory(cuda)
+add_subdirectory(examples)
