@@ -1,0 +1,71 @@
+#include "examples/bench/bench.h"
+
+#include "examples/bench/measure.h"
+#include "examples/bench/report.h"
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+std::vector<Workload> workloads_of(const BenchCommand& command) {
+  std::vector<Workload> workloads;
+  for (const int depth : command.depths) {
+    for (const int streams : command.streams) {
+      for (const int prompt : command.prompts) {
+        workloads.push_back({.prompt = prompt, .depth = depth, .streams = streams});
+      }
+      for (const int generated : command.generations) {
+        for (const int step : command.steps) {
+          workloads.push_back(
+              {.generated = generated, .depth = depth, .streams = streams, .step = step});
+        }
+      }
+    }
+  }
+  std::erase_if(workloads, [](const Workload& workload) { return workload.tokens() == 0; });
+  return workloads;
+}
+
+std::vector<LoadOptions> loads_of(const BenchCommand& command) {
+  std::vector<LoadOptions> loads;
+  for (const int threads : command.threads) {
+    for (const int batch : command.batches) {
+      LoadOptions& load = loads.emplace_back(command.load);
+      load.threads = threads;
+      load.batch = batch;
+    }
+  }
+  return loads;
+}
+
+/// Fails now, not after minutes spent on the tests that do fit.
+void require_room(const std::vector<Workload>& workloads, int context) {
+  for (const Workload& workload : workloads) {
+    const int needed = workload.depth + workload.tokens();
+    if (needed > context) throw ContextFull(needed, context);
+  }
+}
+
+}  // namespace
+
+void run(const BenchCommand& command) {
+  const std::vector<Workload> workloads = workloads_of(command);
+  const auto file = locate(command.model);
+
+  std::vector<Measurement> measurements;
+  for (const LoadOptions& load : loads_of(command)) {
+    const Model model = Model::load(file, load);
+    require_room(workloads, model.info().context);
+    for (const Workload& workload : workloads) {
+      auto rates = measure(model, workload, command.repetitions);
+      measurements.push_back(
+          {file, model.info(), model.backend(), load, workload, std::move(rates)});
+      if (command.format != ReportFormat::markdown) continue;
+      if (measurements.size() == 1) write(stdout, markdown_head(measurements.front()));
+      write(stdout, markdown_row(measurements.back()));
+    }
+  }
+  if (command.format == ReportFormat::json) write(stdout, json_report(measurements));
+}
+
+}  // namespace carat::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "carat/model.h"
+#include "examples/common/models.h"
+
+namespace carat::cli {
+
+enum class ReportFormat { markdown, json };
+
+/// Times prompts and generation for every combination of the lists.
+struct BenchCommand {
+  ModelChoice model;
+  LoadOptions load;  ///< but for `threads` and `batch`, which come from the lists
+  std::vector<int> prompts = {512};
+  std::vector<int> generations = {128};
+  std::vector<int> depths = {0};
+  std::vector<int> streams = {1};
+  std::vector<int> steps = {1};
+  std::vector<int> threads = {0};
+  std::vector<int> batches = {0};
+  int repetitions = 5;
+  ReportFormat format = ReportFormat::markdown;
+};
+
+void run(const BenchCommand& command);
+
+}  // namespace carat::cli

@@ -1,0 +1,84 @@
+#include "examples/bench/measure.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <span>
+
+#include "carat/sequence.h"
+
+namespace carat::cli {
+namespace {
+
+/// Sequences of equal length that are fed random tokens together.
+class Streams {
+ public:
+  Streams(const Model& model, int count)
+      : bos_(model.tokenizer().bos()), any_token_(0, model.tokenizer().size() - 1), feeds_(count) {
+    sequences_.reserve(count);
+    for (int i = 0; i < count; ++i) sequences_.emplace_back(model);
+  }
+
+  void feed(int count, Logits logits) {
+    tokens_.resize(sequences_.size() * count);
+    std::ranges::generate(tokens_, [&] { return any_token_(random_); });
+    for (std::size_t i = 0; i < sequences_.size(); ++i) {
+      const std::span<Token> own = std::span(tokens_).subspan(i * count, count);
+      if (size() == 0) own.front() = bos_;
+      feeds_[i] = {.sequence = &sequences_[i], .tokens = own, .logits = logits};
+    }
+    Sequence::feed_together(feeds_);
+  }
+
+  /// Leaves `depth` tokens, all in the cache. The last is always fed anew, so that whatever a
+  /// rewind has to compute again is computed here, before the clock starts.
+  void reset(int depth) {
+    const int kept = std::min(size(), std::max(depth - 1, 0));
+    for (Sequence& sequence : sequences_) sequence.rewind(kept);
+    if (depth > 0) feed(depth - kept, Logits::last);
+  }
+
+ private:
+  int size() const { return static_cast<int>(sequences_.front().tokens().size()); }
+
+  Token bos_;
+  std::mt19937 random_;
+  std::uniform_int_distribution<Token> any_token_;
+  std::vector<Sequence> sequences_;
+  std::vector<Token> tokens_;
+  std::vector<Sequence::Feed> feeds_;
+};
+
+void perform(Streams& streams, const Workload& workload) {
+  if (workload.prompt > 0) streams.feed(workload.prompt, Logits::last);
+  for (int left = workload.generated; left > 0; left -= workload.step) {
+    streams.feed(std::min(left, workload.step), workload.step == 1 ? Logits::last : Logits::all);
+  }
+}
+
+/// The whole prompt, or enough steps to touch every weight and to replay a captured GPU graph.
+Workload warm_up_for(Workload workload) {
+  constexpr int steps = 4;
+  if (workload.generated / steps > workload.step) workload.generated = steps * workload.step;
+  return workload;
+}
+
+}  // namespace
+
+std::vector<double> measure(const Model& model, const Workload& workload, int repetitions) {
+  Streams streams(model, workload.streams);
+  streams.reset(workload.depth);
+  perform(streams, warm_up_for(workload));
+
+  std::vector<double> rates;
+  for (int i = 0; i < repetitions; ++i) {
+    streams.reset(workload.depth);
+    const auto start = std::chrono::steady_clock::now();
+    perform(streams, workload);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    rates.push_back(static_cast<double>(workload.tokens()) * workload.streams / time.count());
+  }
+  return rates;
+}
+
+}  // namespace carat::cli

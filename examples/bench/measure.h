@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "carat/model.h"
+
+namespace carat::cli {
+
+/// One thing to time. Exactly one of `prompt` and `generated` is above zero.
+struct Workload {
+  int prompt = 0;     ///< tokens fed at once, with the logits of the last
+  int generated = 0;  ///< tokens fed `step` at a time, with the logits of each
+  int depth = 0;      ///< tokens in the cache beforehand
+  int streams = 1;    ///< sequences that do all this in shared batches
+  int step = 1;
+
+  int tokens() const { return prompt + generated; }
+};
+
+/// Warms up, then returns each repetition's tokens a second, summed over the streams.
+std::vector<double> measure(const Model& model, const Workload& workload, int repetitions);
+
+}  // namespace carat::cli

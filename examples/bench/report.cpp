@@ -1,0 +1,81 @@
+#include "examples/bench/report.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+constexpr std::string_view row_layout = "| {:<10} | {:<{}} | {:>5} | {:>20} | {:>21} |\n";
+
+double mean(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double sample_deviation(std::span<const double> values) {
+  if (values.size() < 2) return 0;
+  const double centre = mean(values);
+  double squares = 0;
+  for (const double value : values) squares += (value - centre) * (value - centre);
+  return std::sqrt(squares / static_cast<double>(values.size() - 1));
+}
+
+std::string test_name(const Measurement& measurement) {
+  const Workload& workload = measurement.workload;
+  std::string name = fmt::format("{}{}", workload.prompt > 0 ? "pp" : "tg", workload.tokens());
+  if (workload.depth > 0) name += fmt::format(" @ d{}", workload.depth);
+  if (workload.step > 1) name += fmt::format(" by {}", workload.step);
+  if (workload.streams > 1) name += fmt::format(" x {}", workload.streams);
+  if (measurement.load.all_layers) name += ", all layers";
+  return name;
+}
+
+}  // namespace
+
+std::string markdown_head(const Measurement& first) {
+  const std::size_t width = first.backend.size();
+  return fmt::format(row_layout, "model", "backend", width, "batch", "test", "t/s") +
+         fmt::format("| {0:-<10} | {0:-<{1}} | {0:-<4}: | {0:-<19}: | {0:-<20}: |\n", "", width);
+}
+
+std::string markdown_row(const Measurement& measurement) {
+  const int batch = measurement.load.batch;
+  const std::string rate =
+      fmt::format("{:.2f} ± {:.2f}", mean(measurement.rates), sample_deviation(measurement.rates));
+  return fmt::format(row_layout, printable_line(measurement.model.name), measurement.backend,
+                     measurement.backend.size(), batch > 0 ? std::to_string(batch) : "auto",
+                     test_name(measurement), rate);
+}
+
+std::string json_report(std::span<const Measurement> measurements) {
+  using Json = nlohmann::ordered_json;
+  Json report = Json::array();
+  for (const Measurement& measurement : measurements) {
+    report.push_back({
+        {"model_filename", measurement.file.string()},
+        {"model_type", measurement.model.name},
+        {"device", measurement.model.device == Device::cuda ? "cuda" : "cpu"},
+        {"backend", measurement.backend},
+        {"n_threads", measurement.load.threads},
+        {"n_batch", measurement.load.batch},
+        {"all_layers", measurement.load.all_layers},
+        {"n_prompt", measurement.workload.prompt},
+        {"n_gen", measurement.workload.generated},
+        {"n_depth", measurement.workload.depth},
+        {"n_streams", measurement.workload.streams},
+        {"n_step", measurement.workload.step},
+        {"avg_ts", mean(measurement.rates)},
+        {"stddev_ts", sample_deviation(measurement.rates)},
+        {"samples_ts", measurement.rates},
+    });
+  }
+  constexpr bool ascii_only = true;
+  return report.dump(2, ' ', ascii_only, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace carat::cli

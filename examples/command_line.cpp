@@ -1,0 +1,218 @@
+// Every flag of every command. They share a file because CLI11 is slow to compile.
+#include "examples/command_line.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+constexpr int max_tokens = 1 << 24;
+constexpr int max_threads = 1024;
+constexpr int max_streams = 1024;
+
+/// A decimal number in a closed range. CLI11's own conversion takes "" for 0, "010" for 8, and
+/// lets NaN through.
+template <typename T>
+T parse_number(const std::string& flag, const std::string& text, T least, T most) {
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value);
+  if (result.ec == std::errc() && result.ptr == end && value >= least && value <= most) {
+    return value;
+  }
+  throw CLI::ValidationError(flag,
+                             fmt::format("expected a {}number from {} to {}, found \"{}\"",
+                                         std::is_integral_v<T> ? "whole " : "", least, most, text));
+}
+
+CLI::Option* add_value(CLI::App& app, const std::string& flag, const std::string& kind,
+                       const std::function<void(const std::string&)>& take,
+                       const std::string& help) {
+  return app.add_option_function<std::string>(flag, take, help)->type_name(kind);
+}
+
+/// The target is a string or a path, optional or not.
+template <typename Target>
+CLI::Option* add_text(CLI::App& app, const std::string& flag, const std::string& kind,
+                      Target& target, const std::string& help) {
+  const auto take = [&target](const std::string& text) { target = text; };
+  return add_value(app, flag, kind, take, help);
+}
+
+template <typename Target, typename T>
+void add_number(CLI::App& app, const std::string& flag, Target& target, T least, T most,
+                const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    target = parse_number(flag, text, least, most);
+  };
+  add_value(app, flag, std::is_integral_v<T> ? "N" : "X", take, help);
+}
+
+void add_list(CLI::App& app, const std::string& flag, std::vector<int>& target, int least, int most,
+              const std::string& help) {
+  const auto take = [=, &target](const std::vector<std::string>& items) {
+    target.clear();
+    for (const std::string& item : items) target.push_back(parse_number(flag, item, least, most));
+  };
+  const std::string described = fmt::format("{} (default {})", help, fmt::join(target, ","));
+  app.add_option_function<std::vector<std::string>>(flag, take, described)
+      ->delimiter(',')
+      ->type_name("N");
+}
+
+template <typename T>
+void add_choice(CLI::App& app, const std::string& flag, T& target,
+                const std::map<std::string, T>& choices, const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& choice : choices) names.push_back(choice.first);
+  const auto take = [choices, &target](const std::string& name) { target = choices.at(name); };
+  add_value(app, flag, "", take, help)->check(CLI::IsMember(names));
+}
+
+void add_model_flags(CLI::App& app, ModelChoice& model) {
+  auto* name = add_text(app, "-m,--model", "FILE", model.name,
+                        "A GGUF file, or e2b (the default), e4b, 12b, 26b, 31b or demo");
+  add_text(app, "--hf-repo", "OWNER/NAME[:QUANT]", model.repository,
+           "Or -hf: a Hugging Face repository")
+      ->excludes(name);
+}
+
+void add_device_flags(CLI::App& app, LoadOptions& load) {
+  load.on_notice = notify;
+  add_choice(app, "--device", load.device,
+             {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
+             "Where the model runs (default auto)");
+  add_text(app, "--isa", "NAME", load.isa, "CPU kernels: auto (the default), portable, avx2");
+  add_text(app, "--gpu-isa", "NAME", load.gpu_isa, "GPU kernels: auto (the default) or a family");
+  add_number(app, "-c,--ctx-size", load.context, 0, max_tokens,
+             "Tokens of context (default 0: the model's own, or what fits)");
+}
+
+void add_load_flags(CLI::App& app, LoadOptions& load) {
+  add_device_flags(app, load);
+  add_number(app, "-t,--threads", load.threads, 0, max_threads, "CPU threads (default 0: auto)");
+  add_number(app, "-b,--batch-size", load.batch, 0, max_tokens,
+             "Most tokens in one step (default 0: auto)");
+}
+
+void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
+  app.add_flag("--all-layers", load.all_layers,
+               "Run every layer on every prompt token, as other engines do");
+}
+
+void add_flags(CLI::App& app, BenchCommand& bench) {
+  add_model_flags(app, bench.model);
+  add_list(app, "-p,--n-prompt", bench.prompts, 0, max_tokens, "Prompt lengths");
+  add_list(app, "-n,--n-gen", bench.generations, 0, max_tokens, "Generation lengths");
+  add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens in the cache beforehand");
+  add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
+  add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
+  add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
+  add_choice(app, "-o,--output", bench.format,
+             {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");
+  add_all_layers_flag(app, bench.load);
+  add_device_flags(app, bench.load);
+  add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
+  add_list(app, "-b,--batch-size", bench.batches, 0, max_tokens, "Most tokens a step; 0 is auto");
+}
+
+void add_flags(CLI::App& app, LogitsCommand& logits) {
+  add_model_flags(app, logits.model);
+  add_text(app, "--ids", "FILE", logits.ids, "Token ids as decimal text")->required();
+  add_text(app, "--out", "FILE", logits.out, "Gets a float32 row for each position")->required();
+  add_number(app, "--step", logits.step, 1, max_tokens, "Tokens fed at a time (default all)");
+  app.add_flag("--last", logits.last, "Write only the last row of each step");
+  add_all_layers_flag(app, logits.load);
+  add_load_flags(app, logits.load);
+}
+
+void add_flags(CLI::App& app, SynthCommand& synth) {
+  add_text(app, "shape", "", synth.twin.shape, "The model to imitate")
+      ->check(CLI::IsMember(twin::shape_names()))
+      ->required();
+  add_text(app, "file", "FILE", synth.out, "The GGUF file to write")->required();
+  add_text(app, "--types", "", synth.twin.types, "Tensor types (default qat: Google's Q4_0 mix)")
+      ->check(CLI::IsMember(twin::type_names()));
+  add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX, "(default 0)");
+  app.add_flag("--force", synth.force, "Replace the file if it exists");
+}
+
+void add_flags(CLI::App& app, TokenizeCommand& tokenize) {
+  add_model_flags(app, tokenize.model);
+  auto* text = add_text(app, "-p,--prompt", "TEXT", tokenize.text, "The text");
+  add_text(app, "-f,--file", "FILE", tokenize.file, "The text's file (default standard input)")
+      ->excludes(text);
+}
+
+/// Parsing stores the command in `chosen` if the arguments name it.
+template <typename T>
+void add_command(CLI::App& app, Command& chosen, const std::string& name, const std::string& help) {
+  const auto command = std::make_shared<T>();
+  CLI::App* flags = app.add_subcommand(name, help);
+  add_flags(*flags, *command);
+  flags->callback([command, &chosen] { chosen = *command; });
+}
+
+/// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
+void spell_out_flags(const CLI::App& command, std::vector<std::string>& arguments) {
+  const std::map<std::string, std::string> long_names = {{"-hf", "--hf-repo"},
+                                                         {"-sys", "--system-prompt"}};
+  for (std::size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
+    std::string& argument = arguments[i];
+    if (long_names.contains(argument)) argument = long_names.at(argument);
+    const CLI::Option* flag = command.get_option_no_throw(argument);
+    const bool takes_value = flag != nullptr && flag->get_items_expected_min() > 0;
+    if (argument.starts_with('-') && takes_value) ++i;
+  }
+}
+
+const CLI::App& command_named(const CLI::App& app, const std::string& name) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (command->get_name() == name) return *command;
+    names.push_back(command->get_name());
+  }
+  const std::string found = name.empty() ? "none" : fmt::format("\"{}\"", name);
+  throw UsageError(fmt::format("expected a command ({}), found {}; see carat --help",
+                               fmt::join(names, ", "), found));
+}
+
+}  // namespace
+
+void run(const PrintCommand& command) { write(stdout, command.text); }
+
+Command parse_command_line(std::vector<std::string> arguments) {
+  Command chosen;
+  CLI::App app("Runs Gemma 4 from GGUF files, on a CPU or an NVIDIA GPU.", "carat");
+  app.set_version_flag("--version", "carat " CARAT_VERSION);
+  app.require_subcommand(1);
+  add_command<BenchCommand>(app, chosen, "bench", "Measure tokens a second");
+  add_command<SynthCommand>(app, chosen, "synth", "Write a model with random weights");
+  add_command<TokenizeCommand>(app, chosen, "tokenize", "Print the token ids of a text");
+  add_command<LogitsCommand>(app, chosen, "logits", "Write the logits for given token ids");
+
+  const std::string name = arguments.empty() ? "" : arguments.front();
+  if (name == "-h" || name == "--help") return PrintCommand{app.help()};
+  if (name == "--version") return PrintCommand{app.version() + "\n"};
+  spell_out_flags(command_named(app, name), arguments);
+  std::ranges::reverse(arguments);  // CLI11 takes them from the back
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(fmt::format("{}; see carat {} --help", error.what(), name));
+  }
+  return chosen;
+}
+
+}  // namespace carat::cli

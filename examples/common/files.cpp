@@ -1,0 +1,39 @@
+#include "examples/common/files.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "carat/error.h"
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+
+File open_file(const std::filesystem::path& path, const char* mode) {
+  File file(std::fopen(path.c_str(), mode));
+  if (!file) throw Error(fmt::format("cannot open {}: {}", path.string(), std::strerror(errno)));
+  return file;
+}
+
+std::string read_all(std::FILE* stream, std::string_view name) {
+  std::string bytes;
+  std::array<char, 1 << 16> chunk{};
+  while (std::feof(stream) == 0) {
+    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), stream));
+    if (std::ferror(stream) != 0) {
+      throw Error(fmt::format("cannot read {}: {}", name, std::strerror(errno)));
+    }
+    if (bytes.size() > max_input_size) {
+      throw Error(fmt::format("{} is over the limit of {}", name, format_size(max_input_size)));
+    }
+  }
+  return bytes;
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  return read_all(open_file(path, "rb").get(), path.string());
+}
+
+}  // namespace carat::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+#include "examples/synth/twin.h"
+
+namespace carat::cli {
+
+/// Writes a twin, so that speed and memory can be measured without a download.
+struct SynthCommand {
+  twin::Options twin;
+  std::filesystem::path out;
+  bool force = false;  ///< replaces an existing file
+};
+
+void run(const SynthCommand& command);
+
+}  // namespace carat::cli

@@ -1,0 +1,26 @@
+#include "examples/tokenize/tokenize.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "carat/tokenizer.h"
+#include "examples/common/files.h"
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+std::string input_of(const TokenizeCommand& command) {
+  if (command.text) return *command.text;
+  return command.file ? read_file(*command.file) : read_all(stdin, "standard input");
+}
+
+}  // namespace
+
+void run(const TokenizeCommand& command) {
+  const Tokenizer tokenizer = Tokenizer::load(locate(command.model));
+  const std::vector<Token> ids = tokenizer.encode(input_of(command));
+  write(stdout, fmt::format("{}\n", fmt::join(ids, " ")));
+}
+
+}  // namespace carat::cli

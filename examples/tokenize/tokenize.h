@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "examples/common/models.h"
+
+namespace carat::cli {
+
+/// Prints the token ids of `text`, of `file` or, with neither, of standard input.
+struct TokenizeCommand {
+  ModelChoice model;
+  std::optional<std::string> text;
+  std::optional<std::filesystem::path> file;
+};
+
+void run(const TokenizeCommand& command);
+
+}  // namespace carat::cli
