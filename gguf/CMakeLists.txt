@@ -1,0 +1,2 @@
+carat_library(gguf
+  file.cpp identify.cpp layout.cpp parser.cpp printable.cpp system.cpp value.cpp writer.cpp)
