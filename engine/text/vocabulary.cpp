@@ -1,0 +1,135 @@
+#include "engine/text/vocabulary.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "gguf/printable.h"
+
+namespace carat {
+namespace {
+
+/// How tokens spell a space: U+2581.
+constexpr std::string_view space_mark = "▁";
+
+constexpr std::string_view end_spellings[] = {"<eos>", "<turn|>", "<|tool_response>"};
+
+// clang-format off
+constexpr std::string_view special_spellings[] = {
+    "<pad>", "<eos>", "<bos>", "<unk>", "<mask>",
+    "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>",
+    "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>",
+    "<|\"|>", "<|image>", "<image|>", "<|image|>", "<|audio>", "<audio|>", "<|audio|>", "<|video|>",
+};
+// clang-format on
+
+/// Ollama calls the same tokenizer "llama".
+const gguf::File& check_kind(const gguf::File& file) {
+  const gguf::Value& value = file.at("tokenizer.ggml.model");
+  const auto kind = value.as<std::string_view>();
+  if (kind == "gemma4" || kind == "llama") return file;
+  throw Error(fmt::format("{}: key '{}': expected 'gemma4', found '{}'", file.path().string(),
+                          value.key(), gguf::printable(kind)));
+}
+
+std::vector<Token> find_present(const SpellingTable& spellings,
+                                std::span<const std::string_view> wanted) {
+  std::vector<Token> tokens;
+  for (const std::string_view spelling : wanted) {
+    if (const std::optional<Token> token = spellings.find(spelling)) tokens.push_back(*token);
+  }
+  return tokens;
+}
+
+/// The distinct tokens under an optional key, ascending.
+std::vector<Token> read_ids(const gguf::File& file, std::string_view key, int vocabulary_size) {
+  const gguf::Value* value = file.find(key);
+  if (value == nullptr) return {};
+  std::vector<Token> ids = value->as_vector<Token>();
+  for (const Token id : ids) {
+    if (id >= 0 && id < vocabulary_size) continue;
+    throw Error(fmt::format("{}: key '{}': expected a token from 0 to {}, found {}",
+                            file.path().string(), key, vocabulary_size - 1, id));
+  }
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  return ids;
+}
+
+/// Nothing uses these ids, but one out of range means that the vocabulary is not the model's.
+void check_special_ids(const gguf::File& file, int vocabulary_size) {
+  for (const char* name : {"bos_token_id", "eos_token_id", "eos_token_ids", "padding_token_id",
+                           "unknown_token_id", "mask_token_id"}) {
+    read_ids(file, fmt::format("tokenizer.ggml.{}", name), vocabulary_size);
+  }
+}
+
+void append_replacing(std::string_view text, std::string_view from, std::string_view to,
+                      std::string& out) {
+  for (std::size_t at; (at = text.find(from)) != std::string_view::npos;) {
+    out.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  out += text;
+}
+
+}  // namespace
+
+Vocabulary::Vocabulary(const gguf::File& file)
+    : spellings_(check_kind(file)),
+      merges_(file, spellings_),
+      bos_(require(file, "<bos>")),
+      end_(find_present(spellings_, end_spellings)),
+      special_(find_present(spellings_, special_spellings)),
+      suppressed_(read_ids(file, "tokenizer.ggml.suppress_tokens", size())) {
+  check_special_ids(file, size());
+  for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
+    byte_tokens_[byte] = require(file, fmt::format("<0x{:02X}>", byte));
+  }
+  // Google's merges make none of these, but a vocabulary trained on chats might.
+  for (const Token token : special_) merges_.forbid(token);
+  for (const Token token : byte_tokens_) merges_.forbid(token);
+}
+
+std::vector<Token> Vocabulary::encode(std::string_view text) const {
+  if (text.size() > max_text_bytes) {
+    throw Error(
+        fmt::format("expected a text of at most {} bytes, found {}", max_text_bytes, text.size()));
+  }
+  std::string spelt;
+  append_replacing(text, " ", space_mark, spelt);
+  return encode_pairs(spelt, spellings_, merges_, byte_tokens_);
+}
+
+void Vocabulary::append_bytes(Token token, std::string& bytes) const {
+  if (token < 0 || token >= size()) {
+    throw Error(fmt::format("expected a token from 0 to {}, found {}", size() - 1, token));
+  }
+  if (const std::optional<char> byte = byte_of(token)) {
+    bytes += *byte;
+  } else {
+    append_replacing(spellings_[token], space_mark, " ", bytes);
+  }
+}
+
+Token Vocabulary::require(const gguf::File& file, std::string_view spelling) const {
+  if (const std::optional<Token> token = find(spelling)) return *token;
+  throw Error(fmt::format("{}: key 'tokenizer.ggml.tokens': the token {} is missing",
+                          file.path().string(), spelling));
+}
+
+bool Vocabulary::is_end(Token token) const { return std::ranges::count(end_, token) > 0; }
+
+bool Vocabulary::is_special(Token token) const { return std::ranges::count(special_, token) > 0; }
+
+std::optional<char> Vocabulary::byte_of(Token token) const {
+  const std::string_view spelling = spellings_[token];
+  if (spelling.size() != std::string_view("<0xAB>").size()) return std::nullopt;
+  std::uint8_t byte = 0;
+  std::from_chars(spelling.data() + 3, spelling.data() + 5, byte, 16);
+  if (byte_tokens_[byte] != token) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+}  // namespace carat

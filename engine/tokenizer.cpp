@@ -1,0 +1,40 @@
+#include "carat/tokenizer.h"
+
+#include <utility>
+
+#include "carat/gguf.h"
+#include "engine/text/utf8.h"
+#include "engine/text/vocabulary.h"
+
+namespace carat {
+
+Tokenizer::Tokenizer(std::shared_ptr<const Vocabulary> vocabulary)
+    : vocabulary_(std::move(vocabulary)) {}
+
+Tokenizer Tokenizer::load(const std::filesystem::path& path) {
+  return Tokenizer(std::make_shared<const Vocabulary>(gguf::File(path)));
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text) const {
+  return vocabulary_->encode(text);
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens) const {
+  std::string bytes;
+  for (const Token token : tokens) vocabulary_->append_bytes(token, bytes);
+  std::string text;
+  utf8::Stream stream;
+  stream.push(bytes, text);
+  stream.finish(text);
+  return text;
+}
+
+std::optional<Token> Tokenizer::find(std::string_view spelling) const {
+  return vocabulary_->find(spelling);
+}
+
+Token Tokenizer::bos() const { return vocabulary_->bos(); }
+
+int Tokenizer::size() const { return vocabulary_->size(); }
+
+}  // namespace carat
