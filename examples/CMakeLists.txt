@@ -1,11 +1,12 @@
-if(NOT TARGET carat_engine OR NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/synth/CMakeLists.txt)
-  return()
-endif()
-
 add_subdirectory(synth)
 
 find_package(CLI11 REQUIRED)
+find_package(CURL 7.62 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(carat
   main.cpp
@@ -13,17 +14,39 @@ add_executable(carat
   bench/bench.cpp
   bench/measure.cpp
   bench/report.cpp
+  chat/answer.cpp
+  chat/chat.cpp
+  chat/interrupt.cpp
+  chat/line_editor.cpp
+  chat/session.cpp
+  chat/text_file.cpp
   common/files.cpp
   common/models.cpp
   common/progress.cpp
   common/terminal.cpp
   common/unicode.cpp
+  hub/cache.cpp
+  hub/download.cpp
+  hub/http.cpp
+  hub/hub.cpp
+  hub/names.cpp
+  hub/settings.cpp
+  inspect/inspect.cpp
   logits/logits.cpp
+  pull/pull.cpp
   synth/synth.cpp
   tokenize/tokenize.cpp)
 carat_compile_settings(carat)
-target_link_libraries(carat PRIVATE carat::engine carat_twin CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(carat PRIVATE
+  carat::engine carat::gguf carat_twin
+  CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
+  Threads::Threads)
+target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
 # The program spends its time in the library; optimising its own code further only slows the build.
 target_compile_options(carat PRIVATE -O1)
-set_source_files_properties(command_line.cpp PROPERTIES
-  COMPILE_DEFINITIONS CARAT_VERSION="${PROJECT_VERSION}")
+
+# The program looks for the bundled model in ../share/carat, whether installed or not.
+set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/carat)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/demo/carat-demo.gguf
+  ${PROJECT_BINARY_DIR}/share/carat/carat-demo.gguf SYMBOLIC COPY_ON_ERROR)

@@ -6,9 +6,9 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <map>
 
+#include "examples/common/strings.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -17,17 +17,14 @@ namespace {
 constexpr int max_tokens = 1 << 24;
 constexpr int max_threads = 1024;
 constexpr int max_streams = 1024;
+constexpr std::string_view short_names = "e2b, e4b, 12b, 26b or 31b";
 
 /// A decimal number in a closed range. CLI11's own conversion takes "" for 0, "010" for 8, and
 /// lets NaN through.
 template <typename T>
 T parse_number(const std::string& flag, const std::string& text, T least, T most) {
-  T value{};
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec == std::errc() && result.ptr == end && value >= least && value <= most) {
-    return value;
-  }
+  const std::optional<T> value = to_number<T>(text);
+  if (value && *value >= least && *value <= most) return *value;
   throw CLI::ValidationError(flag,
                              fmt::format("expected a {}number from {} to {}, found \"{}\"",
                                          std::is_integral_v<T> ? "whole " : "", least, most, text));
@@ -78,11 +75,21 @@ void add_choice(CLI::App& app, const std::string& flag, T& target,
   add_value(app, flag, "", take, help)->check(CLI::IsMember(names));
 }
 
+CLI::Option* add_repository(CLI::App& app, const std::string& flag,
+                            std::optional<hub::Reference>& target, const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    target = find_repository(text);
+    if (target) return;
+    throw CLI::ValidationError(
+        flag, fmt::format("expected OWNER/NAME[:QUANT], {}, found \"{}\"", short_names, text));
+  };
+  return add_value(app, flag, "OWNER/NAME[:QUANT]", take, help);
+}
+
 void add_model_flags(CLI::App& app, ModelChoice& model) {
   auto* name = add_text(app, "-m,--model", "FILE", model.name,
-                        "A GGUF file, or e2b (the default), e4b, 12b, 26b, 31b or demo");
-  add_text(app, "--hf-repo", "OWNER/NAME[:QUANT]", model.repository,
-           "Or -hf: a Hugging Face repository")
+                        fmt::format("A GGUF file, demo, {} (default e2b)", short_names));
+  add_repository(app, "--hf-repo", model.repository, "Also -hf. A Hugging Face repository")
       ->excludes(name);
 }
 
@@ -107,6 +114,60 @@ void add_load_flags(CLI::App& app, LoadOptions& load) {
 void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
   app.add_flag("--all-layers", load.all_layers,
                "Run every layer on every prompt token, as other engines do");
+}
+
+/// llama.cpp's -1, for "no limit" or "any", leaves the target unset.
+template <typename T>
+void add_number_or_none(CLI::App& app, const std::string& flag, std::optional<T>& target, T least,
+                        T most, const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    if (text != "-1") target = parse_number(flag, text, least, most);
+  };
+  add_value(app, flag, "N", take, help);
+}
+
+void add_sampling_flags(CLI::App& app, Sampling& sampling) {
+  add_number(app, "--temp", sampling.temperature, 0.0F, 100.0F,
+             "Temperature; 0 takes the best token (default: the file's, or 1)");
+  add_number(app, "--top-k", sampling.top_k, 0, max_tokens,
+             "Draw from the N best; 0 keeps all (default: the file's, or 64)");
+  add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
+             "Draw from the best that add up to X (default: the file's, or 0.95)");
+  add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F,
+             "Drop tokens under X times the best's probability (default 0)");
+  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01F, 100.0F,
+             "Divides a recent token's logit (default 1)");
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -100.0F, 100.0F,
+             "Subtracted once from a recent token's logit (default 0)");
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100.0F, 100.0F,
+             "Subtracted for each recent occurrence (default 0)");
+  add_number(app, "--repeat-last-n", sampling.penalty_window, 0, max_tokens,
+             "How many tokens count as recent (default 64)");
+  add_number_or_none(app, "-s,--seed", sampling.seed, std::uint64_t{0}, UINT64_MAX,
+                     "Makes answers repeatable (default -1: random)");
+}
+
+void add_flags(CLI::App& app, ChatCommand& chat) {
+  add_model_flags(app, chat.model);
+  add_text(app, "-p,--prompt", "TEXT", chat.prompt, "Answer this message and exit");
+  add_text(app, "-f,--file", "FILE", chat.file, "Answer this file, after -p; - is standard input");
+  add_text(app, "--system-prompt", "TEXT", chat.chat.system, "Also -sys. The system prompt");
+  app.add_flag("--think", chat.chat.thinking, "Let the model think before it answers");
+  add_number_or_none(app, "-n,--n-predict", chat.chat.max_tokens, 1, max_tokens,
+                     "Most tokens in an answer, with its thoughts (default -1: no limit)");
+  add_sampling_flags(app, chat.chat.sampling);
+  add_load_flags(app, chat.load);
+}
+
+void add_flags(CLI::App& app, PullCommand& pull) {
+  add_repository(app, "model", pull.repository,
+                 fmt::format("A Hugging Face repository, {} (default e2b)", short_names));
+}
+
+void add_flags(CLI::App& app, InspectCommand& inspect) {
+  add_model_flags(app, inspect.model);
+  app.add_flag("--tensors", inspect.tensors, "List every tensor");
+  add_load_flags(app, inspect.load);
 }
 
 void add_flags(CLI::App& app, BenchCommand& bench) {
@@ -195,6 +256,9 @@ Command parse_command_line(std::vector<std::string> arguments) {
   CLI::App app("Runs Gemma 4 from GGUF files, on a CPU or an NVIDIA GPU.", "carat");
   app.set_version_flag("--version", "carat " CARAT_VERSION);
   app.require_subcommand(1);
+  add_command<ChatCommand>(app, chosen, "chat", "Talk with a model, or get one answer");
+  add_command<PullCommand>(app, chosen, "pull", "Download or update a model and print its path");
+  add_command<InspectCommand>(app, chosen, "inspect", "Show a file's contents and memory plan");
   add_command<BenchCommand>(app, chosen, "bench", "Measure tokens a second");
   add_command<SynthCommand>(app, chosen, "synth", "Write a model with random weights");
   add_command<TokenizeCommand>(app, chosen, "tokenize", "Print the token ids of a text");

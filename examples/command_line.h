@@ -6,7 +6,10 @@
 
 #include "carat/error.h"
 #include "examples/bench/bench.h"
+#include "examples/chat/chat.h"
+#include "examples/inspect/inspect.h"
 #include "examples/logits/logits.h"
+#include "examples/pull/pull.h"
 #include "examples/synth/synth.h"
 #include "examples/tokenize/tokenize.h"
 
@@ -19,8 +22,8 @@ struct PrintCommand {
 
 void run(const PrintCommand& command);
 
-using Command =
-    std::variant<PrintCommand, BenchCommand, LogitsCommand, SynthCommand, TokenizeCommand>;
+using Command = std::variant<PrintCommand, BenchCommand, ChatCommand, InspectCommand, LogitsCommand,
+                             PullCommand, SynthCommand, TokenizeCommand>;
 
 class UsageError : public Error {
  public:

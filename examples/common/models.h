@@ -4,16 +4,29 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
+
+#include "examples/hub/names.h"
 
 namespace carat::cli {
 
 /// At most one is set; with neither, it is the default model.
 struct ModelChoice {
-  std::optional<std::string> name;        ///< -m: a file, a short name or "demo"
-  std::optional<std::string> repository;  ///< -hf: owner/name[:quant] or a short name
+  std::optional<std::string> name;           ///< -m: a file, a short name or "demo"
+  std::optional<hub::Reference> repository;  ///< -hf
+
+  bool is_default() const { return !name && !repository; }
 };
+
+hub::Reference default_model();
+
+/// Takes a short name such as "e2b", or "owner/name" with an optional ":selector".
+std::optional<hub::Reference> find_repository(std::string_view text);
 
 /// The model's file, downloaded first if need be.
 std::filesystem::path locate(const ModelChoice& choice);
+
+/// The small model that comes with carat.
+std::filesystem::path locate_demo();
 
 }  // namespace carat::cli

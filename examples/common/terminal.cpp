@@ -43,15 +43,24 @@ bool is_smart_terminal(std::FILE* stream) {
   return is_terminal(stream) && kind != nullptr && std::string_view(kind) != "dumb";
 }
 
+bool can_dim(std::FILE* stream) {
+  const char* no_color = std::getenv("NO_COLOR");
+  return is_smart_terminal(stream) && (no_color == nullptr || *no_color == '\0');
+}
+
+std::string dimmed(std::string_view text, std::FILE* stream) {
+  return can_dim(stream) ? fmt::format("\x1b[2m{}\x1b[0m", text) : std::string(text);
+}
+
 std::string printable(std::string_view text) { return spell_out(text, true); }
 
 std::string printable_line(std::string_view text) { return spell_out(text, false); }
 
-void write(std::FILE* stream, std::string_view bytes) {
+void write(std::FILE* stream, std::string_view bytes, std::string_view name) {
   if (bytes.empty()) return;
   if (std::fwrite(bytes.data(), 1, bytes.size(), stream) != bytes.size() ||
       std::fflush(stream) != 0) {
-    throw Error(fmt::format("cannot write the output: {}", std::strerror(errno)));
+    throw Error(fmt::format("cannot write {}: {}", name, std::strerror(errno)));
   }
 }
 

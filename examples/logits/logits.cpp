@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <span>
 #include <sstream>
 #include <vector>
 
 #include "carat/sequence.h"
 #include "examples/common/files.h"
+#include "examples/common/strings.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -19,9 +19,8 @@ std::vector<Token> read_ids(const std::filesystem::path& path, int vocabulary) {
   std::istringstream words(read_file(path));
   std::vector<Token> ids;
   for (std::string word; words >> word;) {
-    Token id = -1;
-    const char* end = word.data() + word.size();
-    if (std::from_chars(word.data(), end, id).ptr != end || id < 0 || id >= vocabulary) {
+    const Token id = to_number<Token>(word).value_or(-1);
+    if (id < 0 || id >= vocabulary) {
       throw Error(fmt::format("{}: word {}: expected a token id from 0 to {}, found \"{}\"",
                               path.string(), ids.size() + 1, vocabulary - 1, word.substr(0, 40)));
     }

@@ -1,0 +1,60 @@
+#include "examples/chat/chat.h"
+
+#include <fmt/format.h>
+
+#include "examples/chat/answer.h"
+#include "examples/chat/session.h"
+#include "examples/chat/text_file.h"
+#include "examples/common/files.h"
+#include "examples/common/strings.h"
+#include "examples/common/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+std::string read_text(const std::filesystem::path& file) {
+  if (file != "-") return decode_text(read_file(file), file.string());
+  return decode_text(read_all(stdin, "standard input"), "standard input");
+}
+
+/// The one message to answer; none if there is somebody to talk to.
+std::optional<std::string> single_message(const ChatCommand& command) {
+  if (!command.prompt && !command.file && is_terminal(stdin)) return std::nullopt;
+  std::string message = command.prompt.value_or("");
+  if (command.file || !command.prompt) {
+    message += (message.empty() ? "" : "\n\n") + read_text(command.file.value_or("-"));
+  }
+  if (trim(message).empty()) throw Error("the prompt is empty");
+  return message;
+}
+
+std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
+  try {
+    return locate(choice);
+  } catch (const Error& error) {
+    if (!choice.is_default()) throw;
+    notify(error.what());
+  }
+  auto demo = locate_demo();
+  notify(
+      "using a small demonstration model that knows very little; to get the real Gemma 4, run "
+      "`carat pull` when online, or name a file with -m");
+  return demo;
+}
+
+}  // namespace
+
+void run(const ChatCommand& command) {
+  const std::optional<std::string> message = single_message(command);
+  const Model model = Model::load(locate_or_fall_back(command.model), command.load);
+  Chat chat(model, command.chat);
+  if (!message) return converse(model, chat);
+
+  chat.history().push_back({.role = Role::user, .text = *message});
+  if (print_answer(chat) == Finish::context) {
+    throw Error(fmt::format("the answer was cut short: it filled the context of {} tokens",
+                            model.info().context));
+  }
+}
+
+}  // namespace carat::cli

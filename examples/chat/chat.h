@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "carat/chat.h"
+#include "examples/common/models.h"
+
+namespace carat::cli {
+
+/// Holds a conversation at the terminal or, given a prompt, a file or piped input, answers once.
+struct ChatCommand {
+  ModelChoice model;
+  LoadOptions load;
+  ChatOptions chat;
+  std::optional<std::string> prompt;
+  std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
+};
+
+void run(const ChatCommand& command);
+
+}  // namespace carat::cli

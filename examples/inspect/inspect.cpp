@@ -1,0 +1,130 @@
+#include "examples/inspect/inspect.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <map>
+
+#include "carat/gguf.h"
+#include "examples/common/terminal.h"
+#include "examples/common/unicode.h"
+
+namespace carat::cli {
+namespace {
+
+constexpr std::size_t most_elements = 6;
+constexpr std::size_t most_characters = 60;
+
+std::string excerpt(std::string_view text) {
+  std::size_t end = 0;
+  for (std::size_t count = 0; count < most_characters && end < text.size(); ++count) {
+    const auto character = first_character(text.substr(end));
+    end += character ? character->size : 1;
+  }
+  const std::string rest = end < text.size() ? fmt::format("... ({} bytes)", text.size()) : "";
+  return fmt::format("\"{}\"{}", printable_line(text.substr(0, end)), rest);
+}
+
+template <typename T>
+std::vector<std::string> first_elements(const gguf::Value& value) {
+  std::vector<std::string> shown;
+  for (const T element : value.as_vector<T>()) {
+    if (shown.size() == most_elements) break;
+    if constexpr (std::same_as<T, std::string_view>) {
+      shown.push_back(excerpt(element));
+    } else {
+      shown.push_back(fmt::format("{}", element));
+    }
+  }
+  return shown;
+}
+
+std::vector<std::string> first_elements(const gguf::Value& value) {
+  switch (value.type()) {
+    case gguf::ValueType::string:
+      return first_elements<std::string_view>(value);
+    case gguf::ValueType::boolean:
+      return first_elements<bool>(value);
+    case gguf::ValueType::f32:
+      return first_elements<float>(value);
+    case gguf::ValueType::f64:
+      return first_elements<double>(value);
+    case gguf::ValueType::u64:
+      return first_elements<std::uint64_t>(value);
+    default:
+      return first_elements<std::int64_t>(value);
+  }
+}
+
+std::string metadata_section(const gguf::File& file) {
+  std::string text = "Metadata\n";
+  for (const gguf::Value& value : file.metadata()) {
+    std::string type(gguf::type_name(value.type()));
+    if (value.is_array()) type += fmt::format("[{}]", value.size());
+    text += fmt::format("  {:<44} {:<14} {}{}\n", printable_line(value.key()), type,
+                        fmt::join(first_elements(value), ", "),
+                        value.size() > most_elements ? ", ..." : "");
+  }
+  return text;
+}
+
+std::string tensor_section(const gguf::File& file) {
+  std::string text = "\nTensors\n";
+  for (const gguf::Tensor& tensor : file.tensors()) {
+    text += fmt::format("  {:<44} {:<8} {:>10}  {}\n", printable_line(tensor.name),
+                        gguf::type_info(tensor.type).name, format_size(tensor.data.size()),
+                        fmt::join(tensor.shape, " x "));
+  }
+  return text;
+}
+
+std::string type_section(const gguf::File& file) {
+  struct Total {
+    int tensors = 0;
+    std::size_t bytes = 0;
+  };
+  std::map<std::string_view, Total> totals;
+  for (const gguf::Tensor& tensor : file.tensors()) {
+    Total& total = totals[gguf::type_info(tensor.type).name];
+    ++total.tensors;
+    total.bytes += tensor.data.size();
+  }
+  std::string text = "\nTensors by type\n";
+  for (const auto& [type, total] : totals) {
+    text += fmt::format("  {:<8} {:>10}  in {}\n", type, format_size(total.bytes), total.tensors);
+  }
+  return text;
+}
+
+std::string memory_section(const ModelInfo& model) {
+  const auto row = [](std::string_view name, std::size_t bytes, std::string_view remark) {
+    return fmt::format("  {:<8} {:>10}  {}\n", name, format_size(bytes), remark);
+  };
+  const MemoryPlan& plan = model.memory;
+  return fmt::format("\nMemory for Gemma 4 {} on the {}, with a context of {} tokens\n",
+                     printable_line(model.name), model.device == Device::cuda ? "GPU" : "CPU",
+                     model.context) +
+         row("resident", plan.resident, "weights that every token reads") +
+         row("lazy", plan.lazy, "tables left in the file; only the rows used are read") +
+         row("KV", plan.cache, "at a full context; taken as a sequence grows") +
+         row("scratch", plan.scratch, "working buffers");
+}
+
+}  // namespace
+
+void run(const InspectCommand& command) {
+  const gguf::File file(locate(command.model));
+  write(stdout, metadata_section(file));
+  if (command.tensors) write(stdout, tensor_section(file));
+  write(stdout, type_section(file));
+
+  std::string memory;
+  try {
+    memory = memory_section(Model::plan(file.path(), command.load));
+  } catch (const Error& error) {
+    notify(fmt::format("no memory plan: {}", error.what()));
+  }
+  write(stdout, memory);
+}
+
+}  // namespace carat::cli

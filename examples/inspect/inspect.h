@@ -1,0 +1,17 @@
+#pragma once
+
+#include "carat/model.h"
+#include "examples/common/models.h"
+
+namespace carat::cli {
+
+/// Describes any GGUF file and, if carat can run it, the memory that it would take.
+struct InspectCommand {
+  ModelChoice model;
+  LoadOptions load;
+  bool tensors = false;  ///< lists each tensor, not only the totals by type
+};
+
+void run(const InspectCommand& command);
+
+}  // namespace carat::cli
