@@ -1,0 +1,29 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(xsimd REQUIRED)
+
+carat_library(kernels
+  cpu/attend_step.cpp
+  cpu/backend.cpp
+  cpu/candidates.cpp
+  cpu/product_steps.cpp
+  cpu/row_steps.cpp
+  cpu/system.cpp
+  cpu/team.cpp
+  cpu/topology.cpp
+  cpu/workspace.cpp)
+target_link_libraries(carat_kernels PRIVATE OpenMP::OpenMP_CXX $<BUILD_INTERFACE:xsimd>)
+
+# Compiles cpu/isa/<name>.cpp with its own flags. It is optimised in every build type, so that no
+# copy of a shared inline function is left in it. Only the multiply-adds that the source spells out
+# are fused, so that a row's bits do not depend on which instance of a template computed it.
+function(carat_instruction_set name)
+  target_sources(carat_kernels PRIVATE cpu/isa/${name}.cpp)
+  set_source_files_properties(cpu/isa/${name}.cpp PROPERTIES
+    COMPILE_OPTIONS "-O3;-ffp-contract=off;${ARGN}")
+endfunction()
+
+carat_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(carat_kernels PRIVATE CARAT_X86_KERNELS)
+  carat_instruction_set(avx2 -mavx2 -mfma -mf16c)
+endif()

@@ -1,0 +1,163 @@
+#include "kernels/cpu/backend.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <map>
+
+#include "carat/error.h"
+#include "kernels/cpu/topology.h"
+#include "kernels/cpu/worker.h"
+
+namespace carat::kernels::cpu {
+namespace {
+
+/// Above any machine's cores, and below what would make the OpenMP runtime give up and exit.
+constexpr int max_threads = 1024;
+
+struct InstructionSet {
+  std::string name;
+  const Kernels* kernels;
+};
+
+std::vector<InstructionSet> supported_sets() {
+  std::vector<InstructionSet> sets;
+#ifdef CARAT_X86_KERNELS
+  // Every processor with these two has F16C, which not every compiler can ask about.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    sets.push_back({"avx2", &avx2_kernels});
+#endif
+  sets.push_back({"portable", &portable_kernels});
+  return sets;
+}
+
+InstructionSet choose_set(const Options& options) {
+  for (const InstructionSet& set : supported_sets()) {
+    if (options.isa == "auto" || options.isa == set.name) return set;
+  }
+  throw Error(
+      fmt::format("instruction set: expected auto or one that this processor runs ({}), "
+                  "found \"{}\"",
+                  fmt::join(instruction_sets(), ", "), options.isa));
+}
+
+int choose_threads(const Options& options) {
+  if (options.threads < 0 || options.threads > max_threads)
+    throw Error(fmt::format("threads: expected 0 to {}, found {}", max_threads, options.threads));
+  return options.threads > 0 ? options.threads : default_threads(allowed_processors());
+}
+
+/// The sizes of the matrices that are read whole, by their addresses.
+std::map<const std::byte*, std::size_t> multiplied_weights(const Program& program) {
+  std::map<const std::byte*, std::size_t> weights;
+  for (const Step& step : program.steps) {
+    const Factors factors(step);
+    for (const Matrix* matrix : factors.all()) weights[matrix->data] = matrix->bytes();
+  }
+  return weights;
+}
+
+void advise_on_tables(const Program& program) {
+  const auto multiplied = multiplied_weights(program);
+  for (const Step& step : program.steps) {
+    const auto* gather = std::get_if<Gather>(&step.operation);
+    if (gather != nullptr && !multiplied.contains(gather->table.data))
+      read_no_more_than_touched({gather->table.data, gather->table.bytes()});
+  }
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Program& program, const Options& options)
+      : program_(program),
+        set_(choose_set(options)),
+        threads_(choose_threads(options)),
+        workspace_(program, *set_.kernels, threads_) {
+    advise_on_tables(program);
+    for (const Step& step : program.steps) {
+      if (const auto* head = std::get_if<Head>(&step.operation)) vocabulary_ = head->matrix.rows;
+    }
+  }
+
+  std::string description() const override {
+    return fmt::format("CPU, {}, {} thread{}", set_.name, threads_, threads_ == 1 ? "" : "s");
+  }
+
+  void run(const Batch& batch) override {
+    reserve_pages(batch);
+    candidate_count_ = std::min(batch.candidates, vocabulary_);
+    TeamProgress progress;
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    run_steps(batch, progress, omp_get_thread_num());
+  }
+
+  std::span<const Candidate> candidates(int row) const override {
+    return {workspace_.candidates + row * max_candidates,
+            static_cast<std::size_t>(candidate_count_)};
+  }
+
+  void read(Buffer buffer, int first_row, std::span<float> values) override {
+    for (int row = 0; row < std::ssize(values) / buffer.width; ++row)
+      std::copy_n(workspace_.row(buffer, first_row + row), buffer.width,
+                  &values[row * buffer.width]);
+  }
+
+  void write(Buffer buffer, int first_row, std::span<const float> values) override {
+    for (int row = 0; row < std::ssize(values) / buffer.width; ++row)
+      std::copy_n(&values[row * buffer.width], buffer.width,
+                  workspace_.row(buffer, first_row + row));
+  }
+
+ private:
+  /// May throw, so it comes before the threads start.
+  void reserve_pages(const Batch& batch) {
+    for (const PageTables& tables : batch.sequences) {
+      for (std::size_t pool = 0; pool < workspace_.pools.size(); ++pool) {
+        if (!tables[pool].empty()) workspace_.pools[pool].reserve(std::ranges::max(tables[pool]));
+      }
+    }
+  }
+
+  void run_steps(const Batch& batch, TeamProgress& progress, int thread) const {
+    Worker worker{.program = program_,
+                  .batch = batch,
+                  .kernels = *set_.kernels,
+                  .workspace = workspace_,
+                  .scratch = workspace_.threads[thread],
+                  .team = TeamMember(progress, threads_)};
+    compute_turns(worker);
+    for (const Step& step : program_.steps)
+      std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.operation);
+  }
+
+  const Program& program_;
+  InstructionSet set_;
+  int threads_;
+  Workspace workspace_;
+  int vocabulary_ = 0;
+  int candidate_count_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : supported_sets()) names.push_back(set.name);
+  return names;
+}
+
+Footprint footprint(const Program& program, const Options& options) {
+  Footprint footprint;
+  for (const auto& [address, bytes] : multiplied_weights(program)) footprint.weights += bytes;
+  footprint.scratch =
+      Workspace::bytes(program, *choose_set(options).kernels, choose_threads(options));
+  return footprint;
+}
+
+std::unique_ptr<Backend> make_backend(const Program& program, const Options& options) {
+  return std::make_unique<CpuBackend>(program, options);
+}
+
+}  // namespace carat::kernels::cpu

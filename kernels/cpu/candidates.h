@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/backend.h"
+
+namespace carat::kernels::cpu {
+
+/// Fills `best`, which is no longer than `logits`, as Backend::candidates describes. The soft cap
+/// keeps the order, so only those chosen pay for it.
+void select_candidates(std::span<const float> logits, float soft_cap, std::span<Candidate> best);
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,96 @@
+// Rounding and multiplying 256-bit tiles. `Dot<Zero>` is an instruction set's byte dot product:
+//
+//   add(sum, weights, inputs)   adds four products to each lane, in a form of its own choice
+//   widen(sum)                  that form as 32-bit integers
+#pragma once
+
+#include "kernels/cpu/isa/x86_formats.h"
+#include "kernels/cpu/simd/rounding.h"
+
+namespace carat::kernels::cpu {
+
+template <class Isa, class Block, template <int> class Dot>
+struct X86Tiles {
+  using Floats = typename Isa::Floats;
+  using Weights = typename Unpack<Block>::Tile;
+  using Bytes = Dot<Weights::zero>;
+  static constexpr int groups = Weights::groups;
+  static constexpr int group_vectors = 8 / groups;
+
+  /// Eight integer sums hide the multiplier's latency, and need six loads for eight products.
+  static constexpr int rows = 2;
+  static constexpr int operands = 4;
+
+  struct Operand {
+    __m256i values[8];
+    /// Minus the product with the weights' zero point: a sum that starts here comes out centred.
+    __m256i starts[groups];
+    __m256 scales;
+  };
+
+  static Weights unpack(const std::byte* bytes) { return Unpack<Block>::tile(bytes); }
+
+  static Operand round(const float* input) {
+    __m256i blocks[8];
+    float scales[8];
+    for (int block = 0; block < 8; ++block, input += rounding_block) {
+      const BlockScale scale = block_scale<Isa>(input);
+      blocks[block] = round_block(input, scale.inverse);
+      scales[block] = scale.step;
+    }
+    Operand operand;
+    const auto* bytes = reinterpret_cast<const std::byte*>(blocks);
+    load_lanes(bytes, rounding_block, operand.values);
+    load_lanes(bytes + 16, rounding_block, operand.values + 4);
+    for (int group = 0; group < groups; ++group) {
+      __m256i start = _mm256_setzero_si256();
+      for (int i = group * group_vectors; i < (group + 1) * group_vectors; ++i) {
+        const __m256i negated = _mm256_sub_epi8(_mm256_setzero_si256(), operand.values[i]);
+        start = Bytes::add(start, _mm256_set1_epi8(Weights::zero), negated);
+      }
+      operand.starts[group] = start;
+    }
+    operand.scales = _mm256_loadu_ps(scales);
+    return operand;
+  }
+
+  /// sums[i][r] += weights[r] . inputs[i * stride]
+  template <int Count, int Rows>
+  static void accumulate(const Weights* weights, const Operand* inputs, std::size_t stride,
+                         Floats (&sums)[Count][Rows]) {
+#pragma GCC unroll 2
+    for (int group = 0; group < groups; ++group) {
+      __m256i dots[Count][Rows];
+      for (int i = 0; i < Count; ++i) {
+        for (__m256i& dot : dots[i]) dot = inputs[i * stride].starts[group];
+      }
+#pragma GCC unroll 8
+      for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
+        for (int i = 0; i < Count; ++i) {
+          for (int r = 0; r < Rows; ++r)
+            dots[i][r] = Bytes::add(dots[i][r], weights[r].values[v], inputs[i * stride].values[v]);
+        }
+      }
+      for (int i = 0; i < Count; ++i) {
+        for (int r = 0; r < Rows; ++r) {
+          sums[i][r] =
+              _mm256_fmadd_ps(_mm256_cvtepi32_ps(Bytes::widen(dots[i][r])),
+                              weights[r].scales[group] * inputs[i * stride].scales, sums[i][r]);
+        }
+      }
+    }
+  }
+
+ private:
+  static __m256i round_block(const float* input, float inverse) {
+    const auto eight = [&](int i) {
+      return _mm256_cvtps_epi32(_mm256_loadu_ps(input + i) * inverse);
+    };
+    const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32(eight(0), eight(8)),
+                                              _mm256_packs_epi32(eight(16), eight(24)));
+    // Packing works within 128-bit halves; this puts the columns back in order.
+    return _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  }
+};
+
+}  // namespace carat::kernels::cpu

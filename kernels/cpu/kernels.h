@@ -1,0 +1,100 @@
+// What an instruction set provides: single-threaded loops over plain memory.
+//
+// This header is compiled with every set's flags, so it holds data and no inline functions.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/format.h"
+
+namespace carat::kernels::cpu {
+
+/// output[i][j] = weights[j] . operands[i]
+struct ProductTask {
+  const std::byte* weights;
+  std::size_t weight_stride;  ///< in bytes
+  int weight_rows;            ///< a multiple of product_rows
+  int columns;
+  const std::byte* operands;  ///< rows written by FormatKernels::prepare
+  std::size_t operand_stride;
+  int operand_rows;
+  float* output;
+  std::size_t output_stride;  ///< in floats
+  std::byte* panel;           ///< panel_bytes of this thread's own
+};
+
+/// One cache line of output, so that threads never share one.
+inline constexpr int product_rows = 16;
+/// Unpacked weights that stay in a 256 KiB second-level cache while every operand passes by.
+inline constexpr std::size_t panel_bytes = std::size_t{192} << 10;
+/// Weight rows in a panel: enough that fetching an operand once a panel costs nothing.
+inline constexpr int panel_rows = 64;
+
+struct FormatKernels {
+  void (*dequantise)(const std::byte* weights, int count, float* output);
+  /// The size of a prepared row, a multiple of 32.
+  std::size_t (*operand_bytes)(int columns);
+  /// Rounds and orders one row of input as `multiply` reads it.
+  void (*prepare)(const float* input, int columns, std::byte* operand);
+  void (*multiply)(const ProductTask& task);
+};
+
+// One cache head's share of a page is a run of tiles, each of 32 positions in f16:
+//
+//   keys     [2 strips of 16 positions][head_size][16 positions]
+//   values   [head_size / 16 strips][32 positions][16 elements]
+//
+// Both products of attention then read a strip front to back, a lane per result.
+inline constexpr int tile_keys = 32;
+inline constexpr int strip_width = 16;
+
+/// The keys [first, end) of a tile.
+struct KeyRange {
+  int first;
+  int end;
+};
+
+/// A softmax in progress: its weights so far are exp(score - peak) and add up to `total`.
+struct Softmax {
+  float peak;
+  float total;
+};
+
+/// The most queries that share one pass over a tile; a multiple of every group size.
+inline constexpr int max_tile_queries = 48;
+
+/// Adds one tile to the attention of some queries.
+struct AttentionTask {
+  const Half* tile;
+  const Half* next_tile;  ///< to prefetch
+  int head_size;
+  int count;
+  const float* queries;     ///< [count][head_size]
+  const KeyRange* visible;  ///< [count]
+  KeyRange stored;          ///< covers all of `visible`; values outside it are never read
+  Softmax* softmax;         ///< [count]
+  float* sums;              ///< [count][head_size], the weighted values so far
+};
+
+/// Counts are multiples of 16, or of 32 for a sum. An output may be one of the inputs.
+struct Kernels {
+  FormatKernels (*for_format)(Format format);
+  float (*sum_of_squares)(const float* x, int count);
+  /// output = x * factor * weights; null weights are ones.
+  void (*scale)(const float* x, float factor, const float* weights, int count, float* output);
+  /// output = (x * factor + y) * scale
+  void (*add)(const float* x, float factor, const float* y, float scale, int count, float* output);
+  /// x = gelu(x) * factors
+  void (*gate)(float* x, const float* factors, int count);
+  /// x = cap * tanh(x / cap)
+  void (*soft_cap)(float* x, float cap, int count);
+  /// `turns` holds size / 2 cosines, then as many sines.
+  void (*rotate)(float* head, const float* turns, int size);
+  void (*store)(const float* key, const float* value, int size, int index, Half* tile);
+  void (*attend)(const AttentionTask& task);
+};
+
+extern const Kernels portable_kernels;
+extern const Kernels avx2_kernels;
+
+}  // namespace carat::kernels::cpu

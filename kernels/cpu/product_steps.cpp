@@ -1,0 +1,163 @@
+// The steps that multiply matrices by an input: Project, Gate and Head.
+#include <algorithm>
+
+#include "kernels/cpu/candidates.h"
+#include "kernels/cpu/worker.h"
+
+namespace carat::kernels::cpu {
+namespace {
+
+/// One thread's part in the products of a step.
+///
+/// The threads prepare the input of a large batch together, in a phase of its own. For a few rows
+/// that wait would cost more than the work, so each thread prepares a copy for itself.
+class Products {
+ public:
+  Products(Worker& worker, const Step& step, const Input& input)
+      : worker_(worker), input_(input), factors_(step), rows_(worker.batch.count(step.rows)) {
+    std::byte* free = few_rows() ? worker.scratch.operands : worker.workspace.operands;
+    for (int i = 0; i < factors_.count; ++i) {
+      const Matrix& matrix = *factors_.matrices[i];
+      if (i > 0 && matrix.format == factors_.matrices[i - 1]->format) {
+        operands_[i] = operands_[i - 1];
+        continue;
+      }
+      const FormatKernels kernels = worker.kernels.for_format(matrix.format);
+      operands_[i] = {kernels, free, kernels.operand_bytes(matrix.columns)};
+      free += rows_ * operands_[i].stride;
+    }
+  }
+
+  int rows() const { return rows_; }
+
+  /// Calls `work(first, end)` for this thread's share of `outputs`, with the input prepared.
+  template <class Work>
+  void share(int outputs, const Work& work) {
+    if (rows_ == 0) return;
+    if (!few_rows()) worker_.team.share_each(rows_, [&](int row) { prepare(row, true); });
+    bool prepared = !few_rows();
+    const int unit = few_rows() ? product_rows : panel_rows;
+    worker_.team.share((outputs + unit - 1) / unit, [&](int first, int end) {
+      for (int row = 0; !prepared && row < rows_; ++row) prepare(row, first == 0);
+      prepared = true;
+      work(first * unit, std::min(end * unit, outputs));
+    });
+  }
+
+  /// Multiplies rows [first, end) of one of the step's matrices.
+  void multiply(int index, int first, int end, float* output, std::size_t stride) const {
+    const Matrix& matrix = *factors_.matrices[index];
+    const Operands& operands = operands_[index];
+    operands.kernels.multiply({.weights = matrix.row(first),
+                               .weight_stride = matrix.row_bytes(),
+                               .weight_rows = end - first,
+                               .columns = matrix.columns,
+                               .operands = operands.data,
+                               .operand_stride = operands.stride,
+                               .operand_rows = rows_,
+                               .output = output,
+                               .output_stride = stride,
+                               .panel = worker_.scratch.panel});
+  }
+
+  void multiply(int index, int first, int end, Buffer output) const {
+    const Workspace& workspace = worker_.workspace;
+    multiply(index, first, end, workspace.row(output, 0) + first, workspace.stride(output));
+  }
+
+ private:
+  struct Operands {
+    FormatKernels kernels;
+    std::byte* data;
+    std::size_t stride;
+  };
+
+  bool few_rows() const { return rows_ <= max_exact_rows; }
+
+  /// Of the threads that prepare a row, exactly one writes its residual sum.
+  void prepare(int row, bool write_sum) const {
+    const Workspace& workspace = worker_.workspace;
+    const int width = input_.source.width;
+    float* scratch = worker_.scratch.row;
+    const float* values = workspace.row(input_.source, row);
+    if (const auto& residual = input_.residual) {
+      float* sum = write_sum ? workspace.row(residual->sum, row) : scratch;
+      worker_.normalise(workspace.row(residual->branch, row), residual->norm.data(), width,
+                        scratch);
+      worker_.kernels.add(scratch, 1, values, residual->scale, width, sum);
+      values = sum;
+    }
+    if (!input_.norm.empty()) {
+      worker_.normalise(values, input_.norm.data(), width, scratch);
+      values = scratch;
+    }
+    for (int i = 0; i < factors_.count; ++i) {
+      const Operands& operands = operands_[i];
+      if (i == 0 || operands.data != operands_[i - 1].data)
+        operands.kernels.prepare(values, width, operands.data + row * operands.stride);
+    }
+  }
+
+  Worker& worker_;
+  const Input& input_;
+  Factors factors_;
+  int rows_;
+  std::array<Operands, max_projected_matrices> operands_{};
+};
+
+}  // namespace
+
+void run(Worker& worker, const Step& step, const Project& project) {
+  Products products(worker, step, project.input);
+  products.share(project.output.width, [&](int first, int end) {
+    int index = 0;
+    int start = 0;
+    for (const Matrix& matrix : project.matrices) {
+      const int from = std::max(first - start, 0);
+      const int to = std::min(end - start, matrix.rows);
+      if (from < to) products.multiply(index, from, to, project.output.columns(start, matrix.rows));
+      start += matrix.rows;
+      ++index;
+    }
+  });
+}
+
+void run(Worker& worker, const Step& step, const Gate& gate) {
+  const Workspace& workspace = worker.workspace;
+  const Buffer* ready = std::get_if<Buffer>(&gate.factor);
+  Products products(worker, step, gate.input);
+  products.share(gate.gate.rows, [&](int first, int end) {
+    // As many outputs at a time as the scratch for the second product holds.
+    const int piece = worker.program.max_rows / products.rows() * panel_rows;
+    for (int from = first; from < end; from += piece) {
+      const int count = std::min(piece, end - from);
+      products.multiply(0, from, from + count, gate.output);
+      if (ready == nullptr) products.multiply(1, from, from + count, worker.scratch.factors, count);
+      for (int row = 0; row < products.rows(); ++row) {
+        const float* factors = ready != nullptr ? workspace.row(*ready, row) + from
+                                                : worker.scratch.factors + row * count;
+        worker.kernels.gate(workspace.row(gate.output, row) + from, factors, count);
+      }
+    }
+  });
+}
+
+void run(Worker& worker, const Step& step, const Head& head) {
+  const Workspace& workspace = worker.workspace;
+  const int tokens = head.matrix.rows;
+  const int candidates = std::min(worker.batch.candidates, tokens);
+  Products products(worker, step, head.input);
+  products.share(tokens, [&](int first, int end) {
+    products.multiply(0, first, end, head.output);
+    if (candidates > 0 || head.soft_cap == 0) return;
+    for (int row = 0; row < products.rows(); ++row)
+      worker.kernels.soft_cap(workspace.row(head.output, row) + first, head.soft_cap, end - first);
+  });
+  if (candidates <= 0) return;
+  worker.team.share_each(worker.batch.wanted, [&](int row) {
+    select_candidates(std::span(workspace.row(head.output, row), tokens), head.soft_cap,
+                      std::span(workspace.candidates + row * max_candidates, candidates));
+  });
+}
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,35 @@
+// The steps that treat each row on its own: Gather and Blend.
+#include "kernels/cpu/worker.h"
+
+namespace carat::kernels::cpu {
+
+void run(Worker& worker, const Step& step, const Gather& gather) {
+  const Matrix& table = gather.table;
+  const auto dequantise = worker.kernels.for_format(table.format).dequantise;
+  worker.team.share(worker.batch.count(step.rows), [&](int first, int end) {
+    const auto entry = [&](int row) { return table.row(worker.batch.rows[row].token); };
+    // Asked for together, rows that are still on disk arrive in parallel.
+    for (int row = first; row < end; ++row) read_soon({entry(row), table.row_bytes()});
+    for (int row = first; row < end; ++row) {
+      float* output = worker.workspace.row(gather.output, row);
+      dequantise(entry(row), table.columns, output);
+      worker.kernels.scale(output, gather.scale, nullptr, table.columns, output);
+    }
+  });
+}
+
+void run(Worker& worker, const Step& step, const Blend& blend) {
+  const Workspace& workspace = worker.workspace;
+  const int size = static_cast<int>(blend.norm.size());
+  worker.team.share_each(worker.batch.count(step.rows), [&](int row) {
+    for (int column = 0; column < blend.output.width; column += size) {
+      float* output = workspace.row(blend.output, row) + column;
+      worker.normalise(workspace.row(blend.branch, row) + column, blend.norm.data(), size, output,
+                       blend.branch_scale);
+      worker.kernels.add(output, 1, workspace.row(blend.source, row) + column, blend.scale, size,
+                         output);
+    }
+  });
+}
+
+}  // namespace carat::kernels::cpu

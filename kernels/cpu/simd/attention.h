@@ -1,0 +1,133 @@
+// Attention over one tile of the cache, with a running softmax. The layout is in kernels.h.
+//
+// A query's result does not depend on the queries beside it: each sum has its own lane, and keys
+// that only the others see add an exact zero.
+#pragma once
+
+#include <limits>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/vector.h"
+
+namespace carat::kernels::cpu {
+
+template <class Isa>
+class Attention {
+ public:
+  static void store(const float* key, const float* value, int size, int index, Half* tile) {
+    Half* keys = tile + index / strip_width * strip_width * size + index % strip_width;
+    Half* values = tile + tile_keys * size + index * strip_width;
+    for (int i = 0; i < size; i += step) {
+      Half rounded[step];
+      Isa::store_f16(Floats::load_unaligned(key + i), rounded);
+      for (int lane = 0; lane < step; ++lane) keys[(i + lane) * strip_width] = rounded[lane];
+      Isa::store_f16(Floats::load_unaligned(value + i),
+                     values + i / strip_width * strip_width * tile_keys + i % strip_width);
+    }
+  }
+
+  [[gnu::flatten]] static void attend(const AttentionTask& task) {
+    alignas(cache_line) float weights[max_tile_queries][tile_keys];
+    float decays[max_tile_queries];
+    for (int key = 0; key < tile_keys; key += strip_width) {
+      for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
+        score<Count>(task, first, key, &weights[first]);
+      });
+    }
+    for (int query = 0; query < task.count; ++query)
+      decays[query] = weigh(weights[query], task.visible[query], task.softmax[query]);
+    for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
+      for (int element = 0; element < task.head_size; element += strip_width)
+        mix<Count>(task, first, element, &weights[first], &decays[first]);
+    });
+  }
+
+ private:
+  using Floats = typename Isa::Floats;
+  static constexpr int step = lanes<Isa>;
+  static constexpr int strip_vectors = strip_width / step;
+  /// Twelve sums, a line of the strip and a broadcast fill sixteen registers.
+  static constexpr int run_queries = 12 / strip_vectors;
+
+  /// sums[q] += factors[q][i] * strip[i], for i in [first, end).
+  template <int Count>
+  static void accumulate(const float* factors, int stride, const Half* strip, const Half* ahead,
+                         int first, int end, Floats (&sums)[Count][strip_vectors]) {
+#pragma GCC unroll 2
+    for (std::ptrdiff_t i = first; i < end; ++i) {
+      __builtin_prefetch(ahead + i * strip_width, 0, 2);
+      Floats line[strip_vectors];
+      for (int v = 0; v < strip_vectors; ++v)
+        line[v] = Isa::load_f16(strip + i * strip_width + v * step);
+      for (int q = 0; q < Count; ++q) {
+        const Floats factor(factors[q * stride + i]);
+        for (int v = 0; v < strip_vectors; ++v)
+          sums[q][v] = xsimd::fma(factor, line[v], sums[q][v]);
+      }
+    }
+  }
+
+  template <int Count>
+  static void score(const AttentionTask& task, int first, int key, float (*scores)[tile_keys]) {
+    const int size = task.head_size;
+    Floats sums[Count][strip_vectors];
+    for (int q = 0; q < Count; ++q) {
+      for (int v = 0; v < strip_vectors; ++v) sums[q][v] = Floats(0.0F);
+    }
+    if (key < task.stored.end && key + strip_width > task.stored.first) {
+      accumulate(task.queries + first * size, size, task.tile + key * size,
+                 task.next_tile + key * size, 0, size, sums);
+    }
+    for (int q = 0; q < Count; ++q) {
+      for (int v = 0; v < strip_vectors; ++v) sums[q][v].store_aligned(&scores[q][key + v * step]);
+    }
+  }
+
+  /// Turns scores into weights, and returns the factor by which earlier weights shrink.
+  static float weigh(float* scores, KeyRange visible, Softmax& softmax) {
+    constexpr float hidden = -std::numeric_limits<float>::infinity();
+    for (int key = 0; key < visible.first; ++key) scores[key] = hidden;
+    for (int key = visible.end; key < tile_keys; ++key) scores[key] = hidden;
+
+    Floats peaks(softmax.peak);
+    for (int key = 0; key < tile_keys; key += step)
+      peaks = xsimd::max(peaks, Floats::load_aligned(scores + key));
+    const float peak = max_lane<Isa>(peaks);
+
+    Floats total(0.0F);
+    for (int key = 0; key < tile_keys; key += step) {
+      const Floats weights = weight(Floats::load_aligned(scores + key) - peak);
+      weights.store_aligned(scores + key);
+      total += weights;
+    }
+    const float decay = peak == softmax.peak ? 1 : weight(Floats(softmax.peak - peak)).get(0);
+    softmax = {peak, softmax.total * decay + sum_lanes<Isa>(total)};
+    return decay;
+  }
+
+  /// Weights under e^-50 cannot change a float sum, and their subnormal products would be slow.
+  static Floats weight(Floats exponent) {
+    return xsimd::select(exponent < Floats(-50.0F), Floats(0.0F), xsimd::exp(exponent));
+  }
+
+  template <int Count>
+  static void mix(const AttentionTask& task, int first, int element,
+                  const float (*weights)[tile_keys], const float* decays) {
+    const int size = task.head_size;
+    float* output = task.sums + first * size + element;
+    Floats sums[Count][strip_vectors];
+    for (int q = 0; q < Count; ++q) {
+      for (int v = 0; v < strip_vectors; ++v)
+        sums[q][v] = Floats::load_unaligned(output + q * size + v * step) * decays[q];
+    }
+    const int strip = tile_keys * (size + element);
+    accumulate(weights[0], tile_keys, task.tile + strip, task.next_tile + strip, task.stored.first,
+               task.stored.end, sums);
+    for (int q = 0; q < Count; ++q) {
+      for (int v = 0; v < strip_vectors; ++v)
+        sums[q][v].store_unaligned(output + q * size + v * step);
+    }
+  }
+};
+
+}  // namespace carat::kernels::cpu

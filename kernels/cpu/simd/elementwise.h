@@ -1,0 +1,73 @@
+// Norms, activations and rotation.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+#include "kernels/format.h"
+
+namespace carat::kernels::cpu {
+
+template <class Isa>
+struct Elementwise {
+  using Floats = typename Isa::Floats;
+  static constexpr int step = lanes<Isa>;
+
+  static Floats load(const float* x) { return Floats::load_unaligned(x); }
+
+  static float sum_of_squares(const float* x, int count) {
+    constexpr int chains = dimension_multiple / step;
+    Floats sums[chains];
+    for (Floats& sum : sums) sum = Floats(0.0F);
+    for (int i = 0; i < count; i += dimension_multiple) {
+      for (int chain = 0; chain < chains; ++chain) {
+        const Floats value = load(x + i + chain * step);
+        sums[chain] = xsimd::fma(value, value, sums[chain]);
+      }
+    }
+    for (int chain = 1; chain < chains; ++chain) sums[0] += sums[chain];
+    return sum_lanes<Isa>(sums[0]);
+  }
+
+  static void scale(const float* x, float factor, const float* weights, int count, float* output) {
+    for (int i = 0; i < count; i += step) {
+      const Floats scaled = load(x + i) * factor;
+      (weights != nullptr ? scaled * load(weights + i) : scaled).store_unaligned(output + i);
+    }
+  }
+
+  static void add(const float* x, float factor, const float* y, float scale, int count,
+                  float* output) {
+    for (int i = 0; i < count; i += step)
+      (xsimd::fma(load(x + i), Floats(factor), load(y + i)) * scale).store_unaligned(output + i);
+  }
+
+  // 0.5 (1 + tanh(u)) = 1 / (1 + exp(-2 u)), which reaches 0 and 1 without ever dividing
+  // infinities.
+  [[gnu::flatten]] static void gate(float* x, const float* factors, int count) {
+    constexpr float linear = -2 * 0.7978845608028654F;
+    constexpr float cubic = linear * 0.044715F;
+    for (int i = 0; i < count; i += step) {
+      const Floats value = load(x + i);
+      const Floats exponent = value * xsimd::fma(value * value, Floats(cubic), Floats(linear));
+      (value / (xsimd::exp(exponent) + 1.0F) * load(factors + i)).store_unaligned(x + i);
+    }
+  }
+
+  [[gnu::flatten]] static void soft_cap(float* x, float cap, int count) {
+    for (int i = 0; i < count; i += step)
+      (xsimd::tanh(load(x + i) / cap) * cap).store_unaligned(x + i);
+  }
+
+  static void rotate(float* head, const float* turns, int size) {
+    const int half = size / 2;
+    for (int i = 0; i < half; i += step) {
+      const Floats cosine = load(turns + i);
+      const Floats sine = load(turns + half + i);
+      const Floats low = load(head + i);
+      const Floats high = load(head + half + i);
+      xsimd::fnma(high, sine, low * cosine).store_unaligned(head + i);
+      xsimd::fma(low, sine, high * cosine).store_unaligned(head + half + i);
+    }
+  }
+};
+
+}  // namespace carat::kernels::cpu

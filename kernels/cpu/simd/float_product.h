@@ -1,0 +1,86 @@
+// Products in f32, for weights in F32, F16 or BF16. A lane sums every lanes-th column.
+#pragma once
+
+#include <cstring>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/vector.h"
+
+namespace carat::kernels::cpu {
+
+template <class Isa, Format WeightFormat>
+class FloatProduct {
+ public:
+  static FormatKernels kernels() { return {dequantise, operand_bytes, prepare, multiply<false>}; }
+
+  static std::size_t operand_bytes(int columns) { return sizeof(float) * columns; }
+
+  /// With `Add`, the product is added to the output.
+  template <bool Add>
+  [[gnu::flatten]] static void multiply(const ProductTask& task) {
+    for (int panel = 0; panel < task.weight_rows; panel += product_rows) {
+      for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
+        for (int row = panel; row < panel + product_rows; row += tile_rows)
+          multiply_tile<Count, Add>(task, row, first);
+      });
+    }
+  }
+
+ private:
+  using Floats = typename Isa::Floats;
+  static constexpr int step = lanes<Isa>;
+  static constexpr int weight_bytes = WeightFormat == Format::f32 ? 4 : 2;
+  /// Twelve sums, three operands and a weight fill sixteen registers.
+  static constexpr int tile_rows = 4;
+  static constexpr int tile_operands = 3;
+
+  static Floats load(const std::byte* weights) {
+    if constexpr (WeightFormat == Format::f32) {
+      return Floats::load_unaligned(reinterpret_cast<const float*>(weights));
+    } else if constexpr (WeightFormat == Format::f16) {
+      return Isa::load_f16(reinterpret_cast<const Half*>(weights));
+    } else {
+      return Isa::load_bf16(reinterpret_cast<const Half*>(weights));
+    }
+  }
+
+  static void dequantise(const std::byte* weights, int count, float* output) {
+    for (int i = 0; i < count; i += step)
+      load(weights + i * weight_bytes).store_unaligned(output + i);
+  }
+
+  static void prepare(const float* input, int columns, std::byte* operand) {
+    std::memcpy(operand, input, operand_bytes(columns));
+  }
+
+  template <int Count, bool Add>
+  static void multiply_tile(const ProductTask& task, int row, int first) {
+    const std::byte* weights = task.weights + row * task.weight_stride;
+    const auto* operands =
+        reinterpret_cast<const float*>(task.operands + first * task.operand_stride);
+    const std::size_t operand_stride = task.operand_stride / sizeof(float);
+    Floats sums[Count][tile_rows];
+    for (int i = 0; i < Count; ++i) {
+      for (int r = 0; r < tile_rows; ++r) sums[i][r] = Floats(0.0F);
+    }
+    const std::byte* ahead = weights + tile_rows * task.weight_stride;
+    for (std::ptrdiff_t column = 0; column < task.columns; column += step) {
+      __builtin_prefetch(ahead + column * weight_bytes * tile_rows);
+      Floats inputs[Count];
+      for (int i = 0; i < Count; ++i)
+        inputs[i] = Floats::load_unaligned(operands + i * operand_stride + column);
+      for (int r = 0; r < tile_rows; ++r) {
+        const Floats weight = load(weights + r * task.weight_stride + column * weight_bytes);
+        for (int i = 0; i < Count; ++i) sums[i][r] = xsimd::fma(weight, inputs[i], sums[i][r]);
+      }
+    }
+    for (int i = 0; i < Count; ++i) {
+      float* output = task.output + (first + i) * task.output_stride + row;
+#pragma GCC unroll 4
+      for (int r = 0; r < tile_rows; ++r)
+        output[r] = Add ? output[r] + sum_lanes<Isa>(sums[i][r]) : sum_lanes<Isa>(sums[i][r]);
+    }
+  }
+};
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,37 @@
+// Everything that the CPU backend asks of the operating system.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace carat::kernels::cpu {
+
+/// Page-aligned memory that costs nothing until it is touched.
+class LazyMemory {
+ public:
+  LazyMemory() = default;
+  /// Throws Error if the address space is refused.
+  explicit LazyMemory(std::size_t bytes);
+
+  std::byte* data() const { return data_.get(); }
+
+ private:
+  struct Unmap {
+    std::size_t bytes;
+    void operator()(std::byte* data) const;
+  };
+  std::unique_ptr<std::byte, Unmap> data_{nullptr, Unmap{0}};
+};
+
+/// Starts reading a part of a mapped file, without waiting for it.
+void read_soon(std::span<const std::byte> bytes);
+
+/// Stops a fault in a part of a mapped file from reading its neighbours too.
+void read_no_more_than_touched(std::span<const std::byte> bytes);
+
+/// The numbers of the processors that this thread may run on.
+std::vector<int> allowed_processors();
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,38 @@
+// One thread's view of a batch, and the steps that it runs together with the others.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cpu/team.h"
+#include "kernels/cpu/workspace.h"
+
+namespace carat::kernels::cpu {
+
+struct Worker {
+  const Program& program;
+  const Batch& batch;
+  const Kernels& kernels;
+  const Workspace& workspace;
+  const ThreadScratch& scratch;
+  TeamMember team;
+
+  /// output = norm(x * factor, weights); null weights are ones.
+  void normalise(const float* x, const float* weights, int count, float* output,
+                 float factor = 1) const {
+    const float mean = kernels.sum_of_squares(x, count) / static_cast<float>(count);
+    kernels.scale(x, factor / std::sqrt(mean * factor * factor + program.epsilon), weights, count,
+                  output);
+  }
+};
+
+/// Fills Workspace::turns, before any Attend.
+void compute_turns(Worker& worker);
+
+void run(Worker& worker, const Step& step, const Gather& gather);
+void run(Worker& worker, const Step& step, const Project& project);
+void run(Worker& worker, const Step& step, const Gate& gate);
+void run(Worker& worker, const Step& step, const Blend& blend);
+void run(Worker& worker, const Step& step, const Attend& attend);
+void run(Worker& worker, const Step& step, const Head& head);
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,74 @@
+// All the memory that running a program takes, reserved once and committed as it is touched.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/page_pool.h"
+#include "kernels/cpu/system.h"
+
+namespace carat::kernels::cpu {
+
+/// The matrices that a step multiplies by its input.
+struct Factors {
+  std::array<const Matrix*, max_projected_matrices> matrices{};
+  int count = 0;
+
+  explicit Factors(const Step& step);
+  std::span<const Matrix* const> all() const { return std::span(matrices).first(count); }
+};
+
+/// Attention for up to this many rows also splits its keys among threads.
+inline constexpr int max_split_rows = 2 * max_exact_rows;
+
+/// Into how many parts. It depends on the model alone, so results do not depend on threads.
+int key_parts(const Program& program, const Cache& cache);
+
+struct ThreadScratch {
+  float* row;           ///< one input or two heads
+  std::byte* operands;  ///< the prepared input of up to max_exact_rows
+  std::byte* panel;     ///< see ProductTask
+  float* factors;       ///< [max_rows][panel_rows] of a Gate's second product
+  float* queries;       ///< [max_tile_queries][head_size]
+  float* sums;          ///< as `queries`
+};
+
+class Workspace {
+ public:
+  Workspace(const Program& program, const Kernels& kernels, int threads);
+
+  /// The address space that a workspace takes, KV pages apart.
+  static std::size_t bytes(const Program& program, const Kernels& kernels, int threads);
+
+  float* row(Buffer buffer, int index) const {
+    return slots_[buffer.slot] + index * stride(buffer) + buffer.offset;
+  }
+  std::size_t stride(Buffer buffer) const { return program_.slots[buffer.slot].width; }
+
+  /// The cosines and sines of a row's position.
+  float* turns(int rotation, int row) const {
+    return turns_[rotation] + row * 2 * program_.rotations[rotation].frequencies.size();
+  }
+
+  std::vector<ThreadScratch> threads;
+  std::vector<PagePool> pools;
+  std::byte* operands = nullptr;    ///< the prepared input of a larger batch
+  float* part_sums = nullptr;       ///< [parts][cache heads][rows][group][head_size]
+  Softmax* part_softmax = nullptr;  ///< [parts][cache heads][rows][group]
+  Candidate* candidates = nullptr;  ///< [max_wanted][max_candidates]
+
+ private:
+  explicit Workspace(const Program& program) : program_(program) {}
+
+  /// Points every member into `base`, which may be null, and returns the bytes taken.
+  std::size_t lay_out(const Kernels& kernels, int thread_count, std::byte* base);
+
+  const Program& program_;
+  LazyMemory memory_;
+  std::vector<float*> slots_;
+  std::vector<float*> turns_;
+};
+
+}  // namespace carat::kernels::cpu
