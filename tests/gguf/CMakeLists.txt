@@ -1,0 +1,1 @@
+carat_test(gguf SOURCES reader_test.cpp writer_test.cpp LIBRARIES carat::gguf)
