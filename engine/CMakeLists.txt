@@ -1,1 +1,22 @@
 add_subdirectory(text)
+
+find_package(Threads REQUIRED)
+
+carat_library(engine
+  batcher.cpp
+  chat.cpp
+  engine.cpp
+  graph.cpp
+  host_memory.cpp
+  hyperparameters.cpp
+  model.cpp
+  page_allocator.cpp
+  placement.cpp
+  program_builder.cpp
+  sequence.cpp
+  sequence_pages.cpp
+  stream.cpp
+  tokenizer.cpp
+  weights.cpp)
+target_link_libraries(carat_engine
+  PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)

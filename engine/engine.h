@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "carat/gguf.h"
+#include "carat/model.h"
+#include "engine/runtime.h"
+#include "engine/text/chat_format.h"
+#include "engine/text/sampler.h"
+#include "engine/text/vocabulary.h"
+
+namespace carat {
+
+/// What the copies of a Model, and its sequences and chats, keep alive between them.
+class Engine {
+ public:
+  Engine(const std::filesystem::path& path, const LoadOptions& options);
+
+  const std::shared_ptr<const Vocabulary>& vocabulary() const { return vocabulary_; }
+  const ChatFormat& chat_format() const { return chat_format_; }
+  const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
+  Runtime& runtime() { return *runtime_; }
+
+ private:
+  gguf::File file_;
+  Weights weights_;  ///< first, so that a wrong file is told what it is and not what it lacks
+  std::shared_ptr<const Vocabulary> vocabulary_;
+  ChatFormat chat_format_;
+  SamplingDefaults sampling_defaults_;
+  std::unique_ptr<Runtime> runtime_;
+};
+
+}  // namespace carat

@@ -1,0 +1,156 @@
+// Gemma 4, written once. There are no biases, and no norm adds 1 to its weights.
+#include "engine/graph.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/program_builder.h"
+#include "engine/sequence_pages.h"
+#include "engine/weights.h"
+
+namespace carat {
+namespace {
+
+using kernels::Buffer;
+using kernels::Matrix;
+using kernels::Rows;
+
+// A row of logits takes 1 MiB, and products have long reached their full speed at this many rows.
+constexpr int max_wanted_rows = 64;
+
+float root(int n) { return std::sqrt(static_cast<float>(n)); }
+
+int pool_of(const LayerShape& layer) { return layer.sliding ? sliding_pool : global_pool; }
+
+class Gemma4 {
+ public:
+  Gemma4(const Weights& weights, const GraphOptions& options, kernels::Program& program)
+      : model_(weights),
+        shape_(weights.shape),
+        // Once the last keys and values are stored, a row matters only if its logits do.
+        narrowing_layer_(options.all_layers ? shape_.layer_count() : shape_.kv_layers - 1),
+        steps_(program) {}
+
+  Buffer forward() {
+    const Buffer embedding =
+        steps_.gather(Place::residual_even, model_.token_embd, root(shape_.width));
+    const std::vector<Buffer> per_layer = per_layer_inputs(embedding);
+
+    ResidualStream x(steps_, embedding);
+    for (int l = 0; l < shape_.layer_count(); ++l) {
+      const LayerWeights& w = model_.layers[l];
+
+      const Buffer attended = attention(l, x.read(w.attn_norm));
+      x.add_normed(branch(w.attn_output, attended), w.post_attention_norm);
+
+      const Buffer hidden = steps_.gate(x.read(w.ffn_norm), w.ffn_gate, w.ffn_up);
+      x.add_normed(branch(w.ffn_down, hidden), w.post_ffw_norm);
+
+      if (w.per_layer) {
+        const Buffer gated = steps_.gate(x.read(), w.per_layer->inp_gate, per_layer[l]);
+        x.add_normed(branch(w.per_layer->proj, gated), w.per_layer->post_norm);
+      }
+      x.scale(w.layer_output_scale);
+    }
+
+    steps_.compute(Rows::wanted);
+    return steps_.head({x.read(model_.output_norm), model_.output, shape_.soft_cap, {}});
+  }
+
+ private:
+  Buffer branch(const Matrix& matrix, Buffer input) {
+    return steps_.project(Place::branch, {input}, {matrix});
+  }
+
+  Buffer attention(int l, const kernels::Input& input) {
+    const LayerWeights& w = model_.layers[l];
+    std::vector<Matrix> matrices = {w.attn_q};
+    if (w.kv) matrices.push_back(w.kv->attn_k);
+    if (w.kv && w.kv->attn_v) matrices.push_back(*w.kv->attn_v);
+    const Buffer qkv = steps_.project(Place::expanded, input, matrices);
+
+    std::optional<kernels::Store> store;
+    if (w.kv) {
+      const int width = w.kv->attn_k.rows;
+      store = {.keys = qkv.columns(w.attn_q.rows, width),
+               .values = qkv.columns(qkv.width - width, width),  // the keys, if there is no attn_v
+               .key_norm = w.kv->attn_k_norm};
+    }
+
+    if (l == narrowing_layer_) steps_.compute(Rows::wanted);
+    return steps_.attend({.queries = qkv.columns(0, w.attn_q.rows),
+                          .query_norm = w.attn_q_norm,
+                          .store = store,
+                          .rotation = pool_of(shape_.layers[l]),
+                          .cache = shape_.layers[l].kv_source,
+                          .output = {}});
+  }
+
+  /// For each layer: (norm(model_proj @ embedding / sqrt(D)) + token_embd[token] * sqrt(P)) / sqrt
+  /// 2
+  std::vector<Buffer> per_layer_inputs(Buffer embedding) {
+    if (!model_.per_layer) return {};
+    const Weights::PerLayerEmbedding& w = *model_.per_layer;
+    const int width = shape_.per_layer_width;
+    const Buffer gathered = steps_.gather(Place::expanded, w.token_embd, root(width));
+
+    std::vector<Buffer> inputs;
+    const auto add_layers = [&](int first, int end, Rows rows) {
+      if (first == end) return;
+      steps_.compute(rows);
+      const Matrix part = {w.model_proj.format, (end - first) * width, shape_.width,
+                           w.model_proj.row(first * width)};
+      const Buffer projected = steps_.project(Place::attended, {embedding}, {part});
+      const Buffer blended = steps_.blend(Place::per_layer_inputs,
+                                          {.source = gathered.columns(first * width, part.rows),
+                                           .branch = projected,
+                                           .branch_scale = 1 / root(shape_.width),
+                                           .norm = w.proj_norm,
+                                           .scale = 1 / root(2),
+                                           .output = {}});
+      for (int l = 0; l < end - first; ++l) inputs.push_back(blended.columns(l * width, width));
+    };
+    add_layers(0, narrowing_layer_, Rows::all);
+    add_layers(narrowing_layer_, shape_.layer_count(), Rows::wanted);
+    steps_.compute(Rows::all);
+    return inputs;
+  }
+
+  const Weights& model_;
+  const Hyperparameters& shape_;
+  int narrowing_layer_;  ///< from its attention on, only wanted rows are computed
+  ProgramBuilder steps_;
+};
+
+/// Pair i turns by base^(-2i / head_size) / divisors[i] radians a position.
+kernels::Rotation rotation(const AttentionShape& shape, kernels::Vector divisors) {
+  constexpr float never_turns = 1e30F;  // a file's way to write frequency 0
+  kernels::Rotation rotation;
+  for (int i = 0; i < shape.head_size / 2; ++i) {
+    const float divisor = divisors.empty() ? 1 : divisors[i];
+    const double frequency = std::pow(shape.rope_base, -2.0 * i / shape.head_size) / divisor;
+    rotation.frequencies.push_back(divisor >= never_turns ? 0 : static_cast<float>(frequency));
+  }
+  return rotation;
+}
+
+}  // namespace
+
+Graph lower(const Weights& weights, const GraphOptions& options) {
+  const Hyperparameters& shape = weights.shape;
+  kernels::Program program;
+  program.epsilon = shape.epsilon;
+  program.max_rows = options.batch;
+  program.max_wanted = std::min(options.batch, max_wanted_rows);
+
+  static_assert(global_pool == 0 && sliding_pool == 1, "pools and rotations are listed so");
+  program.pools = {{.window = 0}, {.window = shape.window}};
+  program.rotations = {rotation(shape.global, weights.rope_freqs), rotation(shape.sliding, {})};
+  for (const LayerShape& layer : std::span(shape.layers).first(shape.kv_layers))
+    program.caches.push_back({pool_of(layer), layer.kv_heads, layer.head_size});
+
+  const Buffer logits = Gemma4(weights, options, program).forward();
+  return {std::move(program), logits};
+}
+
+}  // namespace carat

@@ -1,0 +1,193 @@
+#include "engine/hyperparameters.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "gguf/printable.h"
+#include "kernels/format.h"
+
+namespace carat {
+namespace {
+
+/// The values that an integer key may have.
+struct Range {
+  int min = 0;
+  int max = 0;
+  int multiple = 1;
+};
+
+// Several times the largest published size, yet small enough that no product of two overflows.
+constexpr Range layer_counts = {1, 512};
+constexpr Range head_counts = {1, 256};
+constexpr Range token_counts = {1, 1 << 22};
+constexpr Range widths = {kernels::dimension_multiple, 1 << 17, kernels::dimension_multiple};
+constexpr Range per_layer_widths = {0, 4096, kernels::dimension_multiple};
+constexpr Range head_sizes = {256, 512, 256};
+constexpr int max_heads_per_kv_head = 16;
+
+/// The metadata under "gemma4.".
+class Keys {
+ public:
+  explicit Keys(const gguf::File& file) : file_(file) {}
+
+  int integer(std::string_view key, Range range, std::optional<int> if_absent = {}) const {
+    if (if_absent && file_.find(full(key)) == nullptr) return *if_absent;
+    return checked(key, file_.get<int>(full(key)), range);
+  }
+
+  std::vector<int> integers(std::string_view key, int count, Range range) const {
+    std::vector<int> values = file_.at(full(key)).as_vector<int>(count);
+    for (const int value : values) checked(key, value, range);
+    return values;
+  }
+
+  std::vector<bool> flags(std::string_view key, int count) const {
+    return file_.at(full(key)).as_vector<bool>(count);
+  }
+
+  float positive(std::string_view key) const {
+    const auto value = file_.get<float>(full(key));
+    if (!std::isnormal(value) || value < 0) fail(key, "a positive number", fmt::to_string(value));
+    return value;
+  }
+
+  float positive_or_zero(std::string_view key) const {
+    return file_.get<float>(full(key), 0) == 0 ? 0 : positive(key);
+  }
+
+  [[noreturn]] void fail(std::string_view key, std::string_view expected,
+                         std::string_view found) const {
+    throw Error(fmt::format("{}: key '{}': expected {}, found {}", file_.path().string(), full(key),
+                            expected, found));
+  }
+
+ private:
+  static std::string full(std::string_view key) { return fmt::format("gemma4.{}", key); }
+
+  int checked(std::string_view key, int value, Range range) const {
+    if (value >= range.min && value <= range.max && value % range.multiple == 0) return value;
+    std::string expected = fmt::to_string(range.min);
+    if (range.max != range.min) expected += fmt::format(" to {}", range.max);
+    if (range.multiple > 1) expected += fmt::format(" in steps of {}", range.multiple);
+    fail(key, expected, fmt::to_string(value));
+  }
+
+  const gguf::File& file_;
+};
+
+/// What the file is, if it is not something that carat runs.
+std::optional<std::string> unsupported_kind(const gguf::File& file) {
+  if (file.get<int>("split.count", 1) > 1)
+    return "one shard of a split model, which is not supported: join it with llama-gguf-split";
+  const auto architecture = file.get<std::string_view>("general.architecture");
+  if (architecture == "clip") return "a vision or audio projector (mmproj), not a text model";
+  const std::string name = gguf::printable(architecture);
+  if (architecture.starts_with("gemma4-") || architecture.starts_with("gemma4_") ||
+      architecture.starts_with("dflash")) {
+    return fmt::format("a drafter for speculative decoding ('{}'), not a text model", name);
+  }
+  if (architecture != "gemma4")
+    return fmt::format("a model of architecture '{}', and carat runs only 'gemma4'", name);
+  if (file.get<int>("gemma4.expert_count", 0) != 0)
+    return "a mixture of experts, which is not supported: use E2B, E4B, 12B or 31B";
+  return {};
+}
+
+AttentionShape read_attention(const Keys& keys, const std::string& suffix) {
+  const int head_size = keys.integer("attention.key_length" + suffix, head_sizes);
+  for (const char* key : {"attention.value_length", "rope.dimension_count"})
+    keys.integer(key + suffix, {head_size, head_size}, head_size);
+  return {head_size, keys.positive("rope.freq_base" + suffix)};
+}
+
+std::vector<LayerShape> read_layers(const Keys& keys, const Hyperparameters& shape, int count) {
+  const std::vector<bool> sliding = keys.flags("attention.sliding_window_pattern", count);
+  const std::vector<int> heads = keys.integers("attention.head_count", count, head_counts);
+  const std::vector<int> kv_heads = keys.integers("attention.head_count_kv", count, head_counts);
+  const std::vector<int> ffn_widths = keys.integers("feed_forward_length", count, widths);
+
+  std::array<int, 2> last_owner = {-1, -1};  // global, sliding
+  std::vector<LayerShape> layers;
+  for (int l = 0; l < count; ++l) {
+    if (l < shape.kv_layers) last_owner[sliding[l]] = l;
+    layers.push_back({.sliding = sliding[l],
+                      .head_size = (sliding[l] ? shape.sliding : shape.global).head_size,
+                      .heads = heads[l],
+                      .kv_heads = kv_heads[l],
+                      .ffn_width = ffn_widths[l],
+                      .kv_source = last_owner[sliding[l]]});
+  }
+  if (std::ranges::min(last_owner) < 0) {
+    keys.fail("attention.sliding_window_pattern",
+              fmt::format("sliding and global layers among the first {}", shape.kv_layers),
+              "one kind");
+  }
+  return layers;
+}
+
+void check_head_counts(const Keys& keys, const std::vector<LayerShape>& layers) {
+  for (const LayerShape& layer : layers) {
+    const unsigned ratio = layer.heads / layer.kv_heads;
+    if (layer.heads % layer.kv_heads != 0 || !std::has_single_bit(ratio) ||
+        ratio > max_heads_per_kv_head) {
+      keys.fail("attention.head_count_kv", "one for every 1, 2, 4, 8 or 16 query heads",
+                fmt::format("{} for {}", layer.kv_heads, layer.heads));
+    }
+    if (const int shared = layers[layer.kv_source].kv_heads; layer.kv_heads != shared) {
+      keys.fail("attention.head_count_kv",
+                fmt::format("{} where layer {}'s cache is shared", shared, layer.kv_source),
+                fmt::to_string(layer.kv_heads));
+    }
+  }
+}
+
+}  // namespace
+
+std::string Hyperparameters::size_name() const {
+  struct Size {
+    const char* name;
+    int layers;
+    int width;
+  };
+  for (const Size& size :
+       {Size{"E2B", 35, 1536}, {"E4B", 42, 2560}, {"12B", 48, 3840}, {"31B", 60, 5376}}) {
+    if (size.layers == layer_count() && size.width == width) return size.name;
+  }
+  return "custom";
+}
+
+Hyperparameters read_hyperparameters(const gguf::File& file) {
+  if (const std::optional<std::string> kind = unsupported_kind(file))
+    throw Error(fmt::format("{}: this is {}", file.path().string(), *kind));
+
+  const Keys keys(file);
+  const int layers = keys.integer("block_count", layer_counts);
+  Hyperparameters shape;
+  shape.width = keys.integer("embedding_length", widths);
+  shape.per_layer_width = keys.integer("embedding_length_per_layer_input", per_layer_widths, 0);
+  shape.context = keys.integer("context_length", token_counts);
+  shape.window = keys.integer("attention.sliding_window", token_counts);
+  shape.kv_layers = layers - keys.integer("attention.shared_kv_layers", {0, layers - 1}, 0);
+  shape.epsilon = keys.positive("attention.layer_norm_rms_epsilon");
+  shape.soft_cap = keys.positive_or_zero("final_logit_softcapping");
+  shape.sliding = read_attention(keys, "_swa");
+  shape.global = read_attention(keys, "");
+  shape.layers = read_layers(keys, shape, layers);
+  check_head_counts(keys, shape.layers);
+
+  const std::size_t tokens = file.at("tokenizer.ggml.tokens").size();
+  if (tokens == 0 || tokens > token_counts.max || tokens % kernels::dimension_multiple != 0) {
+    throw Error(fmt::format(
+        "{}: key 'tokenizer.ggml.tokens': expected a multiple of {} tokens up to {}, found {}",
+        file.path().string(), kernels::dimension_multiple, token_counts.max, tokens));
+  }
+  shape.vocabulary = static_cast<int>(tokens);
+  return shape;
+}
+
+}  // namespace carat

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "carat/gguf.h"
+
+namespace carat {
+
+/// Sliding layers attend to a window of recent tokens, global layers to all of them.
+struct AttentionShape {
+  int head_size = 0;
+  float rope_base = 0;
+};
+
+struct LayerShape {
+  bool sliding = false;
+  int head_size = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int ffn_width = 0;
+  int kv_source = 0;  ///< the layer whose cache this one reads: itself, if it owns one
+};
+
+struct Hyperparameters {
+  int vocabulary = 0;
+  int width = 0;
+  int per_layer_width = 0;  ///< 0 without per-layer embeddings
+  int context = 0;
+  int window = 0;
+  int kv_layers = 0;  ///< the leading layers, which own a cache
+  float epsilon = 0;
+  float soft_cap = 0;  ///< 0 for none
+  AttentionShape sliding;
+  AttentionShape global;
+  std::vector<LayerShape> layers;
+
+  int layer_count() const { return static_cast<int>(layers.size()); }
+
+  /// "E2B", "12B" and so on, or "custom": the name that a file gives itself is seldom of use.
+  std::string size_name() const;
+};
+
+/// Throws Error, naming the key, unless the file is a Gemma 4 text model that the kernels can run.
+Hyperparameters read_hyperparameters(const gguf::File& file);
+
+}  // namespace carat

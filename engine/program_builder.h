@@ -1,0 +1,82 @@
+// Writes a Program as if its steps were functions: each call appends a step and returns the buffer
+// that will hold its result.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kernels/program.h"
+
+namespace carat {
+
+/// Where a result is kept, until the next one goes there. All layers share these few slots.
+enum class Place : std::uint8_t {
+  residual_even,
+  residual_odd,
+  branch,    ///< what is about to join the residual
+  expanded,  ///< queries, keys and values; gated activations
+  attended,
+  per_layer_inputs,
+  logits,
+};
+
+class ProgramBuilder {
+ public:
+  using Buffer = kernels::Buffer;
+  using Input = kernels::Input;
+  using Matrix = kernels::Matrix;
+  using Vector = kernels::Vector;
+
+  explicit ProgramBuilder(kernels::Program& program) : program_(program) {}
+
+  /// Chooses the rows that the following steps compute.
+  void compute(kernels::Rows rows) { rows_ = rows; }
+
+  Buffer gather(Place place, const Matrix& table, float scale);
+  Buffer project(Place place, const Input& input, std::vector<Matrix> matrices);
+  Buffer gate(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
+
+  // These take a step that lacks only its output.
+  Buffer blend(Place place, kernels::Blend step);
+  Buffer attend(kernels::Attend step);
+  Buffer head(kernels::Head step);
+
+  Buffer buffer(Place place, int width);
+
+ private:
+  template <typename Operation>
+  Buffer append(Operation operation, Place place, int width);
+
+  kernels::Program& program_;
+  kernels::Rows rows_ = kernels::Rows::all;
+  std::map<std::pair<Place, kernels::Rows>, int> slots_;
+};
+
+/// The residual stream, x. An addition to it costs no step: the next step that reads x performs it,
+/// and stores the sum in the other of two buffers.
+class ResidualStream {
+ public:
+  /// `start` lies in Place::residual_even.
+  ResidualStream(ProgramBuilder& builder, kernels::Buffer start) : builder_(builder), x_(start) {}
+
+  /// x += norm(branch, weights). Between two additions, x must be read.
+  void add_normed(kernels::Buffer branch, kernels::Vector weights);
+
+  /// x *= factor, straight after an addition.
+  void scale(float factor);
+
+  /// x, or norm(x, weights), as the input of the very next step.
+  kernels::Input read(kernels::Vector weights = {});
+
+ private:
+  ProgramBuilder& builder_;
+  kernels::Buffer x_;
+  Place place_ = Place::residual_even;
+  std::optional<kernels::Residual> pending_;
+};
+
+}  // namespace carat

@@ -1,0 +1,179 @@
+#include "carat/sequence.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "engine/engine.h"
+#include "engine/stream.h"
+
+namespace carat {
+namespace {
+
+class Stopwatch {
+ public:
+  /// The seconds since the last lap.
+  double lap() {
+    const Clock::time_point start = std::exchange(start_, Clock::now());
+    return std::chrono::duration<double>(start_ - start).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+int wanted_rows(const Sequence::Feed& feed) {
+  const auto size = static_cast<int>(feed.tokens.size());
+  if (feed.logits == Logits::none) return 0;
+  return feed.logits == Logits::all ? size : std::min(size, 1);
+}
+
+/// Makes `prompt` the whole stream. Its last token is computed even if it was, for its logits.
+void adopt_prompt(Stream& stream, std::span<const Token> prompt) {
+  if (prompt.empty()) throw Error("the prompt is empty: it needs at least the BOS token");
+  stream.check_splice(0, prompt);
+  const std::span<const Token> reusable = prompt.first(prompt.size() - 1);
+  const auto common = std::ranges::mismatch(reusable, stream.tokens()).in1 - reusable.begin();
+  stream.splice(static_cast<int>(common), prompt.subspan(common));
+  stream.pin();
+}
+
+/// Computes what the stream lacks and draws the token that follows, unless it is stopped.
+std::optional<Token> next_token(Stream& stream, Sampler& sampler, const Control& control) {
+  const int candidates = std::min(sampler.candidates_needed(), stream.runtime().vocabulary_size());
+  if (candidates > 0) {
+    stream.want_candidates(candidates);
+  } else {
+    stream.want_logits(1);
+  }
+  if (!stream.compute(control)) return {};
+  return candidates > 0 ? sampler.draw(stream.candidates(), stream.tokens())
+                        : sampler.draw(stream.logits(), stream.tokens());
+}
+
+}  // namespace
+
+struct Sequence::State {
+  explicit State(std::shared_ptr<Engine> shared)
+      : engine(std::move(shared)), stream(engine->runtime()) {}
+
+  static void check(std::span<const Feed> feeds);
+
+  std::shared_ptr<Engine> engine;
+  Stream stream;
+  bool has_logits = false;  ///< whether the stream's are those of a finished feed
+
+  int size_before_feed = 0;
+  std::vector<Stream*> fed_together;  ///< kept, so that a feed allocates nothing
+};
+
+void Sequence::State::check(std::span<const Feed> feeds) {
+  for (auto feed = feeds.begin(); feed != feeds.end(); ++feed) {
+    if (feed->sequence == nullptr) throw Error("feed_together: a feed has no sequence");
+    const State& state = *feed->sequence->state_;
+    if (state.engine != feeds.front().sequence->state_->engine)
+      throw Error("feed_together: the sequences belong to different models");
+    if (std::ranges::find(feeds.begin(), feed, feed->sequence, &Feed::sequence) != feed)
+      throw Error("feed_together: a sequence is given twice");
+    state.stream.check_splice(state.stream.size(), feed->tokens);
+  }
+}
+
+Sequence::Sequence(const Model& model) : state_(std::make_unique<State>(model.engine_)) {}
+Sequence::Sequence(Sequence&& other) noexcept = default;
+Sequence& Sequence::operator=(Sequence&& other) noexcept = default;
+Sequence::~Sequence() = default;
+
+bool Sequence::feed(std::span<const Token> tokens, Logits logits, const Control& control) {
+  const Feed only = {this, tokens, logits};
+  return feed_together({&only, 1}, control);
+}
+
+bool Sequence::feed_together(std::span<const Feed> feeds, const Control& control) {
+  if (feeds.empty()) return true;
+  State::check(feeds);
+
+  std::vector<Stream*>& streams = feeds.front().sequence->state_->fed_together;
+  streams.clear();
+  for (const Feed& feed : feeds) {
+    State& state = *feed.sequence->state_;
+    state.size_before_feed = state.stream.size();
+    streams.push_back(&state.stream);
+  }
+
+  bool finished = false;
+  try {
+    for (const Feed& feed : feeds) {
+      Stream& stream = feed.sequence->state_->stream;
+      stream.splice(stream.size(), feed.tokens);
+      stream.want_logits(wanted_rows(feed));
+    }
+    finished = Stream::compute(streams, control);
+  } catch (...) {
+    for (const Feed& feed : feeds) {
+      State& state = *feed.sequence->state_;
+      state.stream.splice(state.size_before_feed);
+    }
+    throw;
+  }
+
+  for (const Feed& feed : feeds) {
+    State& state = *feed.sequence->state_;
+    if (!finished) state.stream.splice(std::max(state.size_before_feed, state.stream.computed()));
+    state.has_logits = finished;
+  }
+  return finished;
+}
+
+std::span<const float> Sequence::logits() const {
+  return state_->has_logits ? state_->stream.logits() : std::span<const float>();
+}
+
+Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptions& options,
+                              const std::function<bool(Token)>& on_token, const Control& control) {
+  if (options.max_tokens.value_or(0) < 0)
+    throw Error(fmt::format("max_tokens: expected 0 or more, found {}", *options.max_tokens));
+  const Vocabulary& vocabulary = *state_->engine->vocabulary();
+  Sampler sampler(options.sampling, state_->engine->sampling_defaults(), vocabulary.suppressed());
+  Stream& stream = state_->stream;
+  adopt_prompt(stream, prompt);
+  state_->has_logits = false;
+
+  Stopwatch stopwatch;
+  Statistics statistics = {.prompt_tokens = stream.size(), .cached_tokens = stream.computed()};
+  const Control without_progress = {.stop = control.stop};
+  const auto step = [&]() -> std::optional<Finish> {
+    if (statistics.generated_tokens == options.max_tokens) return Finish::length;
+    if (stream.size() == stream.runtime().info().context) return Finish::context;
+
+    const bool is_first = statistics.generated_tokens == 0;
+    const std::optional<Token> token =
+        next_token(stream, sampler, is_first ? control : without_progress);
+    (is_first ? statistics.prompt_seconds : statistics.generation_seconds) += stopwatch.lap();
+    if (!token) return Finish::stopped;
+
+    stream.splice(stream.size(), {&*token, 1});
+    ++statistics.generated_tokens;
+    if (vocabulary.is_end(*token)) return Finish::end;
+    if (on_token && !on_token(*token)) return Finish::stopped;
+    return {};
+  };
+
+  std::optional<Finish> finish;
+  while (!finish) finish = step();
+  return {*finish, statistics};
+}
+
+void Sequence::rewind(int size) {
+  Stream& stream = state_->stream;
+  if (size < 0 || size > stream.size())
+    throw Error(fmt::format("rewind: expected a size from 0 to {}, found {}", stream.size(), size));
+  stream.splice(size);
+}
+
+std::span<const Token> Sequence::tokens() const { return state_->stream.tokens(); }
+
+}  // namespace carat

@@ -1,0 +1,133 @@
+#include "engine/stream.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+namespace carat {
+namespace {
+
+// 8,192 positions of the real vocabulary.
+constexpr std::size_t max_logit_bytes = std::size_t{8} << 30;
+
+/// Adding one to the exponent carries into the sign only for an infinity or a NaN. Unlike
+/// std::isfinite in a loop that may leave early, this vectorises.
+bool all_finite(std::span<const float> values) {
+  constexpr std::uint32_t exponent = 0x7F800000;
+  constexpr std::uint32_t exponent_one = 0x00800000;
+  std::uint32_t carries = 0;
+  for (const float value : values)
+    carries |= (std::bit_cast<std::uint32_t>(value) & exponent) + exponent_one;
+  return carries >> 31 == 0;
+}
+
+void check_finite(const Chunk& chunk) {
+  const auto is_finite = [](kernels::Candidate candidate) {
+    return all_finite({&candidate.logit, 1});
+  };
+  if (all_finite(chunk.logits) && std::ranges::all_of(chunk.candidates, is_finite)) return;
+  throw Error(fmt::format("the logits are not finite by position {}: the model file may be damaged",
+                          chunk.position + chunk.tokens.size() - 1));
+}
+
+}  // namespace
+
+Stream::Stream(Runtime& runtime) : runtime_(runtime), pages_(runtime.pages(), runtime.geometry()) {
+  tokens_.reserve(runtime.info().context);
+}
+
+void Stream::check_splice(int keep, std::span<const Token> tokens) const {
+  const std::size_t needed =
+      std::min<std::size_t>(keep + tokens.size(), std::numeric_limits<int>::max());
+  if (const int context = runtime_.info().context; std::cmp_greater(needed, context))
+    throw ContextFull(static_cast<int>(needed), context);
+
+  const int vocabulary = runtime_.vocabulary_size();
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] >= 0 && tokens[i] < vocabulary) continue;
+    throw Error(fmt::format("token at position {}: expected an id from 0 to {}, found {}", keep + i,
+                            vocabulary - 1, tokens[i]));
+  }
+}
+
+void Stream::splice(int keep, std::span<const Token> tokens) noexcept {
+  if (keep < size()) pages_.rewind(keep);
+  // The whole context is reserved, so the tokens never move.
+  const std::size_t end = keep + tokens.size();
+  tokens_.resize(std::max(end, tokens_.size()));
+  if (!tokens.empty()) std::memmove(&tokens_[keep], tokens.data(), tokens.size_bytes());
+  tokens_.resize(end);
+
+  wanted_ = 0;
+  logit_count_ = 0;
+  candidates_.clear();
+}
+
+void Stream::want_logits(int rows) {
+  const std::size_t row_size = runtime_.vocabulary_size();
+  if (const std::size_t most = max_logit_bytes / sizeof(float) / row_size;
+      std::cmp_greater(rows, most)) {
+    throw Error(fmt::format("one feed yields the logits of at most {} tokens, not {}", most, rows));
+  }
+  logits_.resize(std::max(rows * row_size, logits_.size()));
+  logit_count_ = rows * row_size;
+  wanted_ = rows;
+}
+
+void Stream::want_candidates(int count) {
+  candidates_.resize(count);
+  wanted_ = 1;
+}
+
+Chunk Stream::next_chunk(Room room) {
+  const int first_wanted = size() - wanted_;
+  const int begin = computed();
+  const int wanted_begin = std::max(begin, first_wanted);
+  const int end = std::min({size(), begin + room.rows, wanted_begin + room.wanted});
+  pages_.reserve(end);
+
+  Chunk chunk = {tokens().subspan(begin, end - begin), begin, pages_.tables()};
+  if (end <= wanted_begin) return chunk;
+  chunk.wanted = end - wanted_begin;
+  chunk.candidates = candidates_;
+  if (logit_count_ > 0) {
+    const std::size_t row_size = runtime_.vocabulary_size();
+    chunk.logits = std::span(logits_).subspan((wanted_begin - first_wanted) * row_size,
+                                              chunk.wanted * row_size);
+  }
+  return chunk;
+}
+
+bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
+  int total = 0;
+  for (const Stream* stream : streams) total += stream->size() - stream->computed();
+
+  for (int done = 0; done < total;) {
+    if (control.stop.stop_requested()) return false;
+    Batcher& batcher = streams.front()->runtime_.batcher();
+    std::vector<Chunk>& chunks = streams.front()->chunks_;
+
+    chunks.clear();
+    Room room = batcher.room();
+    for (Stream* stream : streams) {
+      const Chunk& chunk = chunks.emplace_back(stream->next_chunk(room));
+      room.rows -= static_cast<int>(chunk.tokens.size());
+      room.wanted -= chunk.wanted;
+    }
+    batcher.compute(chunks);
+
+    for (std::size_t i = 0; i < streams.size(); ++i) {
+      check_finite(chunks[i]);
+      streams[i]->pages_.advance(chunks[i].position + static_cast<int>(chunks[i].tokens.size()));
+    }
+    done += batcher.room().rows - room.rows;
+    if (control.on_progress) control.on_progress(done, total);
+  }
+  return true;
+}
+
+}  // namespace carat

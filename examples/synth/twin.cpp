@@ -1,0 +1,143 @@
+#include "examples/synth/twin.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "examples/synth/twin_shape.h"
+#include "examples/synth/twin_tensors.h"
+#include "examples/synth/twin_vocabulary.h"
+
+namespace carat::twin {
+namespace {
+
+std::vector<Shape> shapes() {
+  // clang-format off
+  return {
+      //                                      KV heads     global         shared  per-  wide
+      // name      layers width  FFN   heads sliding global every  window layers  layer FFN    tokens
+      {"e2b",        35,  1536,  6144,   8,     1,    1,     5,     512,    20,   256,  true},
+      {"e4b",        42,  2560, 10240,   8,     2,    2,     6,     512,    18,   256},
+      {"12b",        48,  3840, 15360,  16,     8,    1,     6,    1024},
+      {"31b",        60,  5376, 21504,  32,    16,    4,     6,    1024},
+      {"tiny-e",      6,   256,   512,   4,     1,    1,     3,      24,     3,   256,  true,  2048},
+      {"tiny-dense",  4,   256,   768,   4,     2,    1,     2,      40,     0,     0,  false, 2048},
+  };
+  // clang-format on
+}
+
+std::vector<TypeMix> type_mixes() {
+  using enum gguf::TensorType;
+  std::vector<TypeMix> mixes = {{"qat", q4_0, q6_k, f16}};
+  for (const gguf::TensorType type : {f32, f16, bf16, q4_0, q8_0, q6_k})
+    mixes.push_back({std::string(gguf::type_info(type).name), type, type, type});
+  return mixes;
+}
+
+template <typename Named>
+std::vector<std::string> names(const std::vector<Named>& choices) {
+  std::vector<std::string> names(choices.size());
+  std::ranges::transform(choices, names.begin(), &Named::name);
+  return names;
+}
+
+template <typename Named>
+Named choose(std::string_view what, const std::vector<Named>& choices, const std::string& name) {
+  const auto found = std::ranges::find(choices, name, &Named::name);
+  if (found != choices.end()) return *found;
+  throw Error(fmt::format("{}: expected one of {}, found '{}'", what,
+                          fmt::join(names(choices), ", "), name));
+}
+
+void set_metadata(gguf::Writer& writer, const Shape& shape) {
+  const auto set = [&](std::string_view key, const auto& value) {
+    writer.set(fmt::format("gemma4.{}", key), value);
+  };
+  // As in the published files, a count is a u32, or an array of i32 if the layers differ in it.
+  const auto set_count = [&](std::string_view key, std::uint32_t count) { set(key, count); };
+  const auto set_counts = [&](std::string_view key, int (Shape::*count_of)(int) const) {
+    std::vector<std::int32_t> counts(shape.layers);
+    for (int l = 0; l < shape.layers; ++l) counts[l] = (shape.*count_of)(l);
+    const auto [least, most] = std::ranges::minmax(counts);
+    least == most ? set_count(key, least) : set(key, counts);
+  };
+  std::vector<bool> sliding(shape.layers);
+  for (int l = 0; l < shape.layers; ++l) sliding[l] = !shape.is_global(l);
+
+  writer.set("general.architecture", "gemma4");
+  writer.set("general.name", shape.name + " twin with random weights");
+  writer.set("general.quantization_version", 2U);
+  set_count("block_count", shape.layers);
+  set_count("context_length", shape.per_layer_width > 0 ? 131072 : 262144);
+  set_count("embedding_length", shape.width);
+  set_count("embedding_length_per_layer_input", shape.per_layer_width);
+  set_counts("feed_forward_length", &Shape::ffn_width_of);
+  set_count("attention.head_count", shape.heads);
+  set_counts("attention.head_count_kv", &Shape::kv_heads);
+  for (const std::string key :
+       {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
+    set_count(key, Shape::global_head_size);
+    set_count(key + "_swa", Shape::sliding_head_size);
+  }
+  set_count("attention.sliding_window", shape.window);
+  set("attention.sliding_window_pattern", sliding);
+  set_count("attention.shared_kv_layers", shape.shared_layers);
+  set("attention.layer_norm_rms_epsilon", 1e-6F);
+  set("rope.freq_base", 1e6F);
+  set("rope.freq_base_swa", 1e4F);
+  set("final_logit_softcapping", 30.0F);
+}
+
+/// Passes the tensor's data to `emit`, in pieces.
+void generate(const Tensor& tensor, std::size_t bytes, Random& random,
+              const std::function<void(std::span<const std::byte>)>& emit) {
+  if (!tensor.values.empty()) return emit(std::as_bytes(std::span(tensor.values)));
+
+  constexpr std::size_t blocks_per_piece = 1 << 14;  // a few hundred KiB: within the cache
+  std::vector<std::byte> buffer(blocks_per_piece * gguf::type_info(tensor.type).block_bytes);
+  MatrixNoise noise(tensor.type, tensor.rms, random.bits());
+  for (std::size_t done = 0; done < bytes; done += buffer.size()) {
+    const std::span piece = std::span(buffer).first(std::min(buffer.size(), bytes - done));
+    noise.fill(piece);
+    emit(piece);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> shape_names() { return names(shapes()); }
+
+std::vector<std::string> type_names() { return names(type_mixes()); }
+
+void write(const std::filesystem::path& path, const Options& options,
+           const OnProgress& on_progress) {
+  write_shape(path, choose("shape", shapes(), options.shape), options, on_progress);
+}
+
+void write_shape(const std::filesystem::path& path, const Shape& shape, const Options& options,
+                 const OnProgress& on_progress) {
+  Random random(options.seed);
+  const std::vector<Tensor> tensors =
+      list_tensors(shape, choose("types", type_mixes(), options.types), random);
+
+  gguf::Writer writer(path);
+  set_metadata(writer, shape);
+  set_vocabulary(writer, shape.vocabulary);
+  std::vector<std::size_t> sizes;
+  std::uint64_t total = 0;
+  for (const Tensor& tensor : tensors)
+    total += sizes.emplace_back(writer.add_tensor(tensor.name, tensor.type, tensor.shape));
+
+  std::uint64_t done = 0;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    generate(tensors[i], sizes[i], random, [&](std::span<const std::byte> piece) {
+      writer.write(piece);
+      done += piece.size();
+      if (on_progress) on_progress(done, total);
+    });
+  }
+  writer.finish();
+}
+
+}  // namespace carat::twin

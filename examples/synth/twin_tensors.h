@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "carat/gguf.h"
+#include "examples/synth/twin_noise.h"
+#include "examples/synth/twin_shape.h"
+
+namespace carat::twin {
+
+struct TypeMix {
+  std::string name;
+  gguf::TensorType matrices;
+  gguf::TensorType tables;                ///< of embeddings
+  gguf::TensorType per_layer_projection;  ///< `per_layer_model_proj`
+};
+
+struct Tensor {
+  std::string name;
+  gguf::TensorType type = gguf::TensorType::f32;
+  std::vector<std::int64_t> shape;
+  float rms = 0;              ///< of a matrix's weights
+  std::vector<float> values;  ///< of a vector
+};
+
+/// Norm weights and scales are far enough from 1 that to leave any out changes the logits.
+std::vector<Tensor> list_tensors(const Shape& shape, const TypeMix& types, Random& random);
+
+}  // namespace carat::twin
