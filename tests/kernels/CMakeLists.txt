@@ -1,0 +1,15 @@
+# The cases that every backend must pass. Whoever links them defines targets(), of targets.h.
+add_library(carat_step_tests OBJECT
+  attend_test.cpp
+  attention_rig.cpp
+  ends_test.cpp
+  harness.cpp
+  product_test.cpp
+  reference.cpp)
+carat_compile_settings(carat_step_tests)
+target_link_libraries(carat_step_tests PRIVATE carat_test_main Eigen3::Eigen)
+set_source_files_properties(attend_test.cpp ends_test.cpp product_test.cpp
+  PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+carat_test(kernels SOURCES cpu_targets.cpp LIBRARIES carat_step_tests carat::kernels)

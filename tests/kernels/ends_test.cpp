@@ -1,0 +1,160 @@
+// The steps at either end of a model: Gather, Blend and Head.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+
+namespace carat::kernels::test {
+namespace {
+
+TEST_CASE("Gather scales the rows of its tokens", "[gather]") {
+  const Target target = GENERATE(from_range(targets()));
+  const Format format = GENERATE(from_range(all_formats));
+  const int columns = format == Format::q6_k ? 768 : 736;
+  Random random;
+  const Matrix table = random.matrix(format, 64, columns);
+  const Table entries = reference::dequantise(table);
+  Program program;
+  const Buffer output = program.add_buffer(columns + 32).columns(32, columns);
+  program.steps.push_back({Gather{table, 39.25F, output}});
+  Rig rig(target, program);
+
+  for (const int rows : {1, 2, 9, 130}) {
+    std::vector<int> tokens;
+    Table expected(0, columns);
+    for (int row = 0; row < rows; ++row) {
+      tokens.push_back((row * 37 + 63) % 64);
+      expected.append(entries.row_range(tokens.back(), 1));
+    }
+    rig.run(rows, 0, 0, tokens);
+    CAPTURE(target.name, format_info(format).name, rows);
+    CHECK(worst_row_error(rig.read(output, rows),
+                          reference::combine(expected, 39.25, expected, 0)) < 1e-6);
+  }
+}
+
+TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
+  const Target target = GENERATE(from_range(targets()));
+  const int run = GENERATE(32, 256);
+  // The smaller branch is below epsilon once scaled, so the order of scale and norm shows.
+  const double size = GENERATE(0.02, 1e4);
+  const int width = 5 * run;
+  Random random;
+  Program program;
+  const Blend blend{.source = program.add_buffer(width),
+                    .branch = program.add_buffer(width),
+                    .branch_scale = 0.03125F,
+                    .norm = random.norm(run, 3),
+                    .scale = 0.75F,
+                    .output = program.add_buffer(width)};
+  program.steps.push_back({blend});
+  Rig rig(target, program);
+
+  for (const int rows : {1, 9, 130}) {
+    const Table source = random.table(rows, width);
+    const Table branch = random.table(rows, width, size);
+    rig.write(blend.source, source);
+    rig.write(blend.branch, branch);
+    rig.run(rows);
+    const Table normalised = reference::norm(reference::combine(branch, 0.03125, branch, 0),
+                                             blend.norm, program.epsilon);
+    CAPTURE(target.name, run, size, rows);
+    CHECK(worst_row_error(rig.read(blend.output, rows),
+                          reference::combine(normalised, 0.75, source, 0.75)) < float_tolerance);
+  }
+}
+
+/// A program of one Head.
+struct Logits {
+  Logits(const Matrix& matrix, float soft_cap)
+      : input(program.add_buffer(matrix.columns)),
+        output(program.add_buffer(matrix.rows, Rows::wanted)) {
+    program.steps.push_back({Head{{input}, matrix, soft_cap, output}, Rows::wanted});
+  }
+
+  Program program;
+  Buffer input;
+  Buffer output;
+};
+
+std::vector<int> tokens_of(std::span<const Candidate> candidates) {
+  std::vector<int> tokens;
+  for (const Candidate& candidate : candidates) tokens.push_back(candidate.token);
+  return tokens;
+}
+
+TEST_CASE("Head caps its logits", "[head]") {
+  const Target target = GENERATE(from_range(targets()));
+  const float cap = GENERATE(0.0F, 30.0F);
+  const double gain = GENERATE(0.01, 20.0, 3000.0);
+  Random random;
+  const Matrix matrix = random.matrix(Format::q6_k, 1056, 256, gain);
+  const Logits head(matrix, cap);
+  Rig rig(target, head.program);
+  const Table input = random.exact_table(70, 256);
+  rig.write(head.input, input);
+  for (const int wanted : {1, 5, 64}) {
+    CAPTURE(target.name, cap, gain, wanted);
+    rig.run(70, wanted);
+    const Table products = reference::product(input.row_range(0, wanted), matrix,
+                                              target.rounding(matrix.format, wanted));
+    CHECK(worst_row_error(rig.read(head.output, wanted), reference::soft_cap(products, cap)) <
+          float_tolerance);
+  }
+}
+
+TEST_CASE("candidates are the best logits, the lower token first among equals", "[head]") {
+  const Target target = GENERATE(from_range(targets()));
+  const int vocabulary = GENERATE(288, 20000);
+  const int wanted = GENERATE(1, 3, 20);
+  // Row r's logits are column r of the matrix: eighths, exact in any rounding, with many ties.
+  Random random;
+  Table weights(vocabulary, 32);
+  for (double& value : weights.values)
+    value = static_cast<double>(random.engine()() % 255) / 8 - 16;
+  Table input(wanted, 32);
+  for (int row = 0; row < wanted; ++row) input(row, row) = 1;
+  const Logits head(random.matrix(weights), 30);
+  Rig rig(target, head.program);
+  rig.write(head.input, input);
+
+  for (const int count : {1, 40, max_candidates}) {
+    rig.run(wanted, wanted, count);
+    for (int row = 0; row < wanted; ++row) {
+      CAPTURE(target.name, vocabulary, wanted, count, row);
+      std::vector<int> expected(vocabulary);
+      std::iota(expected.begin(), expected.end(), 0);
+      std::stable_sort(expected.begin(), expected.end(),
+                       [&](int a, int b) { return weights(a, row) > weights(b, row); });
+      expected.resize(count);
+      const auto found = rig.backend().candidates(row);
+      REQUIRE(tokens_of(found) == expected);
+      CHECK(std::ranges::all_of(found, [&](const Candidate& candidate) {
+        return std::abs(candidate.logit - 30 * std::tanh(weights(candidate.token, row) / 30)) <
+               30 * float_tolerance;
+      }));
+    }
+  }
+}
+
+TEST_CASE("a NaN is the first candidate", "[head]") {
+  const Target target = GENERATE(from_range(targets()));
+  Random random;
+  Table weights(4096, 32);
+  for (int token = 0; token < 4096; ++token) weights(token, 0) = -1;
+  weights(1, 0) = not_a_number;
+  weights(4000, 0) = -not_a_number;
+  weights(2500, 0) = 5;
+  const Logits head(random.matrix(weights), 30);
+  Rig rig(target, head.program);
+  rig.write(head.input, Table(1, 32, 1));
+  rig.run(1, 1, 5);
+  CAPTURE(target.name);
+  CHECK(tokens_of(rig.backend().candidates(0)) == std::vector{1, 4000, 2500, 0, 2});
+  CHECK(std::isnan(rig.backend().candidates(0)[0].logit));
+}
+
+}  // namespace
+}  // namespace carat::kernels::test
