@@ -7,11 +7,20 @@
 #include "gguf/printable.h"
 
 namespace carat {
+namespace {
+
+bool is_made_of(std::string_view whole, std::string_view left, std::string_view right) {
+  return whole.size() == left.size() + right.size() && whole.starts_with(left) &&
+         whole.ends_with(right);
+}
+
+}  // namespace
 
 MergeTable::MergeTable(const gguf::File& file, const SpellingTable& spellings)
     : spellings_(spellings), ranks_(spellings.offset(spellings.size())) {
   const gguf::Value& merges = file.at("tokenizer.ggml.merges");
   std::uint32_t rank = 0;
+  std::optional<Token> result;
   std::string joined;
   merges.for_each_string([&](std::string_view merge) {
     ++rank;
@@ -21,8 +30,12 @@ MergeTable::MergeTable(const gguf::File& file, const SpellingTable& spellings)
                               file.path().string(), merges.key(), gguf::printable(merge)));
     }
     if (seam == 0 || seam + 1 == merge.size()) return;
-    joined.assign(merge.substr(0, seam)).append(merge.substr(seam + 1));
-    const std::optional<Token> result = spellings.find(joined);
+    const std::string_view left = merge.substr(0, seam);
+    const std::string_view right = merge.substr(seam + 1);
+    // The merges that make one token are listed together, which saves half the lookups.
+    if (!result || !is_made_of(spellings[*result], left, right)) {
+      result = spellings.find(joined.assign(left).append(right));
+    }
     if (!result) return;
     std::uint32_t& filed = ranks_[spellings.offset(*result) + seam];
     if (filed == 0) filed = rank;
