@@ -1,0 +1,1 @@
+"""Trains the demonstration model; see docs/demo.md."""

@@ -1,0 +1,1 @@
+"""One module per skill, each writing random exchanges from templates."""
