@@ -72,7 +72,7 @@ void add_choice(CLI::App& app, const std::string& flag, T& target,
   names.reserve(choices.size());
   for (const auto& choice : choices) names.push_back(choice.first);
   const auto take = [choices, &target](const std::string& name) { target = choices.at(name); };
-  add_value(app, flag, "", take, help)->check(CLI::IsMember(names));
+  add_value(app, flag, "NAME", take, help)->check(CLI::IsMember(names));
 }
 
 CLI::Option* add_repository(CLI::App& app, const std::string& flag,
@@ -134,7 +134,7 @@ void add_sampling_flags(CLI::App& app, Sampling& sampling) {
   add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
              "Draw from the best that add up to X (default: the file's, or 0.95)");
   add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F,
-             "Drop tokens under X times the best's probability (default 0)");
+             "Drop tokens under X times the best's probability (default: the file's, or 0)");
   add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01F, 100.0F,
              "Divides a recent token's logit (default 1)");
   add_number(app, "--presence-penalty", sampling.presence_penalty, -100.0F, 100.0F,
@@ -184,6 +184,10 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_device_flags(app, bench.load);
   add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
   add_list(app, "-b,--batch-size", bench.batches, 0, max_tokens, "Most tokens a step; 0 is auto");
+  app.parse_complete_callback([&bench] {
+    if (std::ranges::max(bench.prompts) > 0 || std::ranges::max(bench.generations) > 0) return;
+    throw CLI::ValidationError("with -p 0 and -n 0 there is nothing to time");
+  });
 }
 
 void add_flags(CLI::App& app, LogitsCommand& logits) {
@@ -197,13 +201,15 @@ void add_flags(CLI::App& app, LogitsCommand& logits) {
 }
 
 void add_flags(CLI::App& app, SynthCommand& synth) {
-  add_text(app, "shape", "", synth.twin.shape, "The model to imitate")
+  add_text(app, "shape", "NAME", synth.twin.shape, "The model to imitate")
       ->check(CLI::IsMember(twin::shape_names()))
       ->required();
   add_text(app, "file", "FILE", synth.out, "The GGUF file to write")->required();
-  add_text(app, "--types", "", synth.twin.types, "Tensor types (default qat: Google's Q4_0 mix)")
+  add_text(app, "--types", "NAME", synth.twin.types,
+           "Tensor types (default qat: Google's Q4_0 mix)")
       ->check(CLI::IsMember(twin::type_names()));
-  add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX, "(default 0)");
+  add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX,
+             "Chooses the weights (default 0)");
   app.add_flag("--force", synth.force, "Replace the file if it exists");
 }
 

@@ -1,10 +1,10 @@
 #include "examples/chat/line_editor.h"
 
+#include <fmt/format.h>
 #include <langinfo.h>
 
 #include <cerrno>
 #include <clocale>
-#include <utility>
 
 #include "carat/error.h"
 #include "examples/chat/text_file.h"
@@ -15,6 +15,9 @@ namespace carat::cli {
 namespace {
 
 constexpr int history_size = 1000;
+constexpr const char* paste_marks_on = "\x1b[?2004h";
+constexpr const char* paste_marks_off = "\x1b[?2004l";
+constexpr char invisible = '\1';  // encloses a part of the prompt that takes no room
 
 /// libedit drops what the locale cannot spell, and containers often have no locale set.
 void use_utf8_locale() {
@@ -53,18 +56,22 @@ LineEditor::LineEditor() : screen_(is_terminal(stdout) ? stdout : stderr) {
   history(history_.get(), &event, H_SETUNIQUE, 1);
   el_set(editor_.get(), EL_HIST, history, history_.get());
   el_set(editor_.get(), EL_CLIENTDATA, this);
-  el_set(editor_.get(), EL_PROMPT, prompt_of);
+  el_set(editor_.get(), EL_PROMPT_ESC, prompt_of, invisible);
   el_set(editor_.get(), EL_SIGNAL, 1);
   // By default it swaps CR and LF, which would double the line ends of a paste that has both.
   el_set(editor_.get(), EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);
   bind_keys();
 }
 
-LineEditor::~LineEditor() { set_paste_marks(false); }
+LineEditor::~LineEditor() {
+  if (is_smart_terminal(screen_)) std::fputs(paste_marks_off, screen_);
+}
 
-std::optional<std::string> LineEditor::read(std::string prompt) {
-  prompt_ = std::move(prompt);
-  set_paste_marks(true);  // each time, as the shell turns them off after Ctrl-Z
+std::optional<std::string> LineEditor::read(std::string_view prompt) {
+  // As part of the prompt it is sent again after Ctrl-Z, when the shell has turned the marks off.
+  prompt_ = is_smart_terminal(screen_)
+                ? fmt::format("{0}{1}{0}{2}", invisible, paste_marks_on, prompt)
+                : std::string(prompt);
   int count = 0;
   errno = 0;
   const char* typed = el_gets(editor_.get(), &count);
@@ -104,12 +111,6 @@ void LineEditor::bind_keys() {
   bind("\\e[3~", "ed-delete-next-char");
   bind("\\e[1;5C", "em-next-word");
   bind("\\e[1;5D", "ed-prev-word");
-}
-
-void LineEditor::set_paste_marks(bool on) const {
-  if (!is_smart_terminal(screen_)) return;
-  std::fputs(on ? "\x1b[?2004h" : "\x1b[?2004l", screen_);
-  std::fflush(screen_);
 }
 
 }  // namespace carat::cli

@@ -20,7 +20,7 @@ class LineEditor {
   ~LineEditor();
 
   /// Gives an empty line for Ctrl-C, and nothing for Ctrl-D.
-  std::optional<std::string> read(std::string prompt);
+  std::optional<std::string> read(std::string_view prompt);
 
   /// Adds a line to those that the up arrow brings back.
   void remember(const std::string& line);
@@ -28,7 +28,6 @@ class LineEditor {
  private:
   static char* prompt_of(EditLine* editor);
   void bind_keys();
-  void set_paste_marks(bool on) const;
 
   std::FILE* screen_;
   std::string prompt_;

@@ -38,11 +38,12 @@ class Session {
     while (const auto line = editor_.read("> ")) {
       if (trim(*line).empty()) continue;
       editor_.remember(*line);
-      if (trim(*line) == "/exit" && is_command(*line)) return;
-      if (is_command(*line)) {
-        obey(trim(*line));
-      } else {
+      if (!is_command(*line)) {
         send(*line);
+      } else if (trim(*line) == "/exit") {
+        return;
+      } else {
+        obey(trim(*line));
       }
       say("");
     }
@@ -143,7 +144,7 @@ class Session {
   }
 
   /// Returns 'd', 's' or 'c'. An empty line, Ctrl-C and Ctrl-D all cancel.
-  char ask(const std::string& question) {
+  char ask(std::string_view question) {
     while (true) {
       const std::string reply = lower_case(trim(editor_.read(question).value_or("")));
       for (const std::string_view word : {"cancel", "drop", "start"}) {
