@@ -52,8 +52,8 @@ class TensorList {
     vector(layer + "attn_q_norm", head_size);
     if (shape_.owns_cache(l)) {
       matrix(layer + "attn_k", width, shape_.kv_heads(l) * head_size);
-      // Nothing else scales the scores. This spreads them by about 2: peaked, yet not one-hot.
-      vector(layer + "attn_k_norm", head_size, 2 * inverse_root(head_size));
+      // Nothing else scales the scores. Spread much wider than 1, they amplify rounding errors.
+      vector(layer + "attn_k_norm", head_size, inverse_root(head_size));
       if (shape_.has_values(l)) matrix(layer + "attn_v", width, shape_.kv_heads(l) * head_size);
     }
     matrix(layer + "attn_output", shape_.heads * head_size, width);

@@ -1,0 +1,168 @@
+// The numbers: against transformers, and against other ways to compute the same thing.
+#include <algorithm>
+
+#include "kernels/backend.h"
+#include "tests/engine/each_target.h"
+
+namespace carat::test {
+namespace {
+
+double tolerance_of(const std::string& model) {
+  return model.ends_with("F32") || model.ends_with("F16") ? float_tolerance : quantised_tolerance;
+}
+
+double error_against_stored(const Floats& rows, const std::string& model) {
+  return worst_row_error(stored_part(rows), stored_logits(model), stored_columns);
+}
+
+TEST_CASE("logits equal those of transformers for every shape, type and head ratio") {
+  CARAT_FOR_EACH_TARGET(options);
+  for (const std::string& name : reference_models()) {
+    CAPTURE(name);
+    const Model model = Model::load(model_path(name), options);
+    const Floats rows = all_logits(model, sample_tokens(stored_positions));
+    CHECK(error_against_stored(rows, name) < tolerance_of(name));
+  }
+}
+
+TEST_CASE("decoding one token at a time equals transformers") {
+  CARAT_FOR_EACH_TARGET(options);
+  for (const std::string name : {"tiny-e.qat", "tiny-dense.F32", "extreme.F16", "extreme.qat",
+                                 "ratio-1-16.F32", "ratio-16-1.F32", "ratio-8-8.F32"}) {
+    CAPTURE(name);
+    const Model model = Model::load(model_path(name), options);
+    const Floats rows = all_logits(model, sample_tokens(stored_positions), 1);
+    CHECK(error_against_stored(rows, name) < tolerance_of(name));
+  }
+}
+
+TEST_CASE("chunked equals whole, across page and window edges") {
+  CARAT_FOR_EACH_TARGET(options);
+  const Model model = Model::load(model_path("tiny-e.F32"), options);
+  const std::vector<Token> tokens = sample_tokens(150);
+  const Floats whole = all_logits(model, tokens);
+  for (const int step : {9, 24, 63, 65}) {
+    CAPTURE(step);
+    CHECK(worst_row_error(all_logits(model, tokens, step), whole) < float_tolerance);
+  }
+}
+
+TEST_CASE("skipping the layers that no logit depends on changes nothing") {
+  CARAT_FOR_EACH_TARGET(options);
+  const std::vector<Token> tokens = sample_tokens(150);
+  for (const std::string name : {"tiny-e.F32", "tiny-dense.F32"}) {
+    const Floats full = all_logits(Model::load(model_path(name), options), tokens);
+    for (const auto& [batch, all_layers] : {std::pair{0, false}, {0, true}, {37, false}}) {
+      CAPTURE(name);
+      INFO("batch " + std::to_string(batch) + (all_layers ? ", all layers" : ""));
+      LoadOptions variant = options;
+      variant.batch = batch;
+      variant.all_layers = all_layers;
+      const Floats last = last_logits(Model::load(model_path(name), variant), tokens);
+      CHECK(worst_row_error(last, row(full, 149)) < float_tolerance);
+    }
+  }
+}
+
+TEST_CASE("a few rows at once have the same bits as one at a time") {
+  CARAT_FOR_EACH_TARGET(options);
+  const std::vector<Token> tokens = sample_tokens(72);
+  for (const std::string name : {"tiny-e.qat", "tiny-dense.qat"}) {
+    const Model model = Model::load(model_path(name), options);
+    const Floats singly = all_logits(model, tokens, 1);
+    for (int step = 2; step <= kernels::max_exact_rows; ++step) {
+      CAPTURE(name, step);
+      CHECK(std::ranges::equal(all_logits(model, tokens, step), singly));
+    }
+  }
+}
+
+TEST_CASE("sequences fed together equal lone ones") {
+  CARAT_FOR_EACH_TARGET(options);
+  options.batch = 96;
+  const Model model = Model::load(model_path("tiny-e.F32"), options);
+  const std::vector<std::vector<Token>> prompts = {sample_tokens(130, 0), sample_tokens(1, 1),
+                                                   sample_tokens(70, 2), sample_tokens(30, 3)};
+  std::vector<Sequence> sequences;
+  sequences.reserve(prompts.size());
+  std::vector<Sequence::Feed> feeds;
+  for (const Logits logits : {Logits::last, Logits::last, Logits::all, Logits::none})
+    feeds.push_back({&sequences.emplace_back(model), prompts[feeds.size()], logits});
+
+  REQUIRE(Sequence::feed_together(feeds));
+  CHECK(worst_row_error(sequences[0].logits(), last_logits(model, prompts[0])) < float_tolerance);
+  CHECK(worst_row_error(sequences[1].logits(), last_logits(model, prompts[1])) < float_tolerance);
+  CHECK(worst_row_error(sequences[2].logits(), all_logits(model, prompts[2])) < float_tolerance);
+  CHECK(sequences[3].logits().empty());
+
+  const std::vector<Token> next = {700};
+  for (Sequence::Feed& feed : feeds) feed = {feed.sequence, next};
+  REQUIRE(Sequence::feed_together(feeds));
+  for (const Sequence& sequence : sequences) {
+    CHECK(worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())) <
+          float_tolerance);
+  }
+}
+
+TEST_CASE("rewinds of any depth, reused pages and a growing cache leave the logits as they were") {
+  CARAT_FOR_EACH_TARGET(options);
+  options.batch = 64;
+  const Model model = Model::load(model_path("tiny-e.F32"), options);
+  const std::vector<Token> tokens = sample_tokens(330);
+  const std::vector<Token> detour = sample_tokens(5, 1);
+  const Floats expected = all_logits(model, tokens);
+
+  Sequence sequence(model);
+  sequence.feed(tokens, Logits::none);
+  for (const int size : {329, 320, 300, 256, 130, 64, 0}) {
+    CAPTURE(size);
+    sequence.rewind(size);
+    sequence.feed(detour);
+    sequence.rewind(size);
+    sequence.feed(std::span(tokens).subspan(size, 1));
+    CHECK(worst_row_error(sequence.logits(), row(expected, size)) < float_tolerance);
+  }
+}
+
+TEST_CASE("the stored logits would notice any one norm or scale left out") {
+  const std::vector<Token> tokens = sample_tokens(stored_positions);
+  const auto logits_of = [&](const std::filesystem::path& path) {
+    return stored_part(
+        all_logits(Model::load(path, targets().front()), std::span(tokens).first(30)));
+  };
+  const Floats whole = logits_of(model_path("tiny-e.qat"));
+  for (const std::string name :
+       {"output_norm", "per_layer_proj_norm", "blk.1.attn_norm", "blk.1.attn_q_norm",
+        "blk.1.attn_k_norm", "blk.1.post_attention_norm", "blk.1.ffn_norm", "blk.1.post_ffw_norm",
+        "blk.1.post_norm", "blk.1.layer_output_scale"}) {
+    CAPTURE(name);
+    EditedModel edited("tiny-e.qat");
+    std::ranges::fill(edited.tensor(name).floats(), 1.0F);
+    CHECK(worst_row_error(logits_of(edited.save()), whole, stored_columns) > quantised_tolerance);
+  }
+}
+
+TEST_CASE("harmless differences between files change no bit") {
+  CARAT_FOR_EACH_TARGET(options);
+  const auto logits_of = [&](const std::filesystem::path& path) {
+    return all_logits(Model::load(path, options), sample_tokens(20));
+  };
+  EditedModel edited("tiny-e.qat");
+  SECTION("dead keys and values in a shared layer") {
+    for (const std::string name : {"attn_k", "attn_k_norm", "attn_v"})
+      edited.copy_tensor("blk.0." + name, "blk.4." + name);
+  }
+  SECTION("a head of its own") { edited.copy_tensor("token_embd", "output"); }
+  SECTION("vision tensors, of a type that carat lacks") {
+    edited.zero_tensor("v.blk.0.attn_q", gguf::TensorType::q4_k, {256, 32});
+  }
+  SECTION("other integer types, and an array for a scalar") {
+    edited.set("gemma4.block_count", std::int64_t{6})
+        .set("gemma4.attention.head_count", std::vector<std::uint8_t>(6, 4));
+  }
+  SECTION("the least alignment") { edited.set("general.alignment", 8U); }
+  CHECK(std::ranges::equal(logits_of(edited.save()), logits_of(model_path("tiny-e.qat"))));
+}
+
+}  // namespace
+}  // namespace carat::test

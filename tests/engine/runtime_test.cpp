@@ -1,0 +1,162 @@
+// The engine's parts below the public API, where memory can be made scarce and batches watched.
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "engine/stream.h"
+#include "kernels/cpu/backend.h"
+#include "tests/engine/each_target.h"
+
+namespace carat::test {
+namespace {
+
+using kernels::Rows;
+
+struct Tiny {
+  gguf::File file{model_path("tiny-e.qat")};
+  Weights weights = find_weights(file);
+};
+
+/// A device on which the weights take 1 MiB and a row of the batch 64 KiB.
+Hardware device_with(std::size_t bytes) {
+  return {Device::cuda, "the card", bytes, 2048, [](const kernels::Program& program) {
+            return kernels::Footprint{1 << 20, static_cast<std::size_t>(program.max_rows) << 16};
+          }};
+}
+
+/// Gives token + position as every logit, and counts its batches.
+class EchoBackend : public kernels::Backend {
+ public:
+  static constexpr Token fatal_token = 13;
+
+  explicit EchoBackend(std::atomic<int>& batches) : batches_(batches) {}
+
+  std::string description() const override { return "echo"; }
+
+  void run(const kernels::Batch& batch) override {
+    ++batches_;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    results_.clear();
+    for (const kernels::Row& row : batch.rows) {
+      if (row.token == fatal_token) throw Error("the device fell over");
+      results_.push_back({row.token, static_cast<float>(row.token + row.position)});
+    }
+  }
+
+  std::span<const kernels::Candidate> candidates(int row) const override {
+    return {&results_[row], 1};
+  }
+
+  void read(kernels::Buffer buffer, int first_row, std::span<float> values) override {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = results_[first_row + i / buffer.width].logit;
+  }
+
+  void write(kernels::Buffer, int, std::span<const float>) override {}
+
+ private:
+  std::atomic<int>& batches_;
+  std::vector<kernels::Candidate> results_;
+};
+
+float feed(Stream& stream, const std::vector<Token>& tokens) {
+  stream.splice(stream.size(), tokens);
+  stream.want_logits(1);
+  stream.compute({});
+  return stream.logits().front();
+}
+
+TEST_CASE("the graph narrows at the last layer that owns a cache") {
+  const Tiny tiny;
+  const auto steps_on_all_rows = [](const kernels::Program& program) {
+    return std::ranges::count(program.steps, Rows::all, &kernels::Step::rows);
+  };
+  const kernels::Program skipping = lower(tiny.weights, {.batch = 128}).program;
+  CHECK(skipping.caches.size() == 3);
+  CHECK(steps_on_all_rows(skipping) == 4 + 2 * 7 + 1);
+
+  const kernels::Program full = lower(tiny.weights, {.batch = 128, .all_layers = true}).program;
+  CHECK(full.steps.size() == 4 + 6 * 7 + 1);
+  CHECK(steps_on_all_rows(full) == 4 + 6 * 7);
+
+  const std::vector<float>& frequencies = full.rotations[global_pool].frequencies;
+  CHECK(frequencies[63] > 0);
+  CHECK(std::ranges::count(frequencies, 0.0F) == 192);
+}
+
+TEST_CASE("a device short of memory gives up context, then batch, then says what it lacks") {
+  const Tiny tiny;
+  const auto fitted = [&](std::size_t mebibytes, const LoadOptions& options = {}) {
+    const Placement placement = fit(tiny.weights, options, device_with(mebibytes << 20));
+    const MemoryPlan& memory = placement.info.memory;
+    CHECK(memory.resident + memory.scratch + memory.cache + placement.budget.spare_bytes ==
+          mebibytes << 20);
+    return std::pair(placement.graph.program.max_rows, placement.info.context);
+  };
+  CHECK(fitted(1000) == std::pair(2048, 131072));
+  CHECK(fitted(200).first == 2048);
+  CHECK(fitted(200).second / 1000 == 33);  // 65 MiB are left, at 2 KiB a token
+  CHECK(fitted(40).first == 256);
+  CHECK(fitted(200, {.context = 60000}) == std::pair(1024, 60000));
+  CHECK_THROWS_WITH(fitted(10), contains("needs 15 MiB") && contains("the card has 10 MiB"));
+  CHECK_THROWS_WITH(fitted(40, {.batch = 2048}), contains("needs"));
+}
+
+TEST_CASE("running out of pages fails one request and leaves every sequence usable") {
+  const Tiny tiny;
+  Placement placement = fit(tiny.weights, {.context = 256, .batch = 64}, device_with(1 << 30));
+  placement.budget.spare_bytes = 0;
+  Runtime runtime(std::move(placement), [](const kernels::Program& program) {
+    return kernels::cpu::make_backend(program, {.threads = 1});
+  });
+
+  Stream first(runtime);
+  const float alone = feed(first, sample_tokens(150));
+  first.splice(0);
+  Stream second(runtime);
+  feed(second, sample_tokens(100, 1));
+  CHECK_THROWS_WITH(feed(first, sample_tokens(150)), contains("KV cache"));
+  CHECK_NOTHROW(feed(second, {700}));
+
+  second.splice(0);
+  CHECK(feed(first, {}) == alone);
+}
+
+TEST_CASE("the number of CPU threads changes no bit") {
+  const auto logits_with = [](int threads) {
+    const LoadOptions options = {.device = Device::cpu, .threads = threads};
+    return all_logits(Model::load(model_path("tiny-e.qat"), options), sample_tokens(70), 23);
+  };
+  CHECK(std::ranges::equal(logits_with(3), logits_with(1)));
+}
+
+TEST_CASE("threads share batches, and each gets its own results") {
+  constexpr int threads = 8;
+  constexpr int steps = 40;
+  const Tiny tiny;
+  std::atomic<int> batches = 0;
+  Runtime runtime(fit(tiny.weights, {}, device_with(1 << 30)),
+                  [&](const auto&) { return std::make_unique<EchoBackend>(batches); });
+
+  const auto count_right = [&](Token token) {
+    Stream stream(runtime);
+    int right = 0;
+    for (int step = 0; step < steps; ++step)
+      right += feed(stream, {7, token}) == static_cast<float>(token + 2 * step + 1) ? 1 : 0;
+    return right;
+  };
+  std::vector<std::future<int>> running(threads);
+  for (int i = 0; i < threads; ++i)
+    running[i] = std::async(std::launch::async, count_right, 100 * i);
+  for (std::future<int>& result : running) CHECK(result.get() == steps);
+  CHECK(batches < threads * steps / 2);
+
+  Stream stream(runtime);
+  CHECK_THROWS_WITH(feed(stream, {EchoBackend::fatal_token}), contains("fell over"));
+  CHECK(stream.computed() == 0);
+  CHECK(count_right(5) == steps);
+}
+
+}  // namespace
+}  // namespace carat::test
