@@ -15,27 +15,28 @@ struct ProductTask {
   std::size_t weight_stride;  ///< in bytes
   int weight_rows;            ///< a multiple of product_rows
   int columns;
-  const std::byte* operands;  ///< rows written by FormatKernels::prepare
-  std::size_t operand_stride;
+  const std::byte* operands;  ///< as FormatKernels::prepare left them
   int operand_rows;
   float* output;
   std::size_t output_stride;  ///< in floats
   std::byte* panel;           ///< panel_bytes of this thread's own
 };
 
+/// Up to here, weights are multiplied as they arrive, and a row's bits do not depend on the others.
+inline constexpr int max_streamed_rows = 8;
 /// One cache line of output, so that threads never share one.
 inline constexpr int product_rows = 16;
 /// Unpacked weights that stay in a 256 KiB second-level cache while every operand passes by.
-inline constexpr std::size_t panel_bytes = std::size_t{192} << 10;
+inline constexpr std::size_t panel_bytes = std::size_t{160} << 10;
 /// Weight rows in a panel: enough that fetching an operand once a panel costs nothing.
 inline constexpr int panel_rows = 64;
 
 struct FormatKernels {
   void (*dequantise)(const std::byte* weights, int count, float* output);
-  /// The size of a prepared row, a multiple of 32.
-  std::size_t (*operand_bytes)(int columns);
-  /// Rounds and orders one row of input as `multiply` reads it.
-  void (*prepare)(const float* input, int columns, std::byte* operand);
+  /// The size of a prepared input, a multiple of 32.
+  std::size_t (*operand_bytes)(int columns, int rows);
+  /// Rounds one of `rows` rows of input, and puts it where `multiply` will look for it.
+  void (*prepare)(const float* input, int columns, int row, int rows, std::byte* operands);
   void (*multiply)(const ProductTask& task);
 };
 

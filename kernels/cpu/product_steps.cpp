@@ -7,6 +7,11 @@
 namespace carat::kernels::cpu {
 namespace {
 
+static_assert(max_streamed_rows >= max_exact_rows);
+
+/// Prepared rows may share cache lines in runs of this many, so one thread takes a whole run.
+constexpr int prepared_together = 8;
+
 /// One thread's part in the products of a step.
 ///
 /// The threads prepare the input of a large batch together, in a phase of its own. For a few rows
@@ -23,8 +28,8 @@ class Products {
         continue;
       }
       const FormatKernels kernels = worker.kernels.for_format(matrix.format);
-      operands_[i] = {kernels, free, kernels.operand_bytes(matrix.columns)};
-      free += rows_ * operands_[i].stride;
+      operands_[i] = {kernels, free};
+      free += kernels.operand_bytes(matrix.columns, rows_);
     }
   }
 
@@ -34,13 +39,16 @@ class Products {
   template <class Work>
   void share(int outputs, const Work& work) {
     if (rows_ == 0) return;
-    if (!few_rows()) worker_.team.share_each(rows_, [&](int row) { prepare(row, true); });
+    if (!few_rows()) {
+      share_runs(rows_, prepared_together, [&](int first, int end) {
+        for (int row = first; row < end; ++row) prepare(row, true);
+      });
+    }
     bool prepared = !few_rows();
-    const int unit = few_rows() ? product_rows : panel_rows;
-    worker_.team.share((outputs + unit - 1) / unit, [&](int first, int end) {
+    share_runs(outputs, few_rows() ? product_rows : panel_rows, [&](int first, int end) {
       for (int row = 0; !prepared && row < rows_; ++row) prepare(row, first == 0);
       prepared = true;
-      work(first * unit, std::min(end * unit, outputs));
+      work(first, end);
     });
   }
 
@@ -53,7 +61,7 @@ class Products {
                                .weight_rows = end - first,
                                .columns = matrix.columns,
                                .operands = operands.data,
-                               .operand_stride = operands.stride,
+
                                .operand_rows = rows_,
                                .output = output,
                                .output_stride = stride,
@@ -69,10 +77,15 @@ class Products {
   struct Operands {
     FormatKernels kernels;
     std::byte* data;
-    std::size_t stride;
   };
 
-  bool few_rows() const { return rows_ <= max_exact_rows; }
+  bool few_rows() const { return rows_ <= max_streamed_rows; }
+
+  template <class Work>
+  void share_runs(int count, int run, const Work& work) {
+    worker_.team.share((count + run - 1) / run,
+                       [&](int first, int end) { work(first * run, std::min(end * run, count)); });
+  }
 
   /// Of the threads that prepare a row, exactly one writes its residual sum.
   void prepare(int row, bool write_sum) const {
@@ -94,7 +107,7 @@ class Products {
     for (int i = 0; i < factors_.count; ++i) {
       const Operands& operands = operands_[i];
       if (i == 0 || operands.data != operands_[i - 1].data)
-        operands.kernels.prepare(values, width, operands.data + row * operands.stride);
+        operands.kernels.prepare(values, width, row, rows_, operands.data);
     }
   }
 

@@ -8,7 +8,8 @@ namespace {
 /// The most that any step needs of each kind of scratch.
 struct Needs {
   std::size_t row_floats = 0;
-  std::size_t operand_bytes = 0;
+  std::size_t own_operand_bytes = 0;
+  std::size_t shared_operand_bytes = 0;
   std::size_t head_size = 0;
   std::size_t part_floats = 0;
   std::size_t part_heads = 0;
@@ -16,16 +17,21 @@ struct Needs {
 
 void at_least(std::size_t& need, std::size_t amount) { need = std::max(need, amount); }
 
+std::size_t operand_bytes(const Factors& factors, const Kernels& kernels, int rows) {
+  std::size_t bytes = 0;
+  for (const Matrix* matrix : factors.all())
+    bytes += kernels.for_format(matrix->format).operand_bytes(matrix->columns, rows);
+  return bytes;
+}
+
 Needs find_needs(const Program& program, const Kernels& kernels) {
   Needs needs;
   for (const Step& step : program.steps) {
     const Factors factors(step);
-    std::size_t operand_bytes = 0;
-    for (const Matrix* matrix : factors.all()) {
-      operand_bytes += kernels.for_format(matrix->format).operand_bytes(matrix->columns);
-      at_least(needs.row_floats, matrix->columns);
-    }
-    at_least(needs.operand_bytes, operand_bytes);
+    for (const Matrix* matrix : factors.all()) at_least(needs.row_floats, matrix->columns);
+    at_least(needs.own_operand_bytes, operand_bytes(factors, kernels, max_streamed_rows));
+    at_least(needs.shared_operand_bytes,
+             operand_bytes(factors, kernels, program.capacity(step.rows)));
     if (const auto* attend = std::get_if<Attend>(&step.operation)) {
       const Cache& cache = program.caches[attend->cache];
       const int floats = key_parts(program, cache) * max_split_rows * attend->queries.width;
@@ -82,7 +88,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
     take(slots_.emplace_back(), program_.slot_bytes(slot) / sizeof(float));
   for (const Rotation& rotation : program_.rotations)
     take(turns_.emplace_back(), rows * 2 * rotation.frequencies.size());
-  take(operands, rows * needs.operand_bytes);
+  take(operands, needs.shared_operand_bytes);
   take(part_sums, needs.part_floats);
   take(part_softmax, needs.part_heads);
   take(candidates, program_.max_wanted * max_candidates);
@@ -90,7 +96,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
   threads.resize(thread_count);
   for (ThreadScratch& scratch : threads) {
     take(scratch.row, needs.row_floats);
-    take(scratch.operands, max_exact_rows * needs.operand_bytes);
+    take(scratch.operands, needs.own_operand_bytes);
     take(scratch.panel, panel_bytes);
     take(scratch.factors, rows * panel_rows);
     take(scratch.queries, max_tile_queries * needs.head_size);

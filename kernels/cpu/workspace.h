@@ -28,7 +28,7 @@ int key_parts(const Program& program, const Cache& cache);
 
 struct ThreadScratch {
   float* row;           ///< one input or two heads
-  std::byte* operands;  ///< the prepared input of up to max_exact_rows
+  std::byte* operands;  ///< the prepared input of up to max_streamed_rows
   std::byte* panel;     ///< see ProductTask
   float* factors;       ///< [max_rows][panel_rows] of a Gate's second product
   float* queries;       ///< [max_tile_queries][head_size]

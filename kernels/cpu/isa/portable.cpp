@@ -8,14 +8,6 @@
 namespace carat::kernels::cpu {
 namespace {
 
-template <class To, class From>
-To with_bits_of(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
-
 //   f16   | sign | exponent: 5, bias 15  | fraction: 10 |
 //   f32   | sign | exponent: 8, bias 127 | fraction: 10 + 13 |
 constexpr int extra_fraction_bits = 13;

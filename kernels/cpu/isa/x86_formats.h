@@ -57,6 +57,13 @@ inline void load_lanes(const std::byte* bytes, std::size_t block_bytes, __m256i*
   transpose(blocks, output);
 }
 
+/// The same for 32 bytes.
+inline void load_square(const void* start, std::size_t block_bytes, __m256i (&output)[8]) {
+  const auto* bytes = static_cast<const std::byte*>(start);
+  load_lanes(bytes, block_bytes, output);
+  load_lanes(bytes + 16, block_bytes, output + 4);
+}
+
 /// The scales that open eight blocks. A block is one f16 longer than a multiple of 16 bytes, so a
 /// load that starts 2 i bytes before block i has its scale in place i, and blends do the rest.
 template <class Block>
@@ -103,8 +110,7 @@ struct Unpack<BlockQ8_0> {
   using Tile = WeightTile<0, 1>;
   static Tile tile(const std::byte* bytes) {
     Tile tile;
-    load_lanes(bytes + offsetof(BlockQ8_0, values), sizeof(BlockQ8_0), tile.values);
-    load_lanes(bytes + offsetof(BlockQ8_0, values) + 16, sizeof(BlockQ8_0), tile.values + 4);
+    load_square(bytes + offsetof(BlockQ8_0, values), sizeof(BlockQ8_0), tile.values);
     tile.scales[0] = load_scales<BlockQ8_0>(bytes);
     return tile;
   }

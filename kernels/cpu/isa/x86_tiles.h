@@ -4,6 +4,8 @@
 //   widen(sum)                  that form as 32-bit integers
 #pragma once
 
+#include <cstring>
+
 #include "kernels/cpu/isa/x86_formats.h"
 #include "kernels/cpu/simd/rounding.h"
 
@@ -17,9 +19,8 @@ struct X86Tiles {
   static constexpr int groups = Weights::groups;
   static constexpr int group_vectors = 8 / groups;
 
-  /// Eight integer sums hide the multiplier's latency, and need six loads for eight products.
-  static constexpr int rows = 2;
-  static constexpr int operands = 4;
+  /// Six integer sums, six float sums and four temporaries fill sixteen registers.
+  static constexpr int band = 6;
 
   struct Operand {
     __m256i values[8];
@@ -39,9 +40,7 @@ struct X86Tiles {
       scales[block] = scale.step;
     }
     Operand operand;
-    const auto* bytes = reinterpret_cast<const std::byte*>(blocks);
-    load_lanes(bytes, rounding_block, operand.values);
-    load_lanes(bytes + 16, rounding_block, operand.values + 4);
+    load_square(blocks, rounding_block, operand.values);
     for (int group = 0; group < groups; ++group) {
       __m256i start = _mm256_setzero_si256();
       for (int i = group * group_vectors; i < (group + 1) * group_vectors; ++i) {
@@ -54,34 +53,50 @@ struct X86Tiles {
     return operand;
   }
 
-  /// sums[i][r] += weights[r] . inputs[i * stride]
-  template <int Count, int Rows>
-  static void accumulate(const Weights* weights, const Operand* inputs, std::size_t stride,
-                         Floats (&sums)[Count][Rows]) {
+  static void add(const Weights& weights, const Operand& operand, Floats& sum) {
+    accumulate<1>(
+        weights, [](auto vector) { return *vector; }, &operand, &sum);
+  }
+
+  template <int Count>
+  static void add_lane(const Weights& weights, int lane, const Operand* operands,
+                       Floats (&sums)[Count]) {
+    const auto broadcast = [lane]<class Vector>(const Vector* vector) {
+      float bits = 0;
+      std::memcpy(&bits, reinterpret_cast<const float*>(vector) + lane, sizeof bits);
+      return reinterpret_cast<Vector>(_mm256_set1_ps(bits));
+    };
+    accumulate<Count>(weights, broadcast, operands, sums);
+  }
+
+  static void transpose(const Floats* rows, int stride, Floats (&columns)[8]) {
+    __m256i vectors[8];
+    load_square(rows, sizeof(Floats) * stride, vectors);
+    for (int i = 0; i < 8; ++i) columns[i] = _mm256_castsi256_ps(vectors[i]);
+  }
+
+ private:
+  /// `read` takes a vector of the weights from memory.
+  template <int Count, class Read>
+  static void accumulate(const Weights& weights, Read read, const Operand* operands, Floats* sums) {
 #pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {
-      __m256i dots[Count][Rows];
-      for (int i = 0; i < Count; ++i) {
-        for (__m256i& dot : dots[i]) dot = inputs[i * stride].starts[group];
-      }
+      __m256i dots[Count];
+      for (int i = 0; i < Count; ++i) dots[i] = operands[i].starts[group];
 #pragma GCC unroll 8
       for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
-        for (int i = 0; i < Count; ++i) {
-          for (int r = 0; r < Rows; ++r)
-            dots[i][r] = Bytes::add(dots[i][r], weights[r].values[v], inputs[i * stride].values[v]);
-        }
+        const __m256i values = read(&weights.values[v]);
+        for (int i = 0; i < Count; ++i)
+          dots[i] = Bytes::add(dots[i], values, operands[i].values[v]);
       }
+      const __m256 scales = read(&weights.scales[group]);
       for (int i = 0; i < Count; ++i) {
-        for (int r = 0; r < Rows; ++r) {
-          sums[i][r] =
-              _mm256_fmadd_ps(_mm256_cvtepi32_ps(Bytes::widen(dots[i][r])),
-                              weights[r].scales[group] * inputs[i * stride].scales, sums[i][r]);
-        }
+        const __m256 dot = _mm256_cvtepi32_ps(Bytes::widen(dots[i]));
+        sums[i] = _mm256_fmadd_ps(dot, scales * operands[i].scales, sums[i]);
       }
     }
   }
 
- private:
   static __m256i round_block(const float* input, float inverse) {
     const auto eight = [&](int i) {
       return _mm256_cvtps_epi32(_mm256_loadu_ps(input + i) * inverse);

@@ -107,7 +107,8 @@ class Attention {
 
   /// Weights under e^-50 cannot change a float sum, and their subnormal products would be slow.
   static Floats weight(Floats exponent) {
-    return xsimd::select(exponent < Floats(-50.0F), Floats(0.0F), xsimd::exp(exponent));
+    return xsimd::select(exponent < Floats(-50.0F), Floats(0.0F),
+                         power_of_two<Isa>(exponent * log2_e));
   }
 
   template <int Count>

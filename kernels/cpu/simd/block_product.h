@@ -1,14 +1,24 @@
 // Integer products for block formats: the loops, shared by every format and instruction set.
 //
-// The unit of work is a tile, as many consecutive blocks of 32 columns as a vector has lanes, with
-// one block in each lane. A `Tiles` type says how an instruction set handles those of one format:
+// A tile is as many blocks of 32 columns as a vector has lanes, one in each lane. A `Tiles` type
+// says how an instruction set handles those of one format:
 //
-//   Weights, unpack(bytes)     a tile of one weight row, ready to multiply
-//   Operand, round(floats)     a tile of one input row, as 8-bit integers
-//   accumulate(...)            adds the products of some Weights and some Operands to their sums
-//   rows, operands             how many of each its registers hold when both come from a cache
+//   Weights, unpack(bytes)       consecutive blocks of a weight row, ready to multiply
+//   Operand, round(floats)       consecutive blocks of an input row; all its members are vectors
+//   add(weights, operand, sum)   multiplies lane by lane
+//   add_lane(...)                multiplies one lane of the weights by every lane of some operands
+//   transpose(...)               of a square of floats
+//   band                         how many operands add_lane has registers for
+//
+// A few rows of input are bound by memory, so each tile of weights is multiplied as it arrives.
+// Many rows are bound by arithmetic, so the weights are unpacked once, into a panel, and the input
+// is laid out a row a lane, which leaves nothing to sum across lanes:
+//
+//   few    [row][tile]             a lane is a block
+//   many   [band][block][operand]  a lane is a row
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
@@ -29,29 +39,60 @@ class BlockProduct {
   using Weights = typename Tiles::Weights;
   using Operand = typename Tiles::Operand;
 
-  static constexpr int tile_columns = lanes<Isa> * rounding_block;
+  static constexpr int width = lanes<Isa>;
+  static constexpr int tile_columns = width * rounding_block;
   static constexpr int tile_bytes = tile_columns / block_weights<Block> * sizeof(Block);
-  /// Up to here, weights are multiplied as they arrive from memory; beyond, a panel pays.
-  static constexpr int max_streamed_operands = 8;
+  static constexpr int band_rows = Tiles::band * width;
+  /// The operands that one tile of weights meets in one band.
+  static constexpr int band_operands = Tiles::band * width;
+  static constexpr int panel_tiles = panel_bytes / panel_rows / sizeof(Weights);
   /// Far enough to cover the latency of memory and of the next page's address translation.
   static constexpr int prefetch_bytes = 4096;
-  /// Keeps the operands in use within a third of a 32 KiB first-level cache.
-  static constexpr int panel_tiles = 2048 / tile_columns;
-  static_assert(sizeof(Weights) * panel_tiles * panel_rows <= panel_bytes);
 
   static int at_most(int value, int limit) { return value < limit ? value : limit; }
-  static int count_tiles(int columns) { return (columns + tile_columns - 1) / tile_columns; }
-  static std::size_t operand_bytes(int columns) { return sizeof(Operand) * count_tiles(columns); }
+  static int runs_of(int run, int count) { return (count + run - 1) / run; }
 
-  [[gnu::flatten]] static void prepare(const float* input, int columns, std::byte* operand) {
-    auto* tile = reinterpret_cast<Operand*>(operand);
-    for (; columns >= tile_columns; columns -= tile_columns, input += tile_columns)
-      *tile++ = Tiles::round(input);
-    if (columns > 0) {
-      float padded[tile_columns] = {};
-      std::memcpy(padded, input, sizeof(float) * columns);
-      *tile = Tiles::round(padded);
+  static std::size_t operand_bytes(int columns, int rows) {
+    const int padded_rows = rows <= max_streamed_rows ? rows : runs_of(band_rows, rows) * band_rows;
+    return sizeof(Operand) * runs_of(tile_columns, columns) * padded_rows;
+  }
+
+  [[gnu::flatten]] static void prepare(const float* input, int columns, int row, int rows,
+                                       std::byte* prepared) {
+    auto* operands = reinterpret_cast<Operand*>(prepared);
+    const int tiles = runs_of(tile_columns, columns);
+    float padded[tile_columns];
+    for (int tile = 0; tile < tiles; ++tile, input += tile_columns) {
+      if (const int left = columns - tile * tile_columns; left < tile_columns) {
+        std::memset(padded, 0, sizeof padded);
+        input = static_cast<float*>(std::memcpy(padded, input, sizeof(float) * left));
+      }
+      const Operand operand = Tiles::round(input);
+      if (rows <= max_streamed_rows) {
+        operands[row * tiles + tile] = operand;
+        continue;
+      }
+      // The last row fills the spare lanes too, where stale bits could be slow subnormals.
+      Operand* blocks = operands + (row / band_rows * tiles + tile) * band_operands;
+      for (int lane = row % width; lane < (row == rows - 1 ? width : row % width + 1); ++lane)
+        scatter(operand, lane, blocks + row % band_rows / width);
     }
+  }
+
+  /// Copies each block of a row to the same lane of that block's own operand.
+  static void scatter(const Operand& operand, int lane, Operand* blocks) {
+    constexpr int lane_bytes = sizeof(float);
+    for (int block = 0; block < width; ++block) {
+      const auto* from = reinterpret_cast<const std::byte*>(&operand) + block * lane_bytes;
+      auto* to = reinterpret_cast<std::byte*>(blocks + block * Tiles::band) + lane * lane_bytes;
+      for (std::size_t vector = 0; vector < sizeof(Operand); vector += sizeof(Floats))
+        std::memcpy(to + vector, from + vector, lane_bytes);
+    }
+  }
+
+  static void prefetch(const void* start, int bytes) {
+    for (int line = 0; line < bytes; line += cache_line)
+      __builtin_prefetch(static_cast<const std::byte*>(start) + line);
   }
 
   /// The end of a row that is no whole number of tiles. Blocks of zero bytes weigh nothing.
@@ -61,60 +102,48 @@ class BlockProduct {
     return Tiles::unpack(padded);
   }
 
-  static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
-    for (int line = 0; line < tile_bytes; line += cache_line)
-      __builtin_prefetch(bytes + distance + line);
-    return Tiles::unpack(bytes);
-  }
-
-  static const Operand* operands(const ProductTask& task, int row) {
-    return reinterpret_cast<const Operand*>(task.operands + row * task.operand_stride);
-  }
-
   static void multiply(const ProductTask& task) {
-    if (task.operand_rows <= max_streamed_operands) {
-      with_constant<max_streamed_operands>(task.operand_rows,
-                                           [&]<int Count>() { stream<Count>(task); });
+    if (task.operand_rows <= max_streamed_rows) {
+      with_constant<max_streamed_rows>(task.operand_rows, [&]<int Rows>() { stream<Rows>(task); });
       return;
     }
-    const int tiles = count_tiles(task.columns);
+    const int tiles = runs_of(tile_columns, task.columns);
+    const int tiles_at_once = runs_of(runs_of(panel_tiles, tiles), tiles);
     for (int row = 0; row < task.weight_rows; row += panel_rows) {
-      for (int tile = 0; tile < tiles; tile += panel_tiles) {
-        const Panel panel{row, at_most(task.weight_rows - row, panel_rows), tile,
-                          at_most(tiles - tile, panel_tiles)};
-        fill(task, panel);
-        for_each_run<Tiles::operands>(task.operand_rows, [&]<int Count>(int first) {
-          multiply_panel<Count>(task, panel, first);
-        });
+      for (int tile = 0; tile < tiles; tile += tiles_at_once) {
+        multiply_panel(task, {row, at_most(task.weight_rows - row, panel_rows), tile,
+                              at_most(tiles - tile, tiles_at_once)});
       }
     }
   }
 
-  /// One pass over the weights where they lie. An operand's sums never depend on Count.
-  template <int Count>
+  /// One pass over the weights where they lie. A row's sums never depend on how many Rows there
+  /// are.
+  template <int Rows>
   [[gnu::flatten, gnu::noinline]] static void stream(const ProductTask& task) {
     const int whole_tiles = task.columns / tile_columns;
-    const std::size_t stride = task.operand_stride / sizeof(Operand);
+    const int tiles = runs_of(tile_columns, task.columns);
     for (int row = 0; row < task.weight_rows; ++row) {
       const std::byte* bytes = task.weights + row * task.weight_stride;
-      const Operand* operand = operands(task, 0);
-      Floats sums[Count][1][1];
-      for (auto& sum : sums) sum[0][0] = Floats(0.0F);
+      const auto* operand = reinterpret_cast<const Operand*>(task.operands);
+      Floats sums[Rows];
+      for (Floats& sum : sums) sum = Floats(0.0F);
       const auto add = [&](const Weights& weights) {
 #pragma GCC unroll 8
-        for (int i = 0; i < Count; ++i)
-          Tiles::accumulate(&weights, operand + i * stride, 0, sums[i]);
+        for (int i = 0; i < Rows; ++i) Tiles::add(weights, operand[i * tiles], sums[i]);
       };
-      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes)
-        add(unpack_ahead(bytes, prefetch_bytes));
-      if (task.columns % tile_columns != 0) add(unpack_tail(task, bytes));
+      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
+        prefetch(bytes + prefetch_bytes, tile_bytes);
+        add(Tiles::unpack(bytes));
+      }
+      if (whole_tiles < tiles) add(unpack_tail(task, bytes));
 #pragma GCC unroll 8
-      for (int i = 0; i < Count; ++i)
-        task.output[i * task.output_stride + row] = sum_lanes<Isa>(sums[i][0][0]);
+      for (int i = 0; i < Rows; ++i)
+        task.output[i * task.output_stride + row] = sum_lanes<Isa>(sums[i]);
     }
   }
 
-  /// A part of the matrix, unpacked in the order of use: [rows / Tiles::rows][tiles][Tiles::rows].
+  /// A part of the matrix, unpacked in the order of use: [tiles][rows].
   struct Panel {
     int first_row;
     int rows;
@@ -122,45 +151,72 @@ class BlockProduct {
     int tiles;
   };
 
+  static void multiply_panel(const ProductTask& task, const Panel& panel) {
+    fill(task, panel);
+    for (int first = 0; first < task.operand_rows; first += band_rows) {
+      Floats sums[panel_rows][Tiles::band];
+      const int rows = at_most(task.operand_rows - first, band_rows);
+      with_constant<Tiles::band>(runs_of(width, rows), [&]<int Count>() {
+        multiply_band<Count>(task, panel, first / band_rows, sums);
+      });
+      write_band(task, panel, first, rows, sums);
+    }
+  }
+
   [[gnu::flatten]] static void fill(const ProductTask& task, const Panel& panel) {
     const int whole_tiles = task.columns / tile_columns;
     for (int row = 0; row < panel.rows; ++row) {
-      Weights* weights = reinterpret_cast<Weights*>(task.panel) +
-                         row / Tiles::rows * Tiles::rows * panel.tiles + row % Tiles::rows;
+      Weights* weights = reinterpret_cast<Weights*>(task.panel) + row;
       for (int tile = panel.first_tile; tile < panel.first_tile + panel.tiles; ++tile) {
         const std::byte* bytes =
             task.weights + (panel.first_row + row) * task.weight_stride + tile * tile_bytes;
-        *weights = tile < whole_tiles ? unpack_ahead(bytes, 4 * task.weight_stride)
-                                      : unpack_tail(task, bytes);
-        weights += Tiles::rows;
+        prefetch(bytes + 4 * task.weight_stride, tile_bytes);
+        *weights = tile < whole_tiles ? Tiles::unpack(bytes) : unpack_tail(task, bytes);
+        weights += panel.rows;
       }
     }
   }
 
+  /// One tile of the band's operands, 15 KiB, stays in the first-level cache while the panel's rows
+  /// pass by, and each row fetches a share of the next.
   template <int Count>
-  [[gnu::flatten, gnu::noinline]] static void multiply_panel(const ProductTask& task,
-                                                             const Panel& panel, int first) {
-    const std::size_t stride = task.operand_stride / sizeof(Operand);
-    const Operand* operand = operands(task, first) + panel.first_tile;
+  [[gnu::flatten, gnu::noinline]] static void multiply_band(const ProductTask& task,
+                                                            const Panel& panel, int band,
+                                                            Floats (*sums)[Tiles::band]) {
+    constexpr int share = sizeof(Operand) * band_operands / panel_rows;
+    const int band_stride = runs_of(tile_columns, task.columns) * band_operands;
+    const Operand* first = reinterpret_cast<const Operand*>(task.operands) + band * band_stride +
+                           panel.first_tile * band_operands;
     const auto* weights = reinterpret_cast<const Weights*>(task.panel);
-    Floats lane_sums[panel_rows / Tiles::rows][Count][Tiles::rows];
-    for (int group = 0; group < panel.rows / Tiles::rows; ++group) {
-      auto& sums = lane_sums[group];
-      for (int i = 0; i < Count; ++i) {
-        for (Floats& sum : sums[i]) sum = Floats(0.0F);
+    for (int tile = 0; tile < panel.tiles; ++tile) {
+      const Operand* operands = first + tile * band_operands;
+      const Operand* next = tile + 1 < panel.tiles ? operands + band_operands : first + band_stride;
+      for (int row = 0; row < panel.rows; ++row, ++weights) {
+        prefetch(reinterpret_cast<const std::byte*>(next) + row * share, share);
+        prefetch(weights + 1, sizeof(Weights));
+        Floats row_sums[Count];
+#pragma GCC unroll 8
+        for (int i = 0; i < Count; ++i) row_sums[i] = tile == 0 ? Floats(0.0F) : sums[row][i];
+#pragma GCC unroll 1
+        for (int block = 0; block < width; ++block)
+          Tiles::add_lane(*weights, block, operands + block * Tiles::band, row_sums);
+#pragma GCC unroll 8
+        for (int i = 0; i < Count; ++i) sums[row][i] = row_sums[i];
       }
-      for (int tile = 0; tile < panel.tiles; ++tile, weights += Tiles::rows)
-        Tiles::accumulate(weights, operand + tile, stride, sums);
     }
-    for (int i = 0; i < Count; ++i) {
-      float* output = task.output + (first + i) * task.output_stride + panel.first_row;
-      for (int row = 0; row < panel.rows; row += lanes<Isa>) {
-        Floats rows[lanes<Isa>];
-        for (int r = 0; r < lanes<Isa>; ++r)
-          rows[r] = lane_sums[row / Tiles::rows + r / Tiles::rows][i][r % Tiles::rows];
-        Floats totals = xsimd::haddp(rows);
-        if (panel.first_tile > 0) totals += Floats::load_unaligned(output + row);
-        totals.store_unaligned(output + row);
+  }
+
+  [[gnu::flatten]] static void write_band(const ProductTask& task, const Panel& panel, int first,
+                                          int rows, const Floats (*sums)[Tiles::band]) {
+    for (int start = 0; start < rows; start += width) {
+      for (int row = 0; row < panel.rows; row += width) {
+        Floats square[width];
+        Tiles::transpose(&sums[row][start / width], Tiles::band, square);
+        float* output = task.output + (first + start) * task.output_stride + panel.first_row + row;
+        for (int i = 0; i < at_most(rows - start, width); ++i, output += task.output_stride) {
+          if (panel.first_tile > 0) square[i] += Floats::load_unaligned(output);
+          square[i].store_unaligned(output);
+        }
       }
     }
   }

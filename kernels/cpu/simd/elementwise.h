@@ -40,15 +40,17 @@ struct Elementwise {
       (xsimd::fma(load(x + i), Floats(factor), load(y + i)) * scale).store_unaligned(output + i);
   }
 
-  // 0.5 (1 + tanh(u)) = 1 / (1 + exp(-2 u)), which reaches 0 and 1 without ever dividing
-  // infinities.
+  // 0.5 (1 + tanh(u)) = 1 / (1 + exp(-2 u))
   [[gnu::flatten]] static void gate(float* x, const float* factors, int count) {
-    constexpr float linear = -2 * 0.7978845608028654F;
+    constexpr float linear = -2 * 0.7978845608F * log2_e;
     constexpr float cubic = linear * 0.044715F;
+    // A gate of 2^-64 is shut, and its products are still too large to be slow subnormals.
+    constexpr float limit = 64;
     for (int i = 0; i < count; i += step) {
       const Floats value = load(x + i);
       const Floats exponent = value * xsimd::fma(value * value, Floats(cubic), Floats(linear));
-      (value / (xsimd::exp(exponent) + 1.0F) * load(factors + i)).store_unaligned(x + i);
+      const Floats power = power_of_two<Isa>(xsimd::clip(exponent, Floats(-limit), Floats(limit)));
+      (value / (power + 1.0F) * load(factors + i)).store_unaligned(x + i);
     }
   }
 

@@ -11,17 +11,18 @@ namespace carat::kernels::cpu {
 template <class Isa, Format WeightFormat>
 class FloatProduct {
  public:
-  static FormatKernels kernels() { return {dequantise, operand_bytes, prepare, multiply<false>}; }
+  static FormatKernels kernels() { return {dequantise, operand_bytes, prepare, multiply}; }
 
-  static std::size_t operand_bytes(int columns) { return sizeof(float) * columns; }
+  static std::size_t operand_bytes(int columns, int rows) { return sizeof(float) * columns * rows; }
 
-  /// With `Add`, the product is added to the output.
-  template <bool Add>
-  [[gnu::flatten]] static void multiply(const ProductTask& task) {
+  /// The weights are `columns` wide and meet the input from `first_column` on. Parts after the
+  /// first are added to the output.
+  [[gnu::flatten]] static void multiply_part(const ProductTask& task, int first_column,
+                                             int columns) {
     for (int panel = 0; panel < task.weight_rows; panel += product_rows) {
       for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
         for (int row = panel; row < panel + product_rows; row += tile_rows)
-          multiply_tile<Count, Add>(task, row, first);
+          multiply_tile<Count>(task, row, first, first_column, columns);
       });
     }
   }
@@ -49,22 +50,25 @@ class FloatProduct {
       load(weights + i * weight_bytes).store_unaligned(output + i);
   }
 
-  static void prepare(const float* input, int columns, std::byte* operand) {
-    std::memcpy(operand, input, operand_bytes(columns));
+  static void prepare(const float* input, int columns, int row, int /*rows*/, std::byte* operands) {
+    std::memcpy(operands + operand_bytes(columns, row), input, operand_bytes(columns, 1));
   }
 
-  template <int Count, bool Add>
-  static void multiply_tile(const ProductTask& task, int row, int first) {
+  static void multiply(const ProductTask& task) { multiply_part(task, 0, task.columns); }
+
+  template <int Count>
+  static void multiply_tile(const ProductTask& task, int row, int first, int first_column,
+                            int columns) {
     const std::byte* weights = task.weights + row * task.weight_stride;
+    const std::size_t operand_stride = task.columns;
     const auto* operands =
-        reinterpret_cast<const float*>(task.operands + first * task.operand_stride);
-    const std::size_t operand_stride = task.operand_stride / sizeof(float);
+        reinterpret_cast<const float*>(task.operands) + first * operand_stride + first_column;
     Floats sums[Count][tile_rows];
     for (int i = 0; i < Count; ++i) {
       for (int r = 0; r < tile_rows; ++r) sums[i][r] = Floats(0.0F);
     }
     const std::byte* ahead = weights + tile_rows * task.weight_stride;
-    for (std::ptrdiff_t column = 0; column < task.columns; column += step) {
+    for (std::ptrdiff_t column = 0; column < columns; column += step) {
       __builtin_prefetch(ahead + column * weight_bytes * tile_rows);
       Floats inputs[Count];
       for (int i = 0; i < Count; ++i)
@@ -78,7 +82,7 @@ class FloatProduct {
       float* output = task.output + (first + i) * task.output_stride + row;
 #pragma GCC unroll 4
       for (int r = 0; r < tile_rows; ++r)
-        output[r] = Add ? output[r] + sum_lanes<Isa>(sums[i][r]) : sum_lanes<Isa>(sums[i][r]);
+        output[r] = (first_column > 0 ? output[r] : 0) + sum_lanes<Isa>(sums[i][r]);
     }
   }
 };

@@ -14,6 +14,8 @@
 #include <xsimd/xsimd.hpp>
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 
 namespace carat::kernels::cpu {
 
@@ -21,6 +23,33 @@ template <class Isa>
 inline constexpr int lanes = static_cast<int>(Isa::Floats::size);
 
 inline constexpr int cache_line = 64;
+
+template <class To, class From>
+[[gnu::always_inline]] inline To with_bits_of(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+/// 2^x within 3e-7, for x in [-126, 126]. Without special cases it is half the length of xsimd's.
+template <class Isa>
+[[gnu::always_inline]] inline typename Isa::Floats power_of_two(typename Isa::Floats x) {
+  using Floats = typename Isa::Floats;
+  using Ints = xsimd::batch<std::int32_t, typename Floats::arch_type>;
+  // Adding this rounds x to an integer, and leaves that plus the exponent's bias in the low bits.
+  constexpr float rounder = 0x1.8p23F + 127;
+  const Floats whole = x + rounder;
+  const Floats fraction = x - (whole - rounder);
+  // Taylor's series, ln(2)^n / n!, from n = 6 down.
+  constexpr float terms[] = {
+      1.5403530e-4F, 1.3333558e-3F, 9.6181291e-3F, 5.5504109e-2F, 0.24022651F, 0.69314718F, 1};
+  Floats power(terms[0]);
+  for (int n = 1; n < 7; ++n) power = xsimd::fma(power, fraction, Floats(terms[n]));
+  return power * with_bits_of<Floats>(with_bits_of<Ints>(whole) << 23);
+}
+
+inline constexpr float log2_e = 1.44269504F;
 
 template <class Isa>
 [[gnu::always_inline]] inline float sum_lanes(typename Isa::Floats x) {

@@ -20,8 +20,9 @@ class WidenedProduct {
   /// A panel of 16 KiB stays in the first-level cache.
   static constexpr int panel_columns = 256;
 
-  [[gnu::flatten]] static void prepare(const float* input, int columns, std::byte* operand) {
-    auto* output = reinterpret_cast<float*>(operand);
+  [[gnu::flatten]] static void prepare(const float* input, int columns, int row, int /*rows*/,
+                                       std::byte* operands) {
+    auto* output = reinterpret_cast<float*>(operands + Product::operand_bytes(columns, row));
     for (int block = 0; block < columns; block += rounding_block) {
       const BlockScale scale = block_scale<Isa>(input + block);
       for (int i = block; i < block + rounding_block; i += lanes<Isa>) {
@@ -43,20 +44,16 @@ class WidenedProduct {
     part.weights = task.panel;
     part.weight_stride = sizeof(float) * panel_columns;
     part.weight_rows = product_rows;
-    part.columns = task.columns - column < panel_columns ? task.columns - column : panel_columns;
-    part.operands += sizeof(float) * column;
     part.output += row;
 
+    const int columns =
+        task.columns - column < panel_columns ? task.columns - column : panel_columns;
     const std::byte* blocks = task.weights + column / block_weights<Block> * sizeof(Block);
     for (int r = 0; r < product_rows; ++r) {
-      dequantise(blocks + (row + r) * task.weight_stride, part.columns,
+      dequantise(blocks + (row + r) * task.weight_stride, columns,
                  reinterpret_cast<float*>(task.panel) + r * panel_columns);
     }
-    if (column == 0) {
-      Product::template multiply<false>(part);
-    } else {
-      Product::template multiply<true>(part);
-    }
+    Product::multiply_part(part, column, columns);
   }
 };
 
