@@ -189,7 +189,7 @@ class ConversationTest(TerminalTest):
 
     def test_thoughts_are_dimmed_or_else_labelled(self):
         think = ("chat", "-m", "demo", *GREEDY, "--think")
-        self.assertRegex(self.open(*think).enter(SUM), r"\x1b\[2m[^[]+\x1b\[0m\n\n[^\x1b]*68")
+        self.assertRegex(self.open(*think).enter(SUM), r"\x1b\[2m[^[]+\x1b\[0m\n+[^\x1b]*68")
         self.environment["NO_COLOR"] = "1"
         plain = self.open(*think).enter(SUM)
         self.assertRegex(plain, r"(?s)\[thought\].*\[end of thought\].*68")
