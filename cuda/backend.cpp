@@ -1,0 +1,134 @@
+#include "cuda/backend.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "cuda/executor.h"
+
+namespace carat::cuda {
+namespace {
+
+using kernels::Buffer;
+using kernels::Candidate;
+using kernels::Program;
+
+/// What the weights and the workspace take, measured by laying them out over nothing.
+kernels::Footprint measure(const Program& program, const Hardware& hardware) {
+  Arena weight_arena;
+  Arena scratch_arena;
+  const Workspace workspace(program, Weights(program, weight_arena), hardware, scratch_arena);
+  return {weight_arena.used(), scratch_arena.used()};
+}
+
+class CudaBackend final : public kernels::Backend {
+ public:
+  CudaBackend(const Program& program, const Hardware& hardware, const kernels::Footprint& sizes)
+      : program_(program),
+        hardware_(hardware),
+        weight_memory_(allocate_device(sizes.weights, "the weights")),
+        weights_(load_weights()),
+        scratch_memory_(allocate_device(sizes.scratch, "scratch")),
+        workspace_(lay_out_workspace()),
+        staging_(program),
+        candidates_(allocate_pinned(sizeof(Candidate) * kernels::max_candidates * program.max_wanted)),
+        executor_(hardware_, workspace_, stream_.get()) {}
+
+  std::string description() const override {
+    return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
+                       blas_ && *blas_ == nullptr ? ", without cuBLAS" : "");
+  }
+
+  void run(const kernels::Batch& batch) override {
+    if (batch.rows.empty()) return;
+    const Shape shape = staging_.upload(batch, stream_.get());
+    const Blas* blas = shape.rows >= blas_rows ? load_blas() : nullptr;
+    executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(), blas != nullptr},
+                  shape, blas);
+    candidate_count_ = batch.candidates;
+    synchronise(stream_.get());
+  }
+
+  std::span<const Candidate> candidates(int row) const override {
+    return {candidate_rows() + row * kernels::max_candidates, candidate_count_};
+  }
+
+  void read(Buffer buffer, int first_row, std::span<float> values) override {
+    const std::size_t row_bytes = sizeof(float) * buffer.width;
+    copy_rows(values.data(), row_bytes, row_address(buffer, first_row), pitch(buffer), buffer, values.size());
+  }
+
+  void write(Buffer buffer, int first_row, std::span<const float> values) override {
+    const std::size_t row_bytes = sizeof(float) * buffer.width;
+    copy_rows(row_address(buffer, first_row), pitch(buffer), values.data(), row_bytes, buffer, values.size());
+  }
+
+ private:
+  Weights load_weights() const {
+    Arena arena(weight_memory_.get());
+    Weights weights(program_, arena);
+    weights.upload(hardware_, stream_.get());
+    return weights;
+  }
+
+  Workspace lay_out_workspace() const {
+    Arena arena(scratch_memory_.get());
+    return {program_, weights_, hardware_, arena};
+  }
+
+  const Blas* load_blas() {
+    if (workspace_.blas_workspace_bytes == 0) return nullptr;
+    if (!blas_) {
+      blas_ = Blas::load(stream_.get(), workspace_.blas_workspace, workspace_.blas_workspace_bytes);
+    }
+    return blas_->get();
+  }
+
+  Candidate* candidate_rows() const { return reinterpret_cast<Candidate*>(candidates_.get()); }
+
+  std::size_t pitch(Buffer buffer) const { return sizeof(float) * workspace_.floats(buffer).stride; }
+
+  float* row_address(Buffer buffer, std::size_t row) const {
+    const Floats floats = workspace_.floats(buffer);
+    return floats.data + row * floats.stride;
+  }
+
+  void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                 Buffer buffer, std::size_t count) const {
+    const std::size_t row_bytes = sizeof(float) * buffer.width;
+    check(to_pitch == from_pitch
+              ? cudaMemcpyAsync(to, from, sizeof(float) * count, cudaMemcpyDefault, stream_.get())
+              : cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, count / buffer.width,
+                                  cudaMemcpyDefault, stream_.get()),
+          "copying rows");
+    synchronise(stream_.get());
+  }
+
+  const Program& program_;
+  Hardware hardware_;
+  Stream stream_ = make_stream();
+  DeviceMemory weight_memory_;
+  Weights weights_;
+  DeviceMemory scratch_memory_;
+  Workspace workspace_;
+  Staging staging_;
+  PinnedMemory candidates_;
+  std::size_t candidate_count_ = 0;
+  std::optional<std::unique_ptr<Blas>> blas_;  ///< unset until a batch is long enough for it
+  Executor executor_;
+};
+
+}  // namespace
+
+kernels::Footprint footprint(const Program& program, const Options& options) {
+  kernels::Footprint sizes = measure(program, find_hardware(options));
+  sizes.scratch += Staging::device_bytes(program);
+  return sizes;
+}
+
+std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {
+  const Hardware hardware = find_hardware(options);
+  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware));
+}
+
+}  // namespace carat::cuda

@@ -1,0 +1,98 @@
+// Sizes on which the planner and the kernels must agree.
+#pragma once
+
+#include "cuda/tasks.h"
+
+#ifdef __CUDACC__
+#define CARAT_EVERYWHERE __host__ __device__ constexpr
+#else
+#define CARAT_EVERYWHERE constexpr
+#endif
+
+namespace carat::cuda {
+
+CARAT_EVERYWHERE int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+CARAT_EVERYWHERE int round_up(int value, int step) { return divide_up(value, step) * step; }
+
+CARAT_EVERYWHERE int chunk_count(int columns) { return divide_up(columns, tile_columns); }
+
+CARAT_EVERYWHERE bool is_quantised(Format format) {
+  return format != Format::f32 && format != Format::f16 && format != Format::bf16;
+}
+
+CARAT_EVERYWHERE int tile_bytes(Format format) {
+  switch (format) {
+    case Format::f32:
+      return 8192;
+    case Format::f16:
+    case Format::bf16:
+      return 4096;
+    case Format::q4_0:
+      return 1152;
+    case Format::q8_0:
+      return 2176;
+    case Format::q6_k:
+      return 1696;
+  }
+  return 0;
+}
+
+CARAT_EVERYWHERE std::size_t strip_bytes(const Tiles& tiles) {
+  return static_cast<std::size_t>(chunk_count(tiles.columns)) * tile_bytes(tiles.format);
+}
+
+CARAT_EVERYWHERE int operand_row_bytes(Form form, int width) {
+  if (form == Form::f32) return 4 * width;
+  if (form == Form::bf16) return 2 * width;
+  // An odd number of chunks puts neighbouring rows on different banks of shared memory.
+  return (chunk_count(width) | 1) * static_cast<int>(sizeof(Q8Chunk));
+}
+
+/// A product's shared memory holds every warp's sums, then the operand unless it is read in place.
+CARAT_EVERYWHERE int product_sums_bytes(int tokens) { return block_warps * tokens * strip_rows * 4; }
+
+/// Attention takes this many keys in a pass, 16 for each warp, in runs of 32.
+inline constexpr int pass_keys = 16 * block_warps;
+inline constexpr int key_run = 32;
+
+/// Rows of queries and of scores are 64 bytes past a multiple of 128, so that the two rows which a
+/// quarter of a warp reads together lie on different banks.
+CARAT_EVERYWHERE int query_row_bytes(int head_size, int element_bytes) {
+  return head_size * element_bytes + 64;
+}
+inline constexpr int score_row_bytes = 4 * pass_keys + 64;
+
+/// Queries, scores, and a pair of floats for each query.
+CARAT_EVERYWHERE int attention_shared_bytes(int query_tiles, int head_size, int element_bytes) {
+  return 8 * query_tiles * (query_row_bytes(head_size, element_bytes) + score_row_bytes + 8);
+}
+
+/// A multiprocessor loads this many keys in about the time that combining splits takes, so smaller
+/// splits gain nothing, and neither does splitting a single pass.
+inline constexpr int smallest_split = 128;
+
+/// The keys that a row sees, and how they are dealt to blocks. It depends on that row alone, which
+/// keeps its bits the same in any small batch.
+struct KeySplits {
+  int first;  ///< the first visible position
+  int start;  ///< that, rounded down to a run
+  int size;
+  int count;
+};
+
+CARAT_EVERYWHERE KeySplits key_splits(int position, int last_visible, int window, int max_splits) {
+  const int first = window > 0 && position >= window ? position - window + 1 : 0;
+  const int start = first / key_run * key_run;
+  const int span = last_visible + 1 - start;
+  if (span <= pass_keys) return {first, start, pass_keys, 1};
+  const int even = round_up(divide_up(span, max_splits), key_run);
+  const int size = even > smallest_split ? even : smallest_split;
+  return {first, start, size, divide_up(span, size)};
+}
+
+inline constexpr int select_list_keys = 2048;
+inline constexpr int select_shared_bytes = 8 * (select_list_keys + 2 * kernels::max_candidates + 1);
+inline constexpr int combine_shared_bytes = 16 * block_threads;
+inline constexpr int prepare_shared_bytes = 2 * round_chunks * 4;
+
+}  // namespace carat::cuda

@@ -1,0 +1,39 @@
+// The card, as far as the choice of kernels depends on it.
+#pragma once
+
+#include <string>
+
+#include "cuda/backend.h"
+#include "cuda/tasks.h"
+
+namespace carat::cuda {
+
+/// Kernel families. A card that runs one runs those before it too.
+enum class Family : std::uint8_t {
+  dp4a,      ///< no tensor cores: GTX 16xx
+  mma,       ///< tensor cores, and a graph of launches: RTX 20 to 40, A100
+  resident,  ///< tensor cores, and one kernel for a whole decoding step: Hopper and later
+};
+
+struct Hardware {
+  std::string name;
+  Family family = Family::dp4a;
+  int multiprocessors = 0;
+  int shared_bytes = 0;  ///< the most that one block may have
+  int l2_bytes = 0;
+  bool has_bf16 = false;
+
+  bool tensor_cores() const { return family != Family::dp4a; }
+  Form q8_form() const { return tensor_cores() ? Form::q8_mma : Form::q8_dp4a; }
+};
+
+/// A family that is forced on a better card also gets the shared memory of the cards that it is
+/// meant for, so that it runs as it would there. Throws Error if the card lacks the family.
+Hardware find_hardware(const Options& options);
+
+/// For a compute capability such as 86. Throws Error if the card is too old.
+Family best_family(std::string_view name, int capability);
+
+std::string_view family_name(Family family);
+
+}  // namespace carat::cuda

@@ -1,0 +1,53 @@
+#include "cuda/device/around_blas.cuh"
+#include "cuda/device/cache.cuh"
+#include "cuda/device/combine.cuh"
+#include "cuda/device/inputs.cuh"
+#include "cuda/device/launch.cuh"
+#include "cuda/device/prepare.cuh"
+#include "cuda/device/select.cuh"
+
+namespace carat::cuda {
+namespace {
+
+template <class AnyTask>
+__global__ __launch_bounds__(block_threads) void task_kernel(const __grid_constant__ AnyTask task) {
+  auto block = LaunchedBlock<false>::begin();
+  run(task, block);
+}
+
+/// A warp for each tile.
+__global__ __launch_bounds__(block_threads) void repack_kernel(const __grid_constant__ Repack job) {
+  const int chunks = chunk_count(job.to.columns);
+  const int strip = (blockIdx.x * block_warps + warp()) / chunks;
+  const int chunk = (blockIdx.x * block_warps + warp()) % chunks;
+  if (strip >= job.strips) return;
+  with_format(job.to.format, [&](auto constant) {
+    constexpr Format format = decltype(constant)::value;
+    auto& tile = strip_tiles<format>(job.to, job.first_strip + strip + strip / 2 * job.gap)[chunk];
+#pragma unroll 1
+    for (int side = 0; side < 2; ++side) {
+      const std::byte* row = job.rows + (strip * strip_rows + 8 * side + fragment_row()) * job.row_bytes;
+      tile.pack({file_row<format>(row), chunk * tile_columns, job.to.columns,
+                 job.for_dp4a && is_quantised(format), side});
+    }
+  });
+}
+
+}  // namespace
+
+template <class AnyTask>
+void launch_task(const AnyTask& task, int shared_bytes, Family family, cudaStream_t stream) {
+  launch_kernel(task_kernel<AnyTask>, task, shared_bytes, family, stream);
+}
+
+void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream) {
+  std::visit([&](const auto& any) { launch_task(any, shared_bytes, family, stream); }, task);
+}
+
+void launch_repack(const Repack& repack, cudaStream_t stream) {
+  const int tiles = repack.strips * chunk_count(repack.to.columns);
+  repack_kernel<<<divide_up(tiles, block_warps), block_threads, 0, stream>>>(repack);
+  check(cudaGetLastError(), "repacking weights");
+}
+
+}  // namespace carat::cuda

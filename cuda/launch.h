@@ -1,0 +1,58 @@
+// The host's way into the kernels.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <variant>
+
+#include "cuda/hardware.h"
+#include "cuda/tasks.h"
+
+namespace carat::cuda {
+
+using Task = std::variant<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
+                          TurnsTask, BlendTask, SelectTask, ExpandTask, FinishTask>;
+
+/// Runs one task as a kernel of its own.
+void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);
+
+/// A task as the resident kernel reads it.
+struct alignas(16) ResidentTask {
+  int kind;  ///< the index in Task
+  int blocks;
+  alignas(8) std::byte payload[248];
+};
+
+/// Each task counts its finished blocks in a cache line of its own.
+struct alignas(128) TaskCounter {
+  unsigned finished;
+};
+
+/// Consecutive tasks for one launch of the resident kernel, which keeps them in shared memory.
+struct ResidentRun {
+  const ResidentTask* tasks;
+  TaskCounter* counters;
+  int count;
+  int task_shared_bytes;  ///< the most that any of them needs
+  /// Counts this launch and the earlier ones since the counters were zero.
+  unsigned repeat;
+};
+
+/// Returns false if the GPU, being shared, cannot hold a block on each multiprocessor at once.
+bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream);
+
+/// Rearranges `strips` strips of file rows on the device into the tiles of `to`. They land from
+/// `first_strip` on, and `gap` strips are left free after every two.
+struct Repack {
+  const std::byte* rows;
+  std::size_t row_bytes;
+  int strips;
+  Tiles to;
+  int first_strip;
+  int gap;
+  bool for_dp4a;
+};
+
+void launch_repack(const Repack& repack, cudaStream_t stream);
+
+}  // namespace carat::cuda

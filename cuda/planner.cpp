@@ -1,0 +1,257 @@
+#include "cuda/planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "cuda/geometry.h"
+#include "cuda/layout.h"
+#include "cuda/steps.h"
+#include "cuda/tune.h"
+
+namespace carat::cuda {
+namespace {
+
+using kernels::Buffer;
+using kernels::Input;
+
+bool same(Buffer a, Buffer b) { return a.slot == b.slot && a.offset == b.offset && a.width == b.width; }
+
+class Planner : Resources {
+ public:
+  Planner(const Resources& resources, const Shape& shape) : Resources(resources), shape_(shape) {}
+
+  Plan make() && {
+    rows_ = shape_.rows;
+    for (int i = 0; i < std::ssize(program.rotations); ++i) {
+      const std::vector<float>& frequencies = program.rotations[i].frequencies;
+      add(TurnsTask{rows_, staging.rows(), weights.vector(frequencies),
+                    static_cast<int>(frequencies.size()), workspace.turns[i]});
+    }
+    for (step_ = 0; step_ < std::ssize(program.steps); ++step_) {
+      const kernels::Step& step = program.steps[step_];
+      rows_ = shape_.count(step.rows);
+      prepared_ = std::exchange(handed_on_, {});
+      if (rows_ > 0 || std::holds_alternative<kernels::Attend>(step.operation)) {
+        std::visit([this](const auto& operation) { this->lower(operation); }, step.operation);
+      }
+    }
+    link_prefetches();
+    return std::move(plan_);
+  }
+
+ private:
+  void lower(const kernels::Gather& gather) {
+    const int width = gather.table.columns;
+    add(GatherTask{rows_ * divide_up(width, 4 * block_threads), staging.table_rows(step_),
+                   static_cast<int>(gather.table.row_bytes()), gather.table.format, gather.scale,
+                   floats(gather.output), width});
+  }
+
+  void lower(const kernels::Blend& blend) {
+    const int run = static_cast<int>(blend.norm.size());
+    add(BlendTask{divide_up(rows_ * (blend.output.width / run), block_warps), floats(blend.source),
+                  floats(blend.branch), weights.vector(blend.norm), blend.branch_scale, blend.scale,
+                  program.epsilon, run, floats(blend.output), blend.output.width, rows_});
+  }
+
+  void lower(const kernels::Project& project) {
+    int column = 0;
+    for (const Tiles& tiles : weights.matrices(step_)) {
+      const Buffer output = project.output.columns(column, tiles.strips * strip_rows);
+      multiply(tiles, project.input, {Epilogue::none, 0, {}, {floats(output), {}, output.width}});
+      column += output.width;
+    }
+  }
+
+  void lower(const kernels::Gate& gate) {
+    const std::span<const Tiles> matrices = weights.matrices(step_);
+    Finish finish{Epilogue::gate_factor, 0, {}, {floats(gate.output), {}, gate.output.width}};
+    if (const auto* factor = std::get_if<Buffer>(&gate.factor)) {
+      finish.factor = floats(*factor);
+    } else if (matrices.size() == 1) {
+      finish.epilogue = Epilogue::gate_pair;
+    } else {
+      finish.factor = {workspace.up_products, gate.output.width};
+      multiply(matrices[0], gate.input, {Epilogue::none, 0, {}, {finish.factor, {}, gate.output.width}});
+    }
+    multiply(matrices.back(), gate.input, finish, &gate.output);
+  }
+
+  void lower(const kernels::Head& head) {
+    // The cap keeps the order of logits, so candidates are capped once they are chosen.
+    const bool selects = shape_.candidates > 0;
+    multiply(weights.matrices(step_)[0], head.input,
+             {selects ? Epilogue::none : Epilogue::soft_cap, head.soft_cap, {},
+              {floats(head.output), {}, head.output.width}});
+    if (selects) {
+      add(SelectTask{rows_, floats(head.output), head.output.width,
+                     std::min(shape_.candidates, head.output.width), head.soft_cap, candidates},
+          select_shared_bytes);
+    }
+  }
+
+  void lower(const kernels::Attend& attend) {
+    AttendTask task{};
+    task.cache = cache_view(attend);
+    if (attend.store) {
+      task.fresh = {floats(attend.store->keys), floats(attend.store->values),
+                    weights.vector(attend.store->key_norm)};
+    }
+    if (attend.store && (rows_ != shape_.rows || rows_ > kernels::max_exact_rows)) {
+      plan_.emplace_back(Kernel{StoreTask{divide_up(shape_.rows * task.cache.heads, block_warps),
+                                          shape_.rows, task.cache, std::exchange(task.fresh, {})},
+                                0, is_brief(shape_.rows)});
+    }
+    if (rows_ == 0) return;
+
+    task.rows = rows_;
+    task.heads = attend.queries.width / task.cache.head_size;
+    task.queries = floats(attend.queries);
+    task.query_norm = weights.vector(attend.query_norm);
+    task.partials = {workspace.partial_values, workspace.partial_statistics, 1, 1};
+    task.output = {floats(attend.output), hand_on(attend.output), attend.output.width};
+    spread_attention(task, shape_.keys[task.cache.pool], shape_.in_runs, hardware);
+    plan_.emplace_back(Kernel{task, shared_bytes(task, hardware), is_brief(rows_) && task.query_tiles == 1});
+    if (task.partials.splits > 1) {
+      add(CombineTask{rows_ * task.heads, task.heads, task.cache, task.partials, task.output},
+          combine_shared_bytes);
+    }
+  }
+
+  /// If the result is a buffer that the next step multiplies, `result` names it.
+  void multiply(const Tiles& tiles, const Input& input, Finish finish, const Buffer* result = nullptr) {
+    const Form form = operand_form(tiles.format, rows_, hardware, has_blas);
+    ProductTask task{};
+    task.rows = rows_;
+    task.weights = tiles;
+    task.operand = {nullptr, operand_row_bytes(form, tiles.columns), form};
+    task.finish = finish;
+    spread_product(task, hardware);
+
+    const bool fused = !is_plain(input) && should_fuse(task, hardware);
+    if (fused) {
+      task.input = source(input);
+    } else {
+      task.operand = prepare(input, form);
+    }
+    if (result != nullptr) task.finish.output.operand = hand_on(*result);
+    if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.finish);
+
+    spread_product(task, hardware);
+    task.feed = fused ? Feed::fused : can_stage(task, hardware) ? Feed::staged : Feed::direct;
+    add(task, shared_bytes(task));
+  }
+
+  void multiply_with_blas(const Tiles& tiles, const Operand& operand, const Finish& finish) {
+    const int slab_strips = blas_slab_rows(tiles) / strip_rows;
+    for (int first = 0; first < tiles.strips; first += slab_strips) {
+      const Tiles slab{tiles.data + first * strip_bytes(tiles),
+                       std::min(slab_strips, tiles.strips - first), tiles.columns, tiles.format};
+      add(ExpandTask{divide_up(slab.strips * chunk_count(slab.columns), block_warps), slab,
+                     workspace.expanded_weights});
+
+      const int width = slab.strips * strip_rows;
+      const Floats& output = finish.output.floats;
+      const bool finishes = finish.epilogue != Epilogue::none;
+      const Floats sums = finishes ? Floats{workspace.blas_sums, width}
+                                   : Floats{output.data + first * strip_rows, output.stride};
+      plan_.emplace_back(Gemm{workspace.expanded_weights, width, operand.data, rows_, slab.columns, sums});
+      if (!finishes) continue;
+      const int halving = finish.epilogue == Epilogue::gate_pair ? 2 : 1;
+      add(FinishTask{divide_up(rows_ * (width / halving / 4), block_threads), sums,
+                     first * strip_rows / halving, width / halving, rows_, finish});
+    }
+  }
+
+  /// The input as an operand in global memory.
+  Operand prepare(const Input& input, Form form) {
+    if (prepared_.form == form) return prepared_;
+    if (form == Form::f32 && is_plain(input)) {
+      const Floats from = floats(input.source);
+      return {reinterpret_cast<std::byte*>(from.data), 4 * from.stride, form};
+    }
+    const int width = input.source.width;
+    prepared_ = new_operand(form, width);
+    const int per_block = std::clamp(round_chunks / chunk_count(width), 1,
+                                     divide_up(rows_, hardware.multiprocessors));
+    add(PrepareTask{divide_up(rows_, per_block), source(input), rows_, per_block, {{}, prepared_, width}},
+        prepare_shared_bytes);
+    return prepared_;
+  }
+
+  /// If the next step multiplies `result` as it is, an operand for this step to fill as it goes.
+  Operand hand_on(Buffer result) {
+    if (step_ + 1 == std::ssize(program.steps)) return {};
+    const kernels::Step& next = program.steps[step_ + 1];
+    const Input* input = product_input(next);
+    if (input == nullptr || !is_plain(*input) || !same(input->source, result) ||
+        next.rows != program.steps[step_].rows) {
+      return {};
+    }
+    const Form form = operand_form(weights.matrices(step_ + 1)[0].format, rows_, hardware, has_blas);
+    if (form != Form::f32) handed_on_ = new_operand(form, result.width);
+    return handed_on_;
+  }
+
+  Operand new_operand(Form form, int width) {
+    return {workspace.operands[operands_made_++ % 2], operand_row_bytes(form, width), form};
+  }
+
+  Source source(const Input& input) const {
+    Source from{floats(input.source), {}, {}, nullptr, weights.vector(input.norm), 1, program.epsilon,
+                input.source.width};
+    if (input.residual) {
+      from.branch = floats(input.residual->branch);
+      from.sum = floats(input.residual->sum);
+      from.branch_norm = weights.vector(input.residual->norm);
+      from.scale = input.residual->scale;
+    }
+    return from;
+  }
+
+  CacheView cache_view(const kernels::Attend& attend) const {
+    const kernels::Cache& cache = program.caches[attend.cache];
+    return {.batch = staging.rows(),
+            .pages = staging.pages(),
+            .page_offset = program.page_offset(attend.cache),
+            .page_shift = std::countr_zero(static_cast<unsigned>(program.page_tokens)),
+            .pool = cache.pool,
+            .window = program.pools[cache.pool].window,
+            .heads = cache.heads,
+            .head_size = cache.head_size,
+            .turns = workspace.turns[attend.rotation],
+            .epsilon = program.epsilon};
+  }
+
+  void link_prefetches() {
+    ProductTask* previous = nullptr;
+    for (auto& entry : plan_) {
+      auto* kernel = std::get_if<Kernel>(&entry);
+      auto* product = kernel == nullptr ? nullptr : std::get_if<ProductTask>(&kernel->task);
+      if (product == nullptr) continue;
+      if (previous != nullptr) previous->next_weights = prefetch_for(*previous, *product, hardware);
+      previous = product;
+    }
+  }
+
+  static bool is_brief(int rows) { return rows < tune("BRIEF", blas_rows); }
+  Floats floats(Buffer buffer) const { return workspace.floats(buffer); }
+  void add(const Task& task, int shared = 0) { plan_.emplace_back(Kernel{task, shared, is_brief(rows_)}); }
+
+  const Shape& shape_;
+  Plan plan_;
+  int step_ = 0;
+  int rows_ = 0;          ///< of the current step
+  Operand prepared_{};    ///< the current step's input, if a task has already rounded it
+  Operand handed_on_{};   ///< the next step's
+  int operands_made_ = 0;
+};
+
+}  // namespace
+
+Plan make_plan(const Resources& resources, const Shape& shape) {
+  return Planner(resources, shape).make();
+}
+
+}  // namespace carat::cuda

@@ -1,0 +1,39 @@
+#include "cuda/runtime.h"
+
+#include <fmt/format.h>
+
+#include "carat/error.h"
+
+namespace carat::cuda {
+
+void check(cudaError_t status, std::string_view doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that an error which can be survived is not reported twice
+  throw Error(fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)));
+}
+
+DeviceMemory allocate_device(std::size_t bytes, std::string_view purpose) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes), fmt::format("allocating {} MiB for {}", bytes >> 20, purpose));
+  return DeviceMemory(static_cast<std::byte*>(memory));
+}
+
+PinnedMemory allocate_pinned(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned host memory");
+  return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return Stream(stream);
+}
+
+void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
+}
+
+void synchronise(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "running kernels"); }
+
+}  // namespace carat::cuda

@@ -1,0 +1,60 @@
+// Owners for the CUDA runtime's handles.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+namespace carat::cuda {
+
+/// Throws Error, naming what was being done, unless `status` is success.
+void check(cudaError_t status, std::string_view doing);
+
+template <auto destroy>
+struct Destroy {
+  template <class Handle>
+  void operator()(Handle handle) const {
+    destroy(handle);
+  }
+};
+
+template <class Handle, auto destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
+
+using DeviceMemory = Owned<std::byte*, cudaFree>;
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+DeviceMemory allocate_device(std::size_t bytes, std::string_view purpose);
+/// Host memory that the device can read and write at the same address.
+PinnedMemory allocate_pinned(std::size_t bytes);
+Stream make_stream();
+
+void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream);
+void synchronise(cudaStream_t stream);
+
+/// Hands out consecutive pieces of one allocation. With no allocation it only measures.
+class Arena {
+ public:
+  explicit Arena(std::byte* base = nullptr) : base_(base) {}
+
+  template <class Element = std::byte>
+  Element* take(std::size_t count) {
+    constexpr std::size_t alignment = 256;  // what cuBLAS asks of its operands
+    const std::size_t offset = used_;
+    used_ += (count * sizeof(Element) + alignment - 1) / alignment * alignment;
+    return base_ == nullptr ? nullptr : reinterpret_cast<Element*>(base_ + offset);
+  }
+
+  std::size_t used() const { return used_; }
+
+ private:
+  std::byte* base_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace carat::cuda

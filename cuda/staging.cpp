@@ -1,0 +1,145 @@
+#include "cuda/staging.h"
+
+#include <omp.h>
+
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "cuda/geometry.h"
+
+namespace carat::cuda {
+namespace {
+
+/// Two million tokens in pages of 64. A batch that sees more makes the buffers grow.
+constexpr std::size_t expected_pages = 32768;
+
+std::size_t aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
+
+/// Rounds up in steps of a quarter or less, so that a growing sequence seldom needs a new plan.
+int coarse_keys(int keys) {
+  if (keys <= pass_keys) return pass_keys;
+  return round_up(keys, std::max(128, static_cast<int>(std::bit_floor(static_cast<unsigned>(keys))) / 4));
+}
+
+Shape shape_of(const kernels::Program& program, const kernels::Batch& batch) {
+  Shape shape{batch.count(kernels::Rows::all), batch.wanted, batch.candidates};
+  int runs = 0;
+  const kernels::Row* previous = nullptr;
+  for (const kernels::Row& row : batch.rows) {
+    runs += previous == nullptr || row.sequence != previous->sequence ||
+            row.position != previous->position + 1;
+    previous = &row;
+    for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
+      const int window = program.pools[pool].window;
+      const int hidden = window > 0 ? std::max(0, row.position + 1 - window - (key_run - 1)) : 0;
+      shape.keys[pool] = std::max(shape.keys[pool], coarse_keys(row.last_visible + 1 - hidden));
+    }
+  }
+  shape.in_runs = 4 * runs <= shape.rows;
+  return shape;
+}
+
+}  // namespace
+
+Staging::Staging(const kernels::Program& program)
+    : program_(program), gather_offsets_(program.steps.size()) {
+  for (int step = 0; step < std::ssize(program.steps); ++step) {
+    if (std::holds_alternative<kernels::Gather>(program.steps[step].operation)) {
+      gather_steps_.push_back(step);
+    }
+  }
+  for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
+    pools_.emplace_back(program.page_bytes(pool));
+  }
+  addresses_.reserve(expected_pages);
+  reserve(device_bytes(program));
+}
+
+std::size_t Staging::device_bytes(const kernels::Program& program) {
+  std::size_t bytes = aligned(program.max_rows * sizeof(DeviceRow)) + expected_pages * sizeof(void*);
+  for (const kernels::Step& step : program.steps) {
+    if (const auto* gather = std::get_if<kernels::Gather>(&step.operation)) {
+      bytes += aligned(program.capacity(step.rows) * gather->table.row_bytes());
+    }
+  }
+  return bytes;
+}
+
+void Staging::reserve(std::size_t bytes) {
+  if (bytes <= capacity_) return;
+  bytes += capacity_ / 4;
+  // The new buffers are made before the old go, so they differ in address and failure is harmless.
+  PinnedMemory host = allocate_pinned(bytes);
+  device_ = allocate_device(bytes, "batches");
+  host_ = std::move(host);
+  capacity_ = bytes;
+}
+
+Shape Staging::upload(const kernels::Batch& batch, cudaStream_t stream) {
+  list_pages(batch);
+  pages_offset_ = aligned(batch.rows.size() * sizeof(DeviceRow));
+  for (const int index : gather_steps_) {
+    const kernels::Step& step = program_.steps[index];
+    const std::size_t row_bytes = std::get<kernels::Gather>(step.operation).table.row_bytes();
+    gather_offsets_[index] = pages_offset_;
+    pages_offset_ += aligned(batch.count(step.rows) * row_bytes);
+  }
+  const std::size_t bytes = pages_offset_ + addresses_.size() * sizeof(void*);
+  reserve(bytes);
+
+  auto* staged = reinterpret_cast<DeviceRow*>(host_.get());
+  for (const kernels::Row& row : batch.rows) {
+    const auto& reach = reaches_[row.sequence];
+    *staged++ = {row.position, row.last_visible, row.sequence, {reach[0].table, reach[1].table}};
+  }
+  copy_table_rows(batch);
+  std::ranges::copy(addresses_, reinterpret_cast<std::byte**>(host_.get() + pages_offset_));
+  copy_to_device(device_.get(), host_.get(), bytes, stream);
+  return shape_of(program_, batch);
+}
+
+void Staging::list_pages(const kernels::Batch& batch) {
+  constexpr Reach none{std::numeric_limits<int>::max(), -1, 0};
+  reaches_.assign(batch.sequences.size(), {none, none});
+  for (const kernels::Row& row : batch.rows) {
+    if (row.sequence >= std::ssize(reaches_)) reaches_.resize(row.sequence + 1, {none, none});
+    for (int pool = 0; pool < std::ssize(pools_); ++pool) {
+      const int window = program_.pools[pool].window;
+      const int first = key_splits(row.position, row.last_visible, window, 1).first;
+      Reach& reach = reaches_[row.sequence][pool];
+      reach.first_page = std::min(reach.first_page, first / program_.page_tokens);
+      reach.last_page = std::max(reach.last_page, row.last_visible / program_.page_tokens);
+    }
+  }
+
+  addresses_.clear();
+  for (int sequence = 0; sequence < std::ssize(batch.sequences); ++sequence) {
+    for (int pool = 0; pool < std::ssize(pools_); ++pool) {
+      if (batch.sequences[sequence][pool].empty()) continue;
+      Reach& reach = reaches_[sequence][pool];
+      reach.table = static_cast<int>(addresses_.size()) - reach.first_page;
+      for (int index = reach.first_page; index <= reach.last_page; ++index) {
+        const kernels::PageId page = batch.sequences[sequence][pool][index];
+        addresses_.push_back(page == kernels::no_page ? nullptr : pools_[pool].address(page));
+      }
+    }
+  }
+}
+
+void Staging::copy_table_rows(const kernels::Batch& batch) {
+  for (const int index : gather_steps_) {
+    const kernels::Step& step = program_.steps[index];
+    const kernels::Matrix& table = std::get<kernels::Gather>(step.operation).table;
+    std::byte* const to = host_.get() + gather_offsets_[index];
+    const int rows = batch.count(step.rows);
+    const std::size_t row_bytes = table.row_bytes();
+    // Most of the time goes to page faults in the mapped file, which threads can take side by side.
+#pragma omp parallel for if (rows >= 32) num_threads(std::min(omp_get_max_threads(), 8))
+    for (int row = 0; row < rows; ++row) {
+      std::memcpy(to + row * row_bytes, table.row(batch.rows[row].token), row_bytes);
+    }
+  }
+}
+
+}  // namespace carat::cuda

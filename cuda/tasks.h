@@ -1,0 +1,258 @@
+// What the device is asked to do. The planner cuts each step of a program into tasks; a task is a
+// number of independent thread blocks that may start once the task before it is complete.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/backend.h"
+
+namespace carat::cuda {
+
+using kernels::Format;
+
+/// Every task has this block size, so that one resident kernel can run them all. With 128
+/// registers a thread, a block fills a multiprocessor.
+inline constexpr int block_threads = 512;
+inline constexpr int block_warps = block_threads / 32;
+
+/// Weights are cut into strips of 16 rows, the height of a tensor-core fragment, and strips into
+/// tiles of 128 columns, which give each lane of a warp 16-byte loads even at four bits a weight.
+inline constexpr int strip_rows = 16;
+inline constexpr int tile_columns = 128;
+
+/// A matrix on the device: strips one after another, each a run of tiles. See device/tiles.cuh.
+struct Tiles {
+  std::byte* data;
+  int strips;
+  int columns;
+  Format format;
+};
+
+struct Floats {
+  float* data;
+  int stride;
+};
+
+/// How the activations that a product multiplies are rounded and ordered.
+enum class Form : std::uint8_t { none, f32, bf16, q8_mma, q8_dp4a };
+
+/// 128 activations in eight bits, with a scale for each 32. Lane t of four reads words 8t to 8t+7.
+///   q8_dp4a: word w holds columns 4w to 4w+3, so a lane has one whole block of 32.
+///   q8_mma:  word 8t+i holds columns 16i+4t to 16i+4t+3, as the fragments want them.
+struct alignas(16) Q8Chunk {
+  std::uint32_t words[32];
+  float scales[4];
+};
+
+struct Operand {
+  std::byte* data;
+  int row_bytes;
+  Form form;
+};
+
+/// Results go to a buffer, or straight into the operand of the next product, or both.
+struct Destination {
+  Floats floats;
+  Operand operand;
+  int width;
+};
+
+/// kernels::Input with device addresses; what is absent is null.
+struct Source {
+  Floats source;
+  Floats branch;
+  Floats sum;
+  const float* branch_norm;
+  const float* norm;
+  float scale;
+  float epsilon;
+  int width;
+};
+
+/// How many 128-column chunks a block normalises at once, three in each warp's registers. It is
+/// also the widest row that can be normalised.
+inline constexpr int round_chunks = 3 * block_warps;
+
+struct DeviceRow {
+  int position;
+  int last_visible;
+  int sequence;
+  /// Per pool, where in the batch's list of page addresses this sequence's page 0 would be.
+  int table[kernels::max_pools];
+};
+
+/// Dequantises table rows that the host has copied as they are.
+struct GatherTask {
+  int blocks;
+  const std::byte* table_rows;
+  int row_bytes;
+  Format format;
+  float scale;
+  Floats output;
+  int width;
+};
+
+/// Tabulates the cosine and sine of each row's angles, once for all layers.
+struct TurnsTask {
+  int blocks;
+  const DeviceRow* batch;
+  const float* frequencies;
+  int count;
+  Floats output;
+};
+
+struct BlendTask {
+  int blocks;
+  Floats source;
+  Floats branch;
+  const float* norm;
+  float branch_scale;
+  float scale;
+  float epsilon;
+  int run;
+  Floats output;
+  int width;
+  int rows;
+};
+
+/// Turns an Input into an operand.
+struct PrepareTask {
+  int blocks;
+  Source input;
+  int rows;
+  int rows_per_block;
+  Destination output;
+};
+
+/// What becomes of a product's sums. `gate_pair` matrices alternate 32 gate and 32 up rows.
+enum class Epilogue : std::uint8_t { none, soft_cap, gate_pair, gate_factor };
+inline constexpr int gate_run = 32;
+
+struct Finish {
+  Epilogue epilogue;
+  float soft_cap;
+  Floats factor;
+  Destination output;
+};
+
+/// Where a product's blocks get their operand.
+enum class Feed : std::uint8_t {
+  fused,   ///< each prepares the input in its shared memory
+  staged,  ///< each copies the operand there
+  direct,  ///< each reads it in place
+};
+
+/// For each of `blocks` blocks, `bytes` at data + block * stride to bring into the L2 cache.
+struct Prefetch {
+  const std::byte* data;
+  int blocks;
+  int stride;
+  int bytes;
+};
+
+/// A block takes `tokens` rows of the batch and, a round at a time, `round_strips` strips. Each
+/// strip's tiles are dealt to `ways` warps.
+struct ProductTask {
+  int blocks;
+  int rows;
+  int tokens;
+  int row_groups;
+  int round_strips;
+  int ways;
+  Feed feed;
+  Tiles weights;
+  Operand operand;
+  Source input;
+  Finish finish;
+  Prefetch next_weights;
+};
+
+/// Writes strips out as a plain bf16 matrix for cuBLAS.
+struct ExpandTask {
+  int blocks;
+  Tiles weights;
+  std::byte* output;
+};
+
+/// Applies an epilogue to `width` outputs, from `first_column` on, whose sums cuBLAS has left.
+struct FinishTask {
+  int blocks;
+  Floats sums;
+  int first_column;
+  int width;
+  int rows;
+  Finish finish;
+};
+
+/// One layer's part of the pages. See device/cache.cuh.
+struct CacheView {
+  const DeviceRow* batch;
+  std::byte* const* pages;
+  std::size_t page_offset;
+  int page_shift;
+  int pool;
+  int window;
+  int heads;
+  int head_size;
+  Floats turns;
+  float epsilon;
+};
+
+struct FreshKeys {
+  Floats keys;
+  Floats values;
+  const float* norm;
+};
+
+struct StoreTask {
+  int blocks;
+  int rows;
+  CacheView cache;
+  FreshKeys fresh;
+};
+
+/// The results of attention over parts of the keys, by row, head and split.
+struct Partials {
+  float* values;
+  float* statistics;  ///< pairs: the largest score, and the sum of weights relative to it
+  int splits;         ///< room for each row and head; with 1 there are no partial results
+  int max_splits;     ///< the limit from which a row derives its own split size
+};
+
+/// A block takes `group` query heads of one cache head for `tokens` rows, which fill
+/// `query_tiles` tiles of eight queries, and one split of the keys.
+struct AttendTask {
+  int blocks;
+  int rows;
+  int heads;
+  int group;
+  int tokens;
+  int query_tiles;
+  CacheView cache;
+  Floats queries;
+  const float* query_norm;
+  FreshKeys fresh;  ///< if present, a block first stores those of the batch's keys that it reads
+  Partials partials;
+  Destination output;
+};
+
+struct CombineTask {
+  int blocks;
+  int heads;
+  CacheView cache;
+  Partials partials;
+  Destination output;
+};
+
+/// Finds each row's best logits.
+struct SelectTask {
+  int blocks;
+  Floats logits;
+  int width;
+  int count;
+  float soft_cap;
+  kernels::Candidate* output;  ///< max_candidates a row
+};
+
+}  // namespace carat::cuda

@@ -1,0 +1,50 @@
+// A program's matrices and vectors on the device.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "cuda/hardware.h"
+#include "cuda/runtime.h"
+#include "cuda/tasks.h"
+
+namespace carat::cuda {
+
+class Weights {
+ public:
+  /// Gives everything its place in `arena`, and copies nothing yet.
+  Weights(const kernels::Program& program, Arena& arena);
+
+  void upload(const Hardware& hardware, cudaStream_t stream) const;
+
+  /// A step's matrices. Neighbours of one format are joined, and a gate is interleaved with its up.
+  std::span<const Tiles> matrices(int step) const { return matrices_[step]; }
+
+  /// Null for an empty vector.
+  const float* vector(kernels::Vector host) const;
+
+ private:
+  struct Placement {
+    kernels::Matrix matrix;
+    Tiles tiles;
+    int first_strip;
+    int gap;
+  };
+
+  void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
+  void place(const kernels::Project& project, Arena& arena);
+  void place(const kernels::Gate& gate, Arena& arena);
+  void place(const kernels::Blend& blend, Arena& arena);
+  void place(const kernels::Attend& attend, Arena& arena);
+  void place(const kernels::Head& head, Arena& arena);
+  void place(const kernels::Input& input, Arena& arena);
+  void place(kernels::Vector vector, Arena& arena);
+  void place(std::span<const kernels::Matrix> matrices, bool interleaved, Arena& arena);
+
+  std::vector<std::vector<Tiles>> matrices_;
+  std::vector<Placement> placements_;
+  std::map<std::pair<const float*, std::size_t>, float*> vectors_;
+};
+
+}  // namespace carat::cuda

@@ -1,0 +1,101 @@
+#include "cuda/workspace.h"
+
+#include <algorithm>
+
+#include "cuda/geometry.h"
+#include "cuda/steps.h"
+
+namespace carat::cuda {
+namespace {
+
+/// The sizes, in bytes, of the buffers that all products share.
+struct ProductNeeds {
+  std::size_t operand = 0;
+  std::size_t up_products = 0;
+  std::size_t expanded_weights = 0;
+  std::size_t blas_sums = 0;
+};
+
+void raise(std::size_t& need, std::size_t count, std::size_t each) {
+  need = std::max(need, count * each);
+}
+
+ProductNeeds product_needs(const kernels::Program& program, const Weights& weights,
+                           const Hardware& hardware) {
+  ProductNeeds needs;
+  for (int index = 0; index < std::ssize(program.steps); ++index) {
+    const kernels::Step& step = program.steps[index];
+    const int rows = program.capacity(step.rows);
+    for (const Tiles& tiles : weights.matrices(index)) {
+      for (const bool has_blas : {false, true}) {
+        const Form form = operand_form(tiles.format, rows, hardware, has_blas);
+        if (form == Form::f32 && is_plain(*product_input(step))) continue;
+        raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
+        if (form != Form::bf16) continue;
+        raise(needs.expanded_weights, blas_slab_rows(tiles), 2 * tiles.columns);
+        if (!std::holds_alternative<kernels::Project>(step.operation)) {
+          raise(needs.blas_sums, rows, sizeof(float) * blas_slab_rows(tiles));
+        }
+      }
+    }
+    const auto* gate = std::get_if<kernels::Gate>(&step.operation);
+    if (gate != nullptr && weights.matrices(index).size() == 2) {
+      raise(needs.up_products, rows, sizeof(float) * gate->output.width);
+    }
+  }
+  return needs;
+}
+
+}  // namespace
+
+int attention_blocks(const Hardware& hardware) { return std::min(hardware.multiprocessors, 128); }
+
+Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas) {
+  // F32 weights are there for their precision, and are rare in published files.
+  if (has_blas && hardware.has_bf16 && rows >= blas_rows && format != Format::f32) return Form::bf16;
+  return is_quantised(format) ? hardware.q8_form() : Form::f32;
+}
+
+int blas_slab_rows(const Tiles& tiles) {
+  // Enough rows to fill an H100 several times over, in equal slabs of whole gate runs.
+  constexpr int most = 8192;
+  const int rows = tiles.strips * strip_rows;
+  return std::min(rows, round_up(divide_up(rows, divide_up(rows, most)), 256));
+}
+
+Workspace::Workspace(const kernels::Program& program, const Weights& weights,
+                     const Hardware& hardware, Arena& arena) {
+  for (const kernels::Slot& slot : program.slots) {
+    slots.push_back({arena.take<float>(program.slot_bytes(slot) / sizeof(float)), slot.width});
+  }
+  for (const kernels::Rotation& rotation : program.rotations) {
+    const int width = 2 * static_cast<int>(rotation.frequencies.size());
+    turns.push_back({arena.take<float>(static_cast<std::size_t>(program.max_rows) * width), width});
+  }
+
+  const ProductNeeds needs = product_needs(program, weights, hardware);
+  for (std::byte*& operand : operands) operand = arena.take(needs.operand);
+  up_products = arena.take<float>(needs.up_products / sizeof(float));
+  expanded_weights = arena.take(needs.expanded_weights);
+  if (needs.expanded_weights > 0) {
+    blas_workspace_bytes = hardware.family == Family::resident ? 32 << 20 : 4 << 20;  // NVIDIA's advice
+  }
+  blas_workspace = arena.take(blas_workspace_bytes);
+
+  // Each block of split attention leaves up to eight heads. No product runs meanwhile.
+  constexpr int largest_head = 512;
+  const std::size_t partials = program.caches.empty() ? 0 : kernels::max_exact_rows * attention_blocks(hardware) * 8;
+  partial_statistics = arena.take<float>(2 * partials);
+  partial_values = arena.take<float>(std::max(partials * largest_head, needs.blas_sums / sizeof(float)));
+  blas_sums = partial_values;
+
+  if (hardware.family == Family::resident) {
+    // No step makes more than a preparation and a product for each matrix.
+    resident_capacity = static_cast<int>(2 * kernels::max_projected_matrices * program.steps.size() +
+                                         program.rotations.size());
+  }
+  resident_tasks = arena.take<ResidentTask>(resident_capacity);
+  resident_counters = arena.take<TaskCounter>(resident_capacity);
+}
+
+}  // namespace carat::cuda

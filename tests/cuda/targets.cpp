@@ -1,0 +1,52 @@
+// Runs the suites that every backend must pass on each family of GPU kernels that the card has.
+#include <cstdio>
+#include <cstdlib>
+
+#include "carat/error.h"
+#include "cuda/backend.h"
+#include "cuda/workspace.h"
+#include "tests/engine/targets.h"
+#include "tests/kernels/targets.h"
+
+namespace carat {
+namespace {
+
+/// Ends the program as skipped if there is no GPU.
+std::vector<std::string> families() {
+  try {
+    return cuda::find_gpu().instruction_sets;
+  } catch (const Error& error) {
+    std::printf("skipped: %s\n", error.what());
+    std::exit(77);
+  }
+}
+
+kernels::test::Rounding rounding_of(cuda::Form form) {
+  using kernels::test::Rounding;
+  if (form == cuda::Form::f32) return Rounding::none;
+  return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
+}
+
+}  // namespace
+
+std::vector<kernels::test::Target> kernels::test::targets() {
+  std::vector<Target> all;
+  for (const std::string& family : families()) {
+    const auto make = [family](const Program& program) { return cuda::make_backend(program, {family}); };
+    const auto rounding = [hardware = cuda::find_hardware({family})](Format format, int rows) {
+      return rounding_of(cuda::operand_form(format, rows, hardware, true));
+    };
+    all.push_back({family, make, rounding});
+  }
+  return all;
+}
+
+std::vector<LoadOptions> test::targets() {
+  std::vector<LoadOptions> all;
+  for (const std::string& family : families()) {
+    all.push_back({.device = Device::cuda, .gpu_isa = family});
+  }
+  return all;
+}
+
+}  // namespace carat
