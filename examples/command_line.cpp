@@ -30,6 +30,19 @@ T parse_number(const std::string& flag, const std::string& text, T least, T most
                                          std::is_integral_v<T> ? "whole " : "", least, most, text));
 }
 
+/// Such as "1450M" or "3.5G". The unit is required, as a bare 4 could mean any of them.
+std::size_t parse_size(const std::string& flag, const std::string& text) {
+  constexpr double mebibyte = 1 << 20;
+  const std::string size = lower_case(text);
+  if (size.ends_with('m') || size.ends_with('g')) {
+    const double amount = to_number<double>(size.substr(0, size.size() - 1)).value_or(0);
+    const double mebibytes = size.ends_with('g') ? 1024 * amount : amount;
+    if (mebibytes >= 1 && mebibytes < 1e9) return static_cast<std::size_t>(mebibytes * mebibyte);
+  }
+  throw CLI::ValidationError(
+      flag, fmt::format("expected a size such as 1450M or 3.5G, found \"{}\"", text));
+}
+
 CLI::Option* add_value(CLI::App& app, const std::string& flag, const std::string& kind,
                        const std::function<void(const std::string&)>& take,
                        const std::string& help) {
@@ -100,6 +113,11 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
              "Where the model runs (default auto)");
   add_text(app, "--isa", "NAME", load.isa, "CPU kernels: auto (the default), portable, avx2");
   add_text(app, "--gpu-isa", "NAME", load.gpu_isa, "GPU kernels: auto (the default) or a family");
+  const auto take_vram = [&load](const std::string& text) {
+    load.vram = parse_size("--vram", text);
+  };
+  add_value(app, "--vram", "SIZE", take_vram,
+            "Most GPU memory to use, as 1450M or 3.5G (default: what is free)");
   add_number(app, "-c,--ctx-size", load.context, 0, max_tokens,
              "Tokens of context (default 0: the model's own, or what fits)");
 }
@@ -177,6 +195,7 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens in the cache beforehand");
   add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
   add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
+  app.add_flag("--top", bench.top, "Generate with the 64 best logits, as chat does, not all");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
   add_choice(app, "-o,--output", bench.format,
              {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");

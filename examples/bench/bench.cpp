@@ -8,6 +8,7 @@ namespace carat::cli {
 namespace {
 
 std::vector<Workload> workloads_of(const BenchCommand& command) {
+  const Logits of_one_token = command.top ? Logits::top : Logits::last;
   std::vector<Workload> workloads;
   for (const int depth : command.depths) {
     for (const int streams : command.streams) {
@@ -16,8 +17,11 @@ std::vector<Workload> workloads_of(const BenchCommand& command) {
       }
       for (const int generated : command.generations) {
         for (const int step : command.steps) {
-          workloads.push_back(
-              {.generated = generated, .depth = depth, .streams = streams, .step = step});
+          workloads.push_back({.generated = generated,
+                               .depth = depth,
+                               .streams = streams,
+                               .step = step,
+                               .logits = step == 1 ? of_one_token : Logits::all});
         }
       }
     }

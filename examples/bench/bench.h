@@ -20,6 +20,7 @@ struct BenchCommand {
   std::vector<int> steps = {1};
   std::vector<int> threads = {0};
   std::vector<int> batches = {0};
+  bool top = false;  ///< a step of one token asks for the best logits, not the whole row
   int repetitions = 5;
   ReportFormat format = ReportFormat::markdown;
 };

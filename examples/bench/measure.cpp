@@ -5,8 +5,6 @@
 #include <random>
 #include <span>
 
-#include "carat/sequence.h"
-
 namespace carat::cli {
 namespace {
 
@@ -50,9 +48,9 @@ class Streams {
 };
 
 void perform(Streams& streams, const Workload& workload) {
-  if (workload.prompt > 0) streams.feed(workload.prompt, Logits::last);
+  if (workload.prompt > 0) streams.feed(workload.prompt, workload.logits);
   for (int left = workload.generated; left > 0; left -= workload.step) {
-    streams.feed(std::min(left, workload.step), workload.step == 1 ? Logits::last : Logits::all);
+    streams.feed(std::min(left, workload.step), workload.logits);
   }
 }
 

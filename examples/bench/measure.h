@@ -3,16 +3,18 @@
 #include <vector>
 
 #include "carat/model.h"
+#include "carat/sequence.h"
 
 namespace carat::cli {
 
 /// One thing to time. Exactly one of `prompt` and `generated` is above zero.
 struct Workload {
-  int prompt = 0;     ///< tokens fed at once, with the logits of the last
-  int generated = 0;  ///< tokens fed `step` at a time, with the logits of each
+  int prompt = 0;     ///< tokens fed at once
+  int generated = 0;  ///< tokens fed `step` at a time
   int depth = 0;      ///< tokens in the cache beforehand
   int streams = 1;    ///< sequences that do all this in shared batches
   int step = 1;
+  Logits logits = Logits::last;  ///< wanted of each feed
 
   int tokens() const { return prompt + generated; }
 };

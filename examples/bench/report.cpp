@@ -11,7 +11,7 @@
 namespace carat::cli {
 namespace {
 
-constexpr std::string_view row_layout = "| {:<10} | {:<{}} | {:>5} | {:>20} | {:>21} |\n";
+constexpr std::string_view row_layout = "| {:<10} | {:<{}} | {:>5} | {:>28} | {:>21} |\n";
 
 double mean(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -31,6 +31,7 @@ std::string test_name(const Measurement& measurement) {
   if (workload.depth > 0) name += fmt::format(" @ d{}", workload.depth);
   if (workload.step > 1) name += fmt::format(" by {}", workload.step);
   if (workload.streams > 1) name += fmt::format(" x {}", workload.streams);
+  if (workload.logits == Logits::top) name += ", top";
   if (measurement.load.all_layers) name += ", all layers";
   return name;
 }
@@ -40,7 +41,7 @@ std::string test_name(const Measurement& measurement) {
 std::string markdown_head(const Measurement& first) {
   const std::size_t width = first.backend.size();
   return fmt::format(row_layout, "model", "backend", width, "batch", "test", "t/s") +
-         fmt::format("| {0:-<10} | {0:-<{1}} | {0:-<4}: | {0:-<19}: | {0:-<20}: |\n", "", width);
+         fmt::format("| {0:-<10} | {0:-<{1}} | {0:-<4}: | {0:-<27}: | {0:-<20}: |\n", "", width);
 }
 
 std::string markdown_row(const Measurement& measurement) {
@@ -69,6 +70,7 @@ std::string json_report(std::span<const Measurement> measurements) {
         {"n_depth", measurement.workload.depth},
         {"n_streams", measurement.workload.streams},
         {"n_step", measurement.workload.step},
+        {"top", measurement.workload.logits == Logits::top},
         {"avg_ts", mean(measurement.rates)},
         {"stddev_ts", sample_deviation(measurement.rates)},
         {"samples_ts", measurement.rates},

@@ -32,6 +32,8 @@ class UsageTest(ProgramTest):
             (["chat", "-n", ""], "--n-predict"),
             (["chat", "-t", "99999999999"], "--threads"),
             (["chat", "--device", "tpu"], "tpu"),
+            (["chat", "--vram", "4"], "1450M or 3.5G"),
+            (["chat", "--vram", "-1G"], "1450M or 3.5G"),
             (["bench", "-p", "8,x"], '"x"'),
             (["bench", "-p", "0", "-n", "0"], "nothing to time"),
             (["bench", "-r", "0"], "--repetitions"),
@@ -133,6 +135,10 @@ class BenchTest(ProgramTest):
         self.assertEqual(len(rows), 4)
         for threads, row in enumerate(rows[2:], 1):
             self.assertRegex(row, rf"portable.*{threads} thread.* 16 \|.*pp8, all layers \|.* ± 0")
+
+    def test_top_applies_to_steps_of_one_token(self):
+        tests = json.loads(self.bench("-p 4 -n 4 --step 1,2 --top --vram 1.5G -t 1 -o json")[0])
+        self.assertEqual([test["top"] for test in tests], [False, True, False])
 
     def test_a_test_that_cannot_fit_fails_before_any_runs(self):
         out, err = self.bench("-p 8 -n 0 -d 0,60 -c 64 -t 1", code=1)
