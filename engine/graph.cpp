@@ -1,7 +1,6 @@
 // Gemma 4, written once. There are no biases, and no norm adds 1 to its weights.
 #include "engine/graph.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "engine/program_builder.h"
@@ -14,9 +13,6 @@ namespace {
 using kernels::Buffer;
 using kernels::Matrix;
 using kernels::Rows;
-
-// A row of logits takes 1 MiB, and products have long reached their full speed at this many rows.
-constexpr int max_wanted_rows = 64;
 
 float root(int n) { return std::sqrt(static_cast<float>(n)); }
 
@@ -86,8 +82,8 @@ class Gemma4 {
                           .output = {}});
   }
 
-  /// For each layer: (norm(model_proj @ embedding / sqrt(D)) + token_embd[token] * sqrt(P)) / sqrt
-  /// 2
+  /// For each layer, with D the model's width and P the per-layer one:
+  /// (norm(model_proj @ embedding / sqrt(D)) + token_embd[token] * sqrt(P)) / sqrt(2)
   std::vector<Buffer> per_layer_inputs(Buffer embedding) {
     if (!model_.per_layer) return {};
     const Weights::PerLayerEmbedding& w = *model_.per_layer;
@@ -141,7 +137,7 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   kernels::Program program;
   program.epsilon = shape.epsilon;
   program.max_rows = options.batch;
-  program.max_wanted = std::min(options.batch, max_wanted_rows);
+  program.max_wanted = options.wanted;
 
   static_assert(global_pool == 0 && sliding_pool == 1, "pools and rotations are listed so");
   program.pools = {{.window = 0}, {.window = shape.window}};

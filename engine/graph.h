@@ -8,6 +8,7 @@ struct Weights;
 
 struct GraphOptions {
   int batch = 0;            ///< the most rows in one run
+  int wanted = 0;           ///< the most of those with logits
   bool all_layers = false;  ///< computes every row up to the head, wanted or not
 };
 

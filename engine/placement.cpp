@@ -15,11 +15,19 @@ namespace {
 constexpr int max_batch = 16384;
 constexpr int max_threads = 1024;
 
-// Below either of these a GPU is of too little use to be worth squeezing into.
-constexpr int least_batch = 64;
+// A row of logits takes 1 MiB, and products have long reached their full speed at this many rows.
+constexpr int most_wanted = 64;
+
+// Below either of these a device is of too little use to be worth squeezing into.
+constexpr int least_batch = 32;
 constexpr int least_context = 4096;
 
-// The driver allocates too, for code and launches, and pages are committed in slabs.
+// Whoever sets a budget cares for memory first, so the batch yields until this much context fits.
+constexpr int context_under_budget = 32768;
+
+// Pages are committed in slabs, and every allocation is rounded up.
+constexpr std::size_t gpu_rounding = std::size_t{12} << 20;
+// Unless the user has done the sums, also leave some to the driver and to other programs.
 constexpr std::size_t gpu_headroom = std::size_t{256} << 20;
 
 std::size_t total_bytes(const std::vector<std::span<const std::byte>>& ranges) {
@@ -62,19 +70,45 @@ Hardware cpu_hardware(const Weights& weights, const LoadOptions& options) {
 Hardware gpu_hardware(const LoadOptions& options) {
   const cuda::Gpu gpu = cuda::find_gpu();
   check_choice("gpu_isa", options.gpu_isa, gpu.instruction_sets);
-  return {Device::cuda, gpu.name, less_or_zero(gpu.free_bytes, gpu_headroom), cuda::preferred_rows,
-          [cuda = cuda::Options{options.gpu_isa}](const auto& program) {
+  const std::size_t bytes = options.vram > 0
+                                ? less_or_zero(std::min(gpu.free_bytes, options.vram), gpu_rounding)
+                                : less_or_zero(gpu.free_bytes, gpu_headroom);
+  return {Device::cuda, options.vram > 0 ? "the budget for " + gpu.name : gpu.name, bytes,
+          cuda::preferred_rows, [cuda = cuda::Options{options.gpu_isa}](const auto& program) {
             return cuda::footprint(program, cuda);
           }};
 }
 
-/// A batch size, and the memory that follows from it.
+/// The sizes that trade memory for speed.
+struct Sizes {
+  int batch = 0;
+  int wanted = 0;
+  int pins = PageGeometry().pins;
+};
+
+/// From the fastest to the smallest.
+std::vector<Sizes> sizes_to_try(const LoadOptions& options, const Hardware& hardware) {
+  int batch = options.batch > 0 ? options.batch : hardware.preferred_batch;
+  std::vector<Sizes> list = {{batch, std::min(batch, most_wanted)}};
+  do {
+    const int wanted = std::clamp(batch / 16, kernels::max_exact_rows, most_wanted);
+    list.push_back({batch, std::min(batch, wanted)});
+    batch /= 2;
+  } while (options.batch == 0 && batch >= least_batch);
+  while (list.back().pins > 0)
+    list.push_back({list.back().batch, list.back().wanted, list.back().pins - 1});
+  return list;
+}
+
+/// The memory that follows from a choice of sizes.
 struct Candidate {
-  Candidate(const Weights& weights, const GraphOptions& options, const Hardware& hardware)
-      : graph(lower(weights, options)), footprint(hardware.footprint(graph.program)) {}
+  Candidate(const Weights& weights, const Sizes& sizes, bool all_layers, const Hardware& hardware)
+      : graph(lower(weights, {sizes.batch, sizes.wanted, all_layers})),
+        footprint(hardware.footprint(graph.program)),
+        pins(sizes.pins) {}
 
   PageGeometry geometry(int context) const {
-    return {graph.program.page_tokens, graph.program.pools[sliding_pool].window, context};
+    return {graph.program.page_tokens, graph.program.pools[sliding_pool].window, context, pins};
   }
 
   PageBudget budget(int context) const {
@@ -92,19 +126,22 @@ struct Candidate {
 
   Graph graph;
   kernels::Footprint footprint;
+  int pins;
 };
 
-Candidate choose_batch(const Weights& weights, const LoadOptions& options, const Hardware& hardware,
-                       int context) {
-  for (int batch = options.batch > 0 ? options.batch : hardware.preferred_batch;; batch /= 2) {
-    Candidate candidate(weights, {batch, options.all_layers}, hardware);
-    if (candidate.bytes(context) <= hardware.bytes) return candidate;
-    if (options.batch > 0 || batch <= least_batch) {
-      throw Error(fmt::format(
-          "the model needs {} MiB with a context of {} tokens, and {} has {} MiB to spare",
-          (candidate.bytes(context) >> 20) + 1, context, hardware.name, hardware.bytes >> 20));
-    }
+/// The batch shrinks to make room for the `desired` context; pins go only for the `least`.
+Candidate choose(const Weights& weights, const LoadOptions& options, const Hardware& hardware,
+                 int desired, int least) {
+  const std::vector<Sizes> list = sizes_to_try(options, hardware);
+  std::size_t needed = 0;
+  for (const Sizes& sizes : list) {
+    Candidate candidate(weights, sizes, options.all_layers, hardware);
+    needed = candidate.bytes(sizes.batch > list.back().batch ? desired : least);
+    if (needed <= hardware.bytes) return candidate;
   }
+  throw Error(
+      fmt::format("the model needs {} MiB with a context of {} tokens, and {} has {} MiB to spare",
+                  (needed >> 20) + 1, least, hardware.name, hardware.bytes >> 20));
 }
 
 }  // namespace
@@ -113,7 +150,9 @@ Placement fit(const Weights& weights, const LoadOptions& options, const Hardware
   const Hyperparameters& shape = weights.shape;
   const int most = options.context > 0 ? options.context : shape.context;
   const int least = options.context > 0 ? options.context : std::min(most, least_context);
-  Candidate chosen = choose_batch(weights, options, hardware, least);
+  const bool has_budget = options.vram > 0 && hardware.device == Device::cuda;
+  const int desired = has_budget ? std::clamp(context_under_budget, least, most) : least;
+  Candidate chosen = choose(weights, options, hardware, desired, least);
 
   int context = most;
   while (chosen.bytes(context) > hardware.bytes)

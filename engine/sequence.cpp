@@ -25,10 +25,13 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-int wanted_rows(const Sequence::Feed& feed) {
-  const auto size = static_cast<int>(feed.tokens.size());
-  if (feed.logits == Logits::none) return 0;
-  return feed.logits == Logits::all ? size : std::min(size, 1);
+constexpr int top_count = 64;
+
+void want(Stream& stream, const Sequence::Feed& feed) {
+  if (feed.tokens.empty()) return;
+  if (feed.logits == Logits::last) stream.want_logits(1);
+  if (feed.logits == Logits::all) stream.want_logits(static_cast<int>(feed.tokens.size()));
+  if (feed.logits == Logits::top) stream.want_candidates(top_count);
 }
 
 /// Makes `prompt` the whole stream. Its last token is computed even if it was, for its logits.
@@ -43,7 +46,7 @@ void adopt_prompt(Stream& stream, std::span<const Token> prompt) {
 
 /// Computes what the stream lacks and draws the token that follows, unless it is stopped.
 std::optional<Token> next_token(Stream& stream, Sampler& sampler, const Control& control) {
-  const int candidates = std::min(sampler.candidates_needed(), stream.runtime().vocabulary_size());
+  const int candidates = sampler.candidates_needed();
   if (candidates > 0) {
     stream.want_candidates(candidates);
   } else {
@@ -61,10 +64,12 @@ struct Sequence::State {
       : engine(std::move(shared)), stream(engine->runtime()) {}
 
   static void check(std::span<const Feed> feeds);
+  void end_feed(bool finished);
 
   std::shared_ptr<Engine> engine;
   Stream stream;
-  bool has_logits = false;  ///< whether the stream's are those of a finished feed
+  bool has_results = false;  ///< whether the stream's are those of a finished feed
+  std::vector<ScoredToken> top;
 
   int size_before_feed = 0;
   std::vector<Stream*> fed_together;  ///< kept, so that a feed allocates nothing
@@ -80,6 +85,14 @@ void Sequence::State::check(std::span<const Feed> feeds) {
       throw Error("feed_together: a sequence is given twice");
     state.stream.check_splice(state.stream.size(), feed->tokens);
   }
+}
+
+void Sequence::State::end_feed(bool finished) {
+  if (!finished) stream.splice(std::max(size_before_feed, stream.computed()));
+  has_results = finished;
+  top.clear();
+  for (const kernels::Candidate& best : stream.candidates())
+    top.push_back({best.token, best.logit});
 }
 
 Sequence::Sequence(const Model& model) : state_(std::make_unique<State>(model.engine_)) {}
@@ -109,7 +122,7 @@ bool Sequence::feed_together(std::span<const Feed> feeds, const Control& control
     for (const Feed& feed : feeds) {
       Stream& stream = feed.sequence->state_->stream;
       stream.splice(stream.size(), feed.tokens);
-      stream.want_logits(wanted_rows(feed));
+      want(stream, feed);
     }
     finished = Stream::compute(streams, control);
   } catch (...) {
@@ -120,16 +133,16 @@ bool Sequence::feed_together(std::span<const Feed> feeds, const Control& control
     throw;
   }
 
-  for (const Feed& feed : feeds) {
-    State& state = *feed.sequence->state_;
-    if (!finished) state.stream.splice(std::max(state.size_before_feed, state.stream.computed()));
-    state.has_logits = finished;
-  }
+  for (const Feed& feed : feeds) feed.sequence->state_->end_feed(finished);
   return finished;
 }
 
 std::span<const float> Sequence::logits() const {
-  return state_->has_logits ? state_->stream.logits() : std::span<const float>();
+  return state_->has_results ? state_->stream.logits() : std::span<const float>();
+}
+
+std::span<const ScoredToken> Sequence::top() const {
+  return std::span(state_->top).first(state_->has_results ? state_->stream.candidates().size() : 0);
 }
 
 Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptions& options,
@@ -140,7 +153,7 @@ Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptio
   Sampler sampler(options.sampling, state_->engine->sampling_defaults(), vocabulary.suppressed());
   Stream& stream = state_->stream;
   adopt_prompt(stream, prompt);
-  state_->has_logits = false;
+  state_->has_results = false;
 
   Stopwatch stopwatch;
   Statistics statistics = {.prompt_tokens = stream.size(), .cached_tokens = stream.computed()};

@@ -11,14 +11,13 @@ int PageGeometry::most_pages(int pool, int batch) const {
   if (pool == global_pool) return pages_for(context);
   // A run of tokens that starts inside a page touches one page more; the slack is another.
   const auto pages_behind = [&](int tokens) { return pages_for(tokens) + 2; };
-  return std::min(pages_for(context),
-                  pages_behind(window + batch) + SequencePages::max_pins * pages_behind(window));
+  return std::min(pages_for(context), pages_behind(window + batch) + pins * pages_behind(window));
 }
 
 SequencePages::SequencePages(PageAllocator& allocator, const PageGeometry& geometry)
     : allocator_(allocator), geometry_(geometry) {
   for (std::vector<PageId>& table : tables_) table.reserve(geometry.pages_for(geometry.context));
-  pins_.reserve(max_pins);
+  pins_.reserve(geometry.pins + 1);
 }
 
 SequencePages::~SequencePages() { drop_pages_from(0); }
@@ -41,8 +40,8 @@ void SequencePages::advance(int end) { reclaim_from(first_kept_page(std::exchang
 void SequencePages::pin(int position) {
   // The new pin's page of slack serves any pin just before it.
   std::erase_if(pins_, [&](int pin) { return pin >= position - geometry_.page_tokens; });
-  if (std::ssize(pins_) == max_pins) pins_.erase(pins_.begin());
   pins_.push_back(position);
+  if (std::ssize(pins_) > geometry_.pins) pins_.erase(pins_.begin());
   reclaim_from(0);
 }
 

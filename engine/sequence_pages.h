@@ -20,6 +20,8 @@ struct PageGeometry {
   int page_tokens = 0;
   int window = 0;
   int context = 0;
+  /// One for the answer that may be regenerated, one for the message before it that may be edited.
+  int pins = 2;
 
   int pages_for(int tokens) const { return (tokens + page_tokens - 1) / page_tokens; }
 
@@ -29,9 +31,6 @@ struct PageGeometry {
 
 class SequencePages {
  public:
-  /// One for the answer that may be regenerated, one for the message before it that may be edited.
-  static constexpr int max_pins = 2;
-
   SequencePages(PageAllocator& allocator, const PageGeometry& geometry);
   SequencePages(const SequencePages&) = delete;
   SequencePages& operator=(const SequencePages&) = delete;

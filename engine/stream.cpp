@@ -79,7 +79,7 @@ void Stream::want_logits(int rows) {
 }
 
 void Stream::want_candidates(int count) {
-  candidates_.resize(count);
+  candidates_.resize(std::min(count, runtime_.vocabulary_size()));
   wanted_ = 1;
 }
 
@@ -113,8 +113,14 @@ bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
 
     chunks.clear();
     Room room = batcher.room();
+    const Stream* reporter = nullptr;
     for (Stream* stream : streams) {
-      const Chunk& chunk = chunks.emplace_back(stream->next_chunk(room));
+      // A batch yields whole rows or candidates; who wants the other kind waits for the next.
+      const bool waits =
+          reporter != nullptr && reporter->candidates_.empty() != stream->candidates_.empty();
+      const Chunk& chunk =
+          chunks.emplace_back(stream->next_chunk({room.rows, waits ? 0 : room.wanted}));
+      if (chunk.wanted > 0) reporter = stream;
       room.rows -= static_cast<int>(chunk.tokens.size());
       room.wanted -= chunk.wanted;
     }

@@ -42,6 +42,7 @@ TEST_CASE("each turn of a chat computes only what follows the last prompt") {
       CHECK(reply.statistics.cached_tokens >= last_prompt - empty_thought);
       last_prompt = reply.statistics.prompt_tokens;
       chat.history().back().text = "a short answer";
+      chat.options().max_tokens = 10;  // one answer of many windows is enough
     }
   }
 }

@@ -1,5 +1,6 @@
 // The numbers: against transformers, and against other ways to compute the same thing.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/backend.h"
 #include "tests/engine/each_target.h"
@@ -102,6 +103,28 @@ TEST_CASE("sequences fed together equal lone ones") {
     CHECK(worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())) <
           float_tolerance);
   }
+}
+
+TEST_CASE("the top logits are the best of the whole row, even beside a feed that wants that") {
+  CARAT_FOR_EACH_TARGET(options);
+  const Model model = Model::load(model_path("tiny-e.qat"), options);
+  const std::vector<Token> tokens = sample_tokens(4);
+  Sequence best(model);
+  Sequence whole(model);
+  REQUIRE(Sequence::feed_together(
+      std::vector<Sequence::Feed>{{&best, tokens, Logits::top}, {&whole, tokens, Logits::last}}));
+  CHECK(best.logits().empty());
+  CHECK(whole.top().empty());
+
+  Floats sorted(whole.logits().begin(), whole.logits().end());
+  std::ranges::sort(sorted, std::greater());
+  REQUIRE(best.top().size() == 64);
+  for (std::size_t i = 0; i < 64; ++i) {
+    CHECK(std::abs(best.top()[i].logit - sorted[i]) < 1e-5);  // the soft cap may round apart
+    CHECK(whole.logits()[best.top()[i].token] == sorted[i]);
+  }
+  best.rewind(3);
+  CHECK(best.top().empty());
 }
 
 TEST_CASE("rewinds of any depth, reused pages and a growing cache leave the logits as they were") {

@@ -153,7 +153,8 @@ TEST_CASE(
     std::mt19937 random(seed);
     const PageGeometry geometry = {.page_tokens = 1 << (1 + seed % 3),
                                    .window = 1 + static_cast<int>(random() % 30),
-                                   .context = 300};
+                                   .context = 300,
+                                   .pins = static_cast<int>(random() % 3)};
     Simulation simulation(geometry, 1 + static_cast<int>(random() % 20), seed % 2 == 0 ? 1 : 3);
     int steps = 0;
     while (steps < 400 && simulation.act(random)) ++steps;

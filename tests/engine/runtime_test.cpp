@@ -72,11 +72,11 @@ TEST_CASE("the graph narrows at the last layer that owns a cache") {
   const auto steps_on_all_rows = [](const kernels::Program& program) {
     return std::ranges::count(program.steps, Rows::all, &kernels::Step::rows);
   };
-  const kernels::Program skipping = lower(tiny.weights, {.batch = 128}).program;
+  const kernels::Program skipping = lower(tiny.weights, {128, 8}).program;
   CHECK(skipping.caches.size() == 3);
   CHECK(steps_on_all_rows(skipping) == 4 + 2 * 7 + 1);
 
-  const kernels::Program full = lower(tiny.weights, {.batch = 128, .all_layers = true}).program;
+  const kernels::Program full = lower(tiny.weights, {128, 8, true}).program;
   CHECK(full.steps.size() == 4 + 6 * 7 + 1);
   CHECK(steps_on_all_rows(full) == 4 + 6 * 7);
 
@@ -99,7 +99,10 @@ TEST_CASE("a device short of memory gives up context, then batch, then says what
   CHECK(fitted(200).second / 1000 == 33);  // 65 MiB are left, at 2 KiB a token
   CHECK(fitted(40).first == 256);
   CHECK(fitted(200, {.context = 60000}) == std::pair(1024, 60000));
-  CHECK_THROWS_WITH(fitted(10), contains("needs 15 MiB") && contains("the card has 10 MiB"));
+  CHECK(fitted(90, {.vram = 1}).first == 256);
+  CHECK(fitted(90).first == 1024);
+  CHECK(fit(tiny.weights, {}, device_with(12 << 20)).geometry.pins == 0);
+  CHECK_THROWS_WITH(fitted(10), contains("needs 12 MiB") && contains("the card has 10 MiB"));
   CHECK_THROWS_WITH(fitted(40, {.batch = 2048}), contains("needs"));
 }
 

@@ -35,6 +35,8 @@ struct LoadOptions {
   std::string gpu_isa = "auto";
   /// The most tokens computed in one step; 0 chooses for the device.
   int batch = 0;
+  /// The most bytes to take of the GPU, the driver's own context apart; 0 takes what is free.
+  std::size_t vram = 0;
   /// Runs every layer on every prompt token, even where no output depends on it. For comparisons.
   bool all_layers = false;
   /// Receives one-line remarks, such as why the GPU is not used.

@@ -10,8 +10,18 @@
 
 namespace carat {
 
-/// The positions of a feed whose logits are computed.
-enum class Logits { none, last, all };
+/// The logits that a feed computes.
+enum class Logits {
+  none,
+  last,  ///< of its last position
+  all,   ///< of each of its positions
+  top,   ///< the 64 best of its last position, which spares a GPU copying the whole row
+};
+
+struct ScoredToken {
+  Token token = 0;
+  float logit = 0;
+};
 
 enum class Finish {
   end,      ///< the model ended its turn
@@ -27,8 +37,8 @@ struct GenerateOptions {
 
 struct Statistics {
   int prompt_tokens = 0;
-  int cached_tokens = 0;  ///< of the prompt's, those that needed no computing
-  int generated_tokens = 0;
+  int cached_tokens = 0;          ///< of the prompt's, those that needed no computing
+  int generated_tokens = 0;       ///< the end token included
   double prompt_seconds = 0;      ///< up to the first token
   double generation_seconds = 0;  ///< after the first token
 };
@@ -48,6 +58,7 @@ class Sequence {
   ~Sequence();
 
   /// Appends tokens, exactly as given. Returns false if it was stopped, having appended a prefix.
+  /// If it throws, the tokens are as they were.
   bool feed(std::span<const Token> tokens, Logits logits = Logits::last,
             const Control& control = {});
 
@@ -63,6 +74,9 @@ class Sequence {
   /// The soft-capped logits that the last feed asked for, a row of the vocabulary's size for each
   /// position. Valid until the sequence next changes.
   std::span<const float> logits() const;
+
+  /// The same after a feed with `Logits::top`, best first.
+  std::span<const ScoredToken> top() const;
 
   /// Makes `prompt` the whole sequence, reusing the prefix that it already holds, then samples and
   /// appends tokens. `on_token` gets each but the end token, and returns false to stop.
