@@ -6,6 +6,7 @@ carat_library(kernels
   cpu/backend.cpp
   cpu/candidates.cpp
   cpu/product_steps.cpp
+  cpu/residency.cpp
   cpu/row_steps.cpp
   cpu/system.cpp
   cpu/team.cpp

@@ -5,7 +5,6 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <map>
 
 #include "carat/error.h"
 #include "kernels/cpu/topology.h"
@@ -49,33 +48,14 @@ int choose_threads(const Options& options) {
   return options.threads > 0 ? options.threads : default_threads(allowed_processors());
 }
 
-/// The sizes of the matrices that are read whole, by their addresses.
-std::map<const std::byte*, std::size_t> multiplied_weights(const Program& program) {
-  std::map<const std::byte*, std::size_t> weights;
-  for (const Step& step : program.steps) {
-    const Factors factors(step);
-    for (const Matrix* matrix : factors.all()) weights[matrix->data] = matrix->bytes();
-  }
-  return weights;
-}
-
-void advise_on_tables(const Program& program) {
-  const auto multiplied = multiplied_weights(program);
-  for (const Step& step : program.steps) {
-    const auto* gather = std::get_if<Gather>(&step.operation);
-    if (gather != nullptr && !multiplied.contains(gather->table.data))
-      read_no_more_than_touched({gather->table.data, gather->table.bytes()});
-  }
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Program& program, const Options& options)
       : program_(program),
         set_(choose_set(options)),
         threads_(choose_threads(options)),
-        workspace_(program, *set_.kernels, threads_) {
-    advise_on_tables(program);
+        workspace_(program, *set_.kernels, threads_),
+        tables_(program) {
     for (const Step& step : program.steps) {
       if (const auto* head = std::get_if<Head>(&step.operation)) vocabulary_ = head->matrix.rows;
     }
@@ -125,6 +105,7 @@ class CpuBackend final : public Backend {
                   .batch = batch,
                   .kernels = *set_.kernels,
                   .workspace = workspace_,
+                  .tables = tables_,
                   .scratch = workspace_.threads[thread],
                   .team = TeamMember(progress, threads_)};
     compute_turns(worker);
@@ -136,6 +117,7 @@ class CpuBackend final : public Backend {
   InstructionSet set_;
   int threads_;
   Workspace workspace_;
+  SparseTables tables_;
   int vocabulary_ = 0;
   int candidate_count_ = 0;
 };
@@ -149,11 +131,9 @@ std::vector<std::string> instruction_sets() {
 }
 
 Footprint footprint(const Program& program, const Options& options) {
-  Footprint footprint;
-  for (const auto& [address, bytes] : multiplied_weights(program)) footprint.weights += bytes;
-  footprint.scratch =
-      Workspace::bytes(program, *choose_set(options).kernels, choose_threads(options));
-  return footprint;
+  return {
+      .weights = multiplied_bytes(program),
+      .scratch = Workspace::bytes(program, *choose_set(options).kernels, choose_threads(options))};
 }
 
 std::unique_ptr<Backend> make_backend(const Program& program, const Options& options) {

@@ -7,12 +7,12 @@ void run(Worker& worker, const Step& step, const Gather& gather) {
   const Matrix& table = gather.table;
   const auto dequantise = worker.kernels.for_format(table.format).dequantise;
   worker.team.share(worker.batch.count(step.rows), [&](int first, int end) {
-    const auto entry = [&](int row) { return table.row(worker.batch.rows[row].token); };
-    // Asked for together, rows that are still on disk arrive in parallel.
-    for (int row = first; row < end; ++row) read_soon({entry(row), table.row_bytes()});
+    const auto token = [&](int row) { return worker.batch.rows[row].token; };
+    for (int row = first; row < end; ++row) worker.tables.request(table, token(row));
     for (int row = first; row < end; ++row) {
       float* output = worker.workspace.row(gather.output, row);
-      dequantise(entry(row), table.columns, output);
+      dequantise(table.row(token(row)), table.columns, output);
+      worker.tables.release(table, token(row));
       worker.kernels.scale(output, gather.scale, nullptr, table.columns, output);
     }
   });

@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <fstream>
 #include <numeric>
+#include <sstream>
 #include <system_error>
 #include <thread>
 
@@ -23,10 +25,25 @@ constexpr int no_reserve = MAP_NORESERVE;
 constexpr int no_reserve = 0;
 #endif
 
+std::uintptr_t address(const std::byte* byte) { return reinterpret_cast<std::uintptr_t>(byte); }
+std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
+
+/// Moves the start back to that of its page; the system rounds the end up by itself.
+std::span<std::byte> whole_pages(std::span<const std::byte> bytes) {
+  const std::size_t lead = address(bytes.data()) % page_size();
+  return {const_cast<std::byte*>(bytes.data()) - lead, bytes.size() + lead};
+}
+
 /// Advice changes only speed, so a refusal is of no concern.
 void advise(std::span<const std::byte> bytes, int advice) {
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
-  posix_madvise(const_cast<std::byte*>(bytes.data()) - lead, bytes.size() + lead, advice);
+  const std::span pages = whole_pages(bytes);
+  posix_madvise(pages.data(), pages.size(), advice);
+}
+
+std::vector<int> all_processors() {
+  std::vector<int> processors(std::max(1U, std::thread::hardware_concurrency()));
+  std::iota(processors.begin(), processors.end(), 0);
+  return processors;
 }
 
 }  // namespace
@@ -50,19 +67,57 @@ void read_no_more_than_touched(std::span<const std::byte> bytes) {
   advise(bytes, POSIX_MADV_RANDOM);
 }
 
-std::vector<int> allowed_processors() {
-  std::vector<int> processors;
 #ifdef __linux__
-  if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) {
-    for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-      if (CPU_ISSET(processor, &set)) processors.push_back(processor);
-    }
-    return processors;
+
+bool is_read_only_file(std::span<const std::byte> bytes) {
+  std::uintptr_t next = address(bytes.data());
+  std::ifstream maps("/proc/self/maps");
+  // A line is "start-end permissions offset device inode path", in the order of addresses.
+  for (std::string line; std::getline(maps, line);) {
+    std::uintptr_t start = 0;
+    std::uintptr_t end = 0;
+    char dash = 0;
+    std::string permissions;
+    std::string offset;
+    std::string device;
+    std::string inode;
+    std::istringstream(line) >> std::hex >> start >> dash >> end >> permissions >> offset >>
+        device >> inode;
+    if (next < start || next >= end) continue;
+    if (!permissions.starts_with("r-") || inode == "0") return false;
+    if (end >= address(bytes.data()) + bytes.size()) return true;
+    next = end;
   }
-#endif
-  processors.resize(std::max(1U, std::thread::hardware_concurrency()));
-  std::iota(processors.begin(), processors.end(), 0);
+  return false;
+}
+
+void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view) {
+  // A fault maps no more than one page table covers.
+  const std::uintptr_t reach = page_size() / sizeof(void*) * page_size();
+  const std::uintptr_t first =
+      std::max(address(bytes.data()) / reach * reach, address(view.data()));
+  const std::uintptr_t end =
+      std::min((address(&bytes.back()) / reach + 1) * reach, address(view.data()) + view.size());
+  const std::span pages = whole_pages(view.subspan(first - address(view.data()), end - first));
+  madvise(pages.data(), pages.size(), MADV_DONTNEED);
+}
+
+std::vector<int> allowed_processors() {
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return all_processors();
+  std::vector<int> processors;
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (CPU_ISSET(processor, &set)) processors.push_back(processor);
+  }
   return processors;
 }
+
+#else
+
+bool is_read_only_file(std::span<const std::byte> /*bytes*/) { return true; }
+void unmap_around(std::span<const std::byte> /*bytes*/, std::span<const std::byte> /*view*/) {}
+std::vector<int> allowed_processors() { return all_processors(); }
+
+#endif
 
 }  // namespace carat::kernels::cpu

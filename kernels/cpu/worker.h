@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/residency.h"
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
 
@@ -13,6 +14,7 @@ struct Worker {
   const Batch& batch;
   const Kernels& kernels;
   const Workspace& workspace;
+  const SparseTables& tables;
   const ThreadScratch& scratch;
   TeamMember team;
 

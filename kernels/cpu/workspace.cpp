@@ -85,7 +85,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
   const std::size_t rows = program_.max_rows;
 
   for (const Slot& slot : program_.slots)
-    take(slots_.emplace_back(), program_.slot_bytes(slot) / sizeof(float));
+    take(slots_.emplace_back(), stride(slot) * program_.capacity(slot.rows));
   for (const Rotation& rotation : program_.rotations)
     take(turns_.emplace_back(), rows * 2 * rotation.frequencies.size());
   take(operands, needs.shared_operand_bytes);

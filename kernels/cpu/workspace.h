@@ -45,7 +45,7 @@ class Workspace {
   float* row(Buffer buffer, int index) const {
     return slots_[buffer.slot] + index * stride(buffer) + buffer.offset;
   }
-  std::size_t stride(Buffer buffer) const { return program_.slots[buffer.slot].width; }
+  std::size_t stride(Buffer buffer) const { return stride(program_.slots[buffer.slot]); }
 
   /// The cosines and sines of a row's position.
   float* turns(int rotation, int row) const {
@@ -61,6 +61,9 @@ class Workspace {
 
  private:
   explicit Workspace(const Program& program) : program_(program) {}
+
+  /// A spare cache line a row, or the same column of every row would compete for one cache set.
+  static std::size_t stride(const Slot& slot) { return slot.width + 16; }
 
   /// Points every member into `base`, which may be null, and returns the bytes taken.
   std::size_t lay_out(const Kernels& kernels, int thread_count, std::byte* base);

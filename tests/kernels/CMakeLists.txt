@@ -12,4 +12,12 @@ set_source_files_properties(attend_test.cpp ends_test.cpp product_test.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-carat_test(kernels SOURCES cpu_targets.cpp LIBRARIES carat_step_tests carat::kernels)
+carat_test(kernels
+  SOURCES cpu_memory_test.cpp cpu_targets.cpp cpu_threads_test.cpp
+  LIBRARIES carat_step_tests carat::kernels)
+
+# The linker keeps one copy of an inline function, and a copy compiled for a wide instruction set
+# would crash other processors. So those objects may define no function that the linker can see.
+add_test(NAME kernels_isolation COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM}
+  "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:carat_kernels>,INCLUDE,/isa/>"
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/isolation.cmake)

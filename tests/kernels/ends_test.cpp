@@ -35,6 +35,24 @@ TEST_CASE("Gather scales the rows of its tokens", "[gather]") {
   }
 }
 
+TEST_CASE("every finite f16 is widened exactly", "[gather]") {
+  const Target target = GENERATE(from_range(targets()));
+  std::vector<Half> halves;
+  for (int bits = 0; bits < 0x10000; ++bits) {
+    if ((bits & 0x7c00) != 0x7c00) halves.push_back(bits);
+  }
+  const Matrix table{Format::f16, 64, 992, std::as_bytes(std::span(halves)).data()};
+  Program program;
+  const Buffer output = program.add_buffer(table.columns);
+  program.steps.push_back({Gather{table, 1, output}});
+  Rig rig(target, program);
+  std::vector<int> tokens(table.rows);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  rig.run(table.rows, 0, 0, tokens);
+  CAPTURE(target.name);
+  CHECK(worst_row_error(rig.read(output, table.rows), reference::dequantise(table)) == 0);
+}
+
 TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
   const Target target = GENERATE(from_range(targets()));
   const int run = GENERATE(32, 256);

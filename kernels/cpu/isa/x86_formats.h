@@ -70,12 +70,15 @@ template <class Block>
 __m256 load_scales(const std::byte* bytes) {
   constexpr int stride = sizeof(Block) - sizeof(Half);
   static_assert(stride % 16 == 0);
-  const auto every_other = [&](int first) {
-    const auto block = [&](int i) { return load_16(bytes + (first + i) * stride); };
-    return _mm_blend_epi32(_mm_blend_epi32(block(0), block(2), 0b0010),
-                           _mm_blend_epi32(block(4), block(6), 0b1000), 0b1100);
+  const auto pair = [&](int first) {
+    const std::byte* low = bytes + first * stride;
+    if constexpr (stride == 16) return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(low));
+    return load_16_twice(low, stride);
   };
-  return _mm256_cvtph_ps(_mm_blend_epi16(every_other(0), every_other(1), 0b10101010));
+  const __m256i even_and_odd = _mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0x22),
+                                                  _mm256_blend_epi32(pair(4), pair(6), 0x88), 0xcc);
+  return _mm256_cvtph_ps(_mm_blend_epi16(_mm256_castsi256_si128(even_and_odd),
+                                         _mm256_extracti128_si256(even_and_odd, 1), 0xaa));
 }
 
 /// Moves `Count` bits of every byte from bit `From` to bit `To`, and clears the rest.

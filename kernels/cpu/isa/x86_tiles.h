@@ -69,6 +69,18 @@ struct X86Tiles {
     accumulate<Count>(weights, broadcast, operands, sums);
   }
 
+  static void store_totals(const Floats (&sums)[4], float* output, std::size_t stride) {
+    const auto pair = [](__m256 a, __m256 b) {
+      return _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    };
+    const __m256 low = pair(sums[0], sums[1]);
+    const __m256 high = pair(sums[2], sums[3]);
+    const __m256 halves =
+        _mm256_shuffle_ps(low, high, 0b01000100) + _mm256_shuffle_ps(low, high, 0b11101110);
+    const __m128 totals = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
+    for (int i = 0; i < 4; ++i) output[i * stride] = totals[i];
+  }
+
   static void transpose(const Floats* rows, int stride, Floats (&columns)[8]) {
     __m256i vectors[8];
     load_square(rows, sizeof(Floats) * stride, vectors);

@@ -29,16 +29,19 @@ class Attention {
   [[gnu::flatten]] static void attend(const AttentionTask& task) {
     alignas(cache_line) float weights[max_tile_queries][tile_keys];
     float decays[max_tile_queries];
+    Lookahead ahead(task);
     for (int key = 0; key < tile_keys; key += strip_width) {
       for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
-        score<Count>(task, first, key, &weights[first]);
+        score<Count>(task, first, key, &weights[first], ahead);
       });
     }
     for (int query = 0; query < task.count; ++query)
       decays[query] = weigh(weights[query], task.visible[query], task.softmax[query]);
     for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
-      for (int element = 0; element < task.head_size; element += strip_width)
+      for (int element = 0; element < task.head_size; element += strip_width) {
+        ahead.advance();
         mix<Count>(task, first, element, &weights[first], &decays[first]);
+      }
     });
   }
 
@@ -49,13 +52,37 @@ class Attention {
   /// Twelve sums, a line of the strip and a broadcast fill sixteen registers.
   static constexpr int run_queries = 12 / strip_vectors;
 
+  /// Fetches the next tile at an even pace while this one is used: a share for every 32 lines of a
+  /// strip that a run of queries reads.
+  class Lookahead {
+   public:
+    explicit Lookahead(const AttentionTask& task)
+        : next_(reinterpret_cast<const std::byte*>(task.next_tile)),
+          stream_bytes_(2 * sizeof(Half) * tile_keys * task.head_size / memory_streams),
+          share_(sizeof(Half) * tile_keys * strip_width / memory_streams /
+                 ((task.count + run_queries - 1) / run_queries)) {}
+
+    void advance() {
+      for (due_ += share_; fetched_ < due_; fetched_ += cache_line) {
+        for (int stream = 0; stream < memory_streams; ++stream)
+          __builtin_prefetch(next_ + stream * stream_bytes_ + fetched_, 0, 2);
+      }
+    }
+
+   private:
+    const std::byte* next_;
+    std::size_t stream_bytes_;
+    std::size_t share_;
+    std::size_t due_ = 0;
+    std::size_t fetched_ = 0;
+  };
+
   /// sums[q] += factors[q][i] * strip[i], for i in [first, end).
   template <int Count>
-  static void accumulate(const float* factors, int stride, const Half* strip, const Half* ahead,
-                         int first, int end, Floats (&sums)[Count][strip_vectors]) {
+  static void accumulate(const float* factors, int stride, const Half* strip, int first, int end,
+                         Floats (&sums)[Count][strip_vectors]) {
 #pragma GCC unroll 2
     for (std::ptrdiff_t i = first; i < end; ++i) {
-      __builtin_prefetch(ahead + i * strip_width, 0, 2);
       Floats line[strip_vectors];
       for (int v = 0; v < strip_vectors; ++v)
         line[v] = Isa::load_f16(strip + i * strip_width + v * step);
@@ -68,15 +95,19 @@ class Attention {
   }
 
   template <int Count>
-  static void score(const AttentionTask& task, int first, int key, float (*scores)[tile_keys]) {
+  static void score(const AttentionTask& task, int first, int key, float (*scores)[tile_keys],
+                    Lookahead& ahead) {
     const int size = task.head_size;
     Floats sums[Count][strip_vectors];
     for (int q = 0; q < Count; ++q) {
       for (int v = 0; v < strip_vectors; ++v) sums[q][v] = Floats(0.0F);
     }
     if (key < task.stored.end && key + strip_width > task.stored.first) {
-      accumulate(task.queries + first * size, size, task.tile + key * size,
-                 task.next_tile + key * size, 0, size, sums);
+      for (int element = 0; element < size; element += tile_keys) {
+        ahead.advance();
+        accumulate(task.queries + first * size + element, size,
+                   task.tile + key * size + element * strip_width, 0, tile_keys, sums);
+      }
     }
     for (int q = 0; q < Count; ++q) {
       for (int v = 0; v < strip_vectors; ++v) sums[q][v].store_aligned(&scores[q][key + v * step]);
@@ -121,8 +152,7 @@ class Attention {
       for (int v = 0; v < strip_vectors; ++v)
         sums[q][v] = Floats::load_unaligned(output + q * size + v * step) * decays[q];
     }
-    const int strip = tile_keys * (size + element);
-    accumulate(weights[0], tile_keys, task.tile + strip, task.next_tile + strip, task.stored.first,
+    accumulate(weights[0], tile_keys, task.tile + tile_keys * (size + element), task.stored.first,
                task.stored.end, sums);
     for (int q = 0; q < Count; ++q) {
       for (int v = 0; v < strip_vectors; ++v)

@@ -8,6 +8,7 @@
 //   add(weights, operand, sum)   multiplies lane by lane
 //   add_lane(...)                multiplies one lane of the weights by every lane of some operands
 //   transpose(...)               of a square of floats
+//   store_totals(...)            sums the lanes of one vector for each stream
 //   band                         how many operands add_lane has registers for
 //
 // A few rows of input are bound by memory, so each tile of weights is multiplied as it arrives.
@@ -46,8 +47,8 @@ class BlockProduct {
   /// The operands that one tile of weights meets in one band.
   static constexpr int band_operands = Tiles::band * width;
   static constexpr int panel_tiles = panel_bytes / panel_rows / sizeof(Weights);
-  /// Far enough to cover the latency of memory and of the next page's address translation.
-  static constexpr int prefetch_bytes = 4096;
+  /// In each stream; together they cover the latency of memory. Further ahead is slower.
+  static constexpr int prefetch_bytes = 768;
 
   static int at_most(int value, int limit) { return value < limit ? value : limit; }
   static int runs_of(int run, int count) { return (count + run - 1) / run; }
@@ -95,6 +96,11 @@ class BlockProduct {
       __builtin_prefetch(static_cast<const std::byte*>(start) + line);
   }
 
+  static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
+    prefetch(bytes + distance, tile_bytes);
+    return Tiles::unpack(bytes);
+  }
+
   /// The end of a row that is no whole number of tiles. Blocks of zero bytes weigh nothing.
   [[gnu::noinline]] static Weights unpack_tail(const ProductTask& task, const std::byte* bytes) {
     std::byte padded[tile_bytes] = {};
@@ -117,29 +123,34 @@ class BlockProduct {
     }
   }
 
-  /// One pass over the weights where they lie. A row's sums never depend on how many Rows there
-  /// are.
+  /// One pass over the weights where they lie, a row of each stream at a time. The sums of an input
+  /// row never depend on how many Rows there are.
   template <int Rows>
   [[gnu::flatten, gnu::noinline]] static void stream(const ProductTask& task) {
     const int whole_tiles = task.columns / tile_columns;
     const int tiles = runs_of(tile_columns, task.columns);
-    for (int row = 0; row < task.weight_rows; ++row) {
+    const int stream_rows = task.weight_rows / memory_streams;
+    const std::size_t stream_bytes = stream_rows * task.weight_stride;
+    for (int row = 0; row < stream_rows; ++row) {
       const std::byte* bytes = task.weights + row * task.weight_stride;
       const auto* operand = reinterpret_cast<const Operand*>(task.operands);
-      Floats sums[Rows];
-      for (Floats& sum : sums) sum = Floats(0.0F);
-      const auto add = [&](const Weights& weights) {
+      Floats sums[Rows][memory_streams];
+#pragma GCC unroll 32
+      for (int i = 0; i < Rows * memory_streams; ++i)
+        sums[i / memory_streams][i % memory_streams] = Floats(0.0F);
+      const auto add = [&](const auto& unpack) {
+#pragma GCC unroll 1
+        for (int stream = 0; stream < memory_streams; ++stream) {
+          const Weights weights = unpack(bytes + stream * stream_bytes);
 #pragma GCC unroll 8
-        for (int i = 0; i < Rows; ++i) Tiles::add(weights, operand[i * tiles], sums[i]);
+          for (int i = 0; i < Rows; ++i) Tiles::add(weights, operand[i * tiles], sums[i][stream]);
+        }
       };
-      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
-        prefetch(bytes + prefetch_bytes, tile_bytes);
-        add(Tiles::unpack(bytes));
-      }
-      if (whole_tiles < tiles) add(unpack_tail(task, bytes));
-#pragma GCC unroll 8
+      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes)
+        add([](const std::byte* at) { return unpack_ahead(at, prefetch_bytes); });
+      if (whole_tiles < tiles) add([&](const std::byte* at) { return unpack_tail(task, at); });
       for (int i = 0; i < Rows; ++i)
-        task.output[i * task.output_stride + row] = sum_lanes<Isa>(sums[i]);
+        Tiles::store_totals(sums[i], task.output + i * task.output_stride + row, stream_rows);
     }
   }
 
@@ -170,8 +181,8 @@ class BlockProduct {
       for (int tile = panel.first_tile; tile < panel.first_tile + panel.tiles; ++tile) {
         const std::byte* bytes =
             task.weights + (panel.first_row + row) * task.weight_stride + tile * tile_bytes;
-        prefetch(bytes + 4 * task.weight_stride, tile_bytes);
-        *weights = tile < whole_tiles ? Tiles::unpack(bytes) : unpack_tail(task, bytes);
+        *weights = tile < whole_tiles ? unpack_ahead(bytes, 4 * task.weight_stride)
+                                      : unpack_tail(task, bytes);
         weights += panel.rows;
       }
     }

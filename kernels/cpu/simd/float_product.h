@@ -19,9 +19,10 @@ class FloatProduct {
   /// first are added to the output.
   [[gnu::flatten]] static void multiply_part(const ProductTask& task, int first_column,
                                              int columns) {
-    for (int panel = 0; panel < task.weight_rows; panel += product_rows) {
+    constexpr int panel_steps = product_rows / tile_rows;
+    for (int panel = 0; panel < task.weight_rows / tile_rows; panel += panel_steps) {
       for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
-        for (int row = panel; row < panel + product_rows; row += tile_rows)
+        for (int row = panel; row < panel + panel_steps; ++row)
           multiply_tile<Count>(task, row, first, first_column, columns);
       });
     }
@@ -32,7 +33,7 @@ class FloatProduct {
   static constexpr int step = lanes<Isa>;
   static constexpr int weight_bytes = WeightFormat == Format::f32 ? 4 : 2;
   /// Twelve sums, three operands and a weight fill sixteen registers.
-  static constexpr int tile_rows = 4;
+  static constexpr int tile_rows = memory_streams;
   static constexpr int tile_operands = 3;
 
   static Floats load(const std::byte* weights) {
@@ -67,22 +68,22 @@ class FloatProduct {
     for (int i = 0; i < Count; ++i) {
       for (int r = 0; r < tile_rows; ++r) sums[i][r] = Floats(0.0F);
     }
-    const std::byte* ahead = weights + tile_rows * task.weight_stride;
+    const int stream_rows = task.weight_rows / tile_rows;
+    const std::size_t stream_bytes = stream_rows * task.weight_stride;
     for (std::ptrdiff_t column = 0; column < columns; column += step) {
-      __builtin_prefetch(ahead + column * weight_bytes * tile_rows);
       Floats inputs[Count];
       for (int i = 0; i < Count; ++i)
         inputs[i] = Floats::load_unaligned(operands + i * operand_stride + column);
       for (int r = 0; r < tile_rows; ++r) {
-        const Floats weight = load(weights + r * task.weight_stride + column * weight_bytes);
+        const Floats weight = load(weights + r * stream_bytes + column * weight_bytes);
         for (int i = 0; i < Count; ++i) sums[i][r] = xsimd::fma(weight, inputs[i], sums[i][r]);
       }
     }
     for (int i = 0; i < Count; ++i) {
       float* output = task.output + (first + i) * task.output_stride + row;
 #pragma GCC unroll 4
-      for (int r = 0; r < tile_rows; ++r)
-        output[r] = (first_column > 0 ? output[r] : 0) + sum_lanes<Isa>(sums[i][r]);
+      for (int r = 0; r < tile_rows; ++r, output += stream_rows)
+        *output = (first_column > 0 ? *output : 0) + sum_lanes<Isa>(sums[i][r]);
     }
   }
 };

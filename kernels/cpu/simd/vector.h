@@ -24,6 +24,10 @@ inline constexpr int lanes = static_cast<int>(Isa::Floats::size);
 
 inline constexpr int cache_line = 64;
 
+/// A core reads memory half as fast again from four places that lie pages apart as from one, since
+/// its prefetchers run ahead in each.
+inline constexpr int memory_streams = 4;
+
 template <class To, class From>
 [[gnu::always_inline]] inline To with_bits_of(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -1,0 +1,58 @@
+#include "kernels/cpu/residency.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/cpu/system.h"
+#include "kernels/cpu/workspace.h"
+
+namespace carat::kernels::cpu {
+namespace {
+
+std::map<const std::byte*, std::size_t> multiplied_sizes(const Program& program) {
+  std::map<const std::byte*, std::size_t> sizes;
+  for (const Step& step : program.steps) {
+    const Factors factors(step);
+    for (const Matrix* matrix : factors.all()) sizes[matrix->data] = matrix->bytes();
+  }
+  return sizes;
+}
+
+std::span<const std::byte> bytes_of(const Matrix& table) { return {table.data, table.bytes()}; }
+
+std::span<const std::byte> bytes_of(const Matrix& table, int row) {
+  return {table.row(row), table.row_bytes()};
+}
+
+}  // namespace
+
+std::size_t multiplied_bytes(const Program& program) {
+  std::size_t total = 0;
+  for (const auto& [address, bytes] : multiplied_sizes(program)) total += bytes;
+  return total;
+}
+
+SparseTables::SparseTables(const Program& program) {
+  const auto multiplied = multiplied_sizes(program);
+  for (const Step& step : program.steps) {
+    const auto* gather = std::get_if<Gather>(&step.operation);
+    if (gather == nullptr || multiplied.contains(gather->table.data)) continue;
+    if (!is_read_only_file(bytes_of(gather->table))) continue;
+    read_no_more_than_touched(bytes_of(gather->table));
+    tables_.push_back(gather->table.data);
+  }
+}
+
+void SparseTables::request(const Matrix& table, int row) const {
+  if (holds(table)) read_soon(bytes_of(table, row));
+}
+
+void SparseTables::release(const Matrix& table, int row) const {
+  if (holds(table)) unmap_around(bytes_of(table, row), bytes_of(table));
+}
+
+bool SparseTables::holds(const Matrix& table) const {
+  return std::ranges::find(tables_, table.data) != tables_.end();
+}
+
+}  // namespace carat::kernels::cpu

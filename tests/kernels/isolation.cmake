@@ -1,0 +1,13 @@
+if(NOT OBJECTS)
+  message(FATAL_ERROR "no instruction set's object was given")
+endif()
+list(FILTER OBJECTS EXCLUDE REGEX "portable")
+foreach(object IN LISTS OBJECTS)
+  execute_process(COMMAND ${NM} --demangle --defined-only ${object}
+    OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL " [TW] [^\n]*" visible "${symbols}")
+  list(FILTER visible EXCLUDE REGEX "__clang_call_terminate")
+  if(visible)
+    message(FATAL_ERROR "${object} shows functions to the linker: ${visible}")
+  endif()
+endforeach()
