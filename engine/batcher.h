@@ -38,6 +38,7 @@ class Batcher {
   /// `graph` outlives the batcher.
   Batcher(const Graph& graph, std::unique_ptr<kernels::Backend> backend);
 
+  std::pmr::memory_resource* host_memory() const { return backend_->host_memory(); }
   Room room() const { return {graph_.program.max_rows, graph_.program.max_wanted}; }
   std::string description() const { return description_; }
 

@@ -36,7 +36,10 @@ void check_finite(const Chunk& chunk) {
 
 }  // namespace
 
-Stream::Stream(Runtime& runtime) : runtime_(runtime), pages_(runtime.pages(), runtime.geometry()) {
+Stream::Stream(Runtime& runtime)
+    : runtime_(runtime),
+      pages_(runtime.pages(), runtime.geometry()),
+      logits_(runtime.batcher().host_memory()) {
   tokens_.reserve(runtime.info().context);
 }
 

@@ -55,7 +55,7 @@ class Stream {
 
   int wanted_ = 0;
   std::size_t logit_count_ = 0;
-  std::vector<float> logits_;  ///< never shrinks, as growing again would clear it
+  std::pmr::vector<float> logits_;  ///< never shrinks, as growing again would clear it
   std::vector<kernels::Candidate> candidates_;
   std::vector<Chunk> chunks_;  ///< of the batch, in the first of the streams that share it
 };

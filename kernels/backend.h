@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <string>
 
@@ -77,6 +78,9 @@ class Backend {
   /// output can be read back only if no later step reads it.
   virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
   virtual void write(Buffer buffer, int first_row, std::span<const float> values) = 0;
+
+  /// Host memory that `read` fills fastest. Any thread may use it at any time.
+  virtual std::pmr::memory_resource* host_memory() { return std::pmr::new_delete_resource(); }
 };
 
 }  // namespace carat::kernels
