@@ -19,9 +19,18 @@ bool all_at_most(const float* logits, float bar) {
   return count == dimension_multiple;
 }
 
+/// Through the kernel that caps a whole row, so that a logit has the same bits either way.
+void cap(const Kernels& kernels, float soft_cap, std::span<Candidate> candidates) {
+  float logits[max_candidates] = {};
+  for (std::size_t i = 0; i < candidates.size(); ++i) logits[i] = candidates[i].logit;
+  kernels.soft_cap(logits, soft_cap, max_candidates);
+  for (std::size_t i = 0; i < candidates.size(); ++i) candidates[i].logit = logits[i];
+}
+
 }  // namespace
 
-void select_candidates(std::span<const float> logits, float soft_cap, std::span<Candidate> best) {
+void select_candidates(const Kernels& kernels, std::span<const float> logits, float soft_cap,
+                       std::span<Candidate> best) {
   // A heap with the worst candidate in front. Few tokens beat it once it has seen some.
   const int kept = static_cast<int>(best.size());
   for (int token = 0; token < kept; ++token) best[token] = {token, logits[token]};
@@ -36,10 +45,7 @@ void select_candidates(std::span<const float> logits, float soft_cap, std::span<
       std::push_heap(best.begin(), best.end(), ranks_above);
     }
   }
-  if (soft_cap > 0) {
-    for (Candidate& candidate : best)
-      candidate.logit = soft_cap * std::tanh(candidate.logit / soft_cap);
-  }
+  if (soft_cap > 0) cap(kernels, soft_cap, best);
   std::sort(best.begin(), best.end(), ranks_above);
 }
 

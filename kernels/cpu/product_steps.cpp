@@ -168,7 +168,8 @@ void run(Worker& worker, const Step& step, const Head& head) {
   });
   if (candidates <= 0) return;
   worker.team.share_each(worker.batch.wanted, [&](int row) {
-    select_candidates(std::span(workspace.row(head.output, row), tokens), head.soft_cap,
+    select_candidates(worker.kernels, std::span(workspace.row(head.output, row), tokens),
+                      head.soft_cap,
                       std::span(workspace.candidates + row * max_candidates, candidates));
   });
 }

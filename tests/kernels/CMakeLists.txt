@@ -15,6 +15,8 @@ set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 carat_test(kernels
   SOURCES cpu_memory_test.cpp cpu_targets.cpp cpu_threads_test.cpp
   LIBRARIES carat_step_tests carat::kernels)
+# Spinning between these thousands of tiny batches would starve tests that run beside them.
+set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 # The linker keeps one copy of an inline function, and a copy compiled for a wide instruction set
 # would crash other processors. So those objects may define no function that the linker can see.

@@ -43,6 +43,18 @@ TEST_CASE("results do not depend on the number of threads", "[cpu]") {
   }
 }
 
+TEST_CASE("candidates have the bits of the whole row", "[cpu]") {
+  const SmallModel model;
+  const auto backend = cpu::make_backend(model.program, {"auto", 2});
+  std::vector<float> logits(model.logits.width);
+  model.run(*backend, 0, 1);
+  backend->read(model.logits, 0, logits);
+  model.run(*backend, 0, 1, 40);
+  REQUIRE(backend->candidates(0).size() == 40);
+  for (const Candidate& candidate : backend->candidates(0))
+    CHECK(candidate.logit == logits[candidate.token]);
+}
+
 TEST_CASE("a thread that never arrives holds nobody up", "[cpu]") {
   cpu::TeamProgress progress;
   int units_done = 0;

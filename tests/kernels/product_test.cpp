@@ -180,7 +180,7 @@ TEST_CASE("a residual and a norm come before the product", "[product]") {
       {Project{{source, Residual{branch, branch_norm, scale, sum}, norm}, {matrix}, output}});
   Rig rig(target, program);
 
-  for (const int rows : {1, 4, 9, 130}) {
+  for (const int rows : {1, 4, 9, 130, 300}) {
     CAPTURE(target.name, normalised, size, rows);
     // The source is chosen so that the sum lands where rounding leaves it.
     const Table exact = random.exact_table(rows, width);
@@ -230,7 +230,7 @@ TEST_CASE("a Gate multiplies by a second product or by ready values", "[product]
   const Matrix gate = random.matrix(formats[0], width, 256, gain);
   const Matrix up = random.matrix(formats[1], width, 256, gain);
   Program program;
-  program.max_rows = 130;
+  program.max_rows = 300;
   const Buffer input = program.add_buffer(256);
   const Buffer factors = program.add_buffer(3 * width).columns(width, width);
   const Buffer output = program.add_buffer(width);
@@ -238,7 +238,7 @@ TEST_CASE("a Gate multiplies by a second product or by ready values", "[product]
       {ready ? Gate{{input}, gate, factors, output} : Gate{{input}, gate, up, output}});
   Rig rig(target, program);
 
-  for (const int rows : {1, 3, 8, 9, 33, 130}) {
+  for (const int rows : {1, 3, 8, 9, 33, 130, 300}) {
     CAPTURE(target.name, ready, gain, format_info(formats[0]).name, rows);
     const Table values = random.exact_table(rows, 256);
     const Table factor_values = random.table(rows, width, gain);
@@ -250,6 +250,32 @@ TEST_CASE("a Gate multiplies by a second product or by ready values", "[product]
                         ready ? factor_values : expected_product(target, values, up));
     CHECK(worst_row_error(rig.read(output, rows), expected) < float_tolerance);
   }
+}
+
+TEST_CASE("a wide Gate feeds a Project", "[product]") {
+  const Target target = GENERATE(from_range(targets()));
+  constexpr int width = 8256;
+  constexpr int rows = 300;
+  Random random;
+  // Every gate product is 16, which GELU leaves as it is, so the Project's input is exact.
+  Table gate(width, 32);
+  for (int row = 0; row < width; ++row) gate(row, row % 32) = 16;
+  const Matrix down = random.matrix(Format::q4_0, 32, width);
+  Program program;
+  const Buffer input = program.add_buffer(32);
+  const Buffer factors = program.add_buffer(width);
+  const Buffer gated = program.add_buffer(width);
+  const Buffer output = program.add_buffer(32);
+  program.steps = {{Gate{{input}, random.matrix(gate), factors, gated}},
+                   {Project{{gated}, {down}, output}}};
+  Rig rig(target, program);
+  const Table values = random.exact_table(rows, width);
+  rig.write(input, Table(rows, 32, 1));
+  rig.write(factors, values);
+  rig.run(rows);
+  CAPTURE(target.name);
+  const Table expected = expected_product(target, reference::combine(values, 16, values, 0), down);
+  CHECK(worst_row_error(rig.read(output, rows), expected) < float_tolerance);
 }
 
 TEST_CASE("a step for wanted rows computes those alone", "[product]") {
