@@ -63,6 +63,8 @@ class CudaBackend final : public kernels::Backend {
     copy_rows(row_address(buffer, first_row), pitch(buffer), values.data(), row_bytes, buffer, values.size());
   }
 
+ std::pmr::memory_resource* host_memory() override { return &pinned_; }
+
  private:
   Weights load_weights() const {
     Arena arena(weight_memory_.get());
@@ -112,6 +114,7 @@ class CudaBackend final : public kernels::Backend {
   DeviceMemory scratch_memory_;
   Workspace workspace_;
   Staging staging_;
+  PinnedResource pinned_;
   PinnedMemory candidates_;
   std::size_t candidate_count_ = 0;
   std::optional<std::unique_ptr<Blas>> blas_;  ///< unset until a batch is long enough for it

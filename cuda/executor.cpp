@@ -4,6 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "cuda/geometry.h"
+#include "cuda/tune.h"
+
 namespace carat::cuda {
 namespace {
 
@@ -14,7 +17,7 @@ constexpr std::size_t kept_plans = 32;
 constexpr int longest_stretch = 320;
 
 ResidentTask to_resident(const Task& task) {
-  ResidentTask resident{static_cast<int>(task.index()), 0, {}};
+  ResidentTask resident{static_cast<int>(task.index()), 0, 0, 0, 0, 0, {}};
   std::visit(
       [&](const auto& any) {
         static_assert(sizeof(any) <= sizeof(resident.payload));
@@ -23,6 +26,26 @@ ResidentTask to_resident(const Task& task) {
       },
       task);
   return resident;
+}
+
+/// Says which weights the blocks may prefetch while they wait: as many as stay in L2 until used.
+void plan_prefetches(std::span<ResidentTask> tasks, const Hardware& hardware) {
+  const int room = hardware.l2_bytes / 100 * tune("L2_PERCENT", 50);
+  std::vector<std::size_t> bytes(tasks.size());
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    if (tasks[i].kind != 0) continue;
+    ProductTask product;
+    std::memcpy(&product, tasks[i].payload, sizeof(product));
+    bytes[i] = product.weights.strips * strip_bytes(product.weights);
+    tasks[i].shares = std::min(product.round_stride, product.weights.strips) / product.round_strips;
+    tasks[i].share_stride = static_cast<int>(product.round_strips * strip_bytes(product.weights));
+    tasks[i].share_bytes = std::min(tasks[i].share_stride, room / std::max(1, tasks[i].shares) / 128 * 128);
+  }
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    std::size_t last = i;
+    for (std::size_t before = bytes[i]; last + 1 < tasks.size() && before <= static_cast<std::size_t>(room);) before += bytes[++last];
+    tasks[i].horizon = static_cast<int>(last);
+  }
 }
 
 }  // namespace
@@ -54,7 +77,7 @@ Executor::Entry& Executor::find_or_plan(const Resources& resources, const Shape&
 
 void Executor::find_stretches(Entry& entry) const {
   const auto fits = [&](const ResidentRun& run, int shared_bytes) {
-    const int list_bytes = (run.count + 1) * static_cast<int>(sizeof(ResidentTask));
+    const int list_bytes = (run.count + 2) * static_cast<int>(sizeof(ResidentTask));
     return run.count < longest_stretch &&
            std::max(run.task_shared_bytes, shared_bytes) + list_bytes <= hardware_.shared_bytes;
   };
@@ -66,11 +89,14 @@ void Executor::find_stretches(Entry& entry) const {
     if (last == nullptr || last->first + last->run.count != i || !fits(last->run, shared_bytes)) {
       const std::size_t place = entry.resident_tasks.size();
       last = &entry.stretches.emplace_back(Stretch{
-          i, {workspace_.resident_tasks + place, workspace_.resident_counters + place, 0, 0, 0}});
+          i, {workspace_.resident_tasks + place, workspace_.resident_counters + place, 0, 0, 0, tune("PIECE", 8192)}});
     }
     ++last->run.count;
     last->run.task_shared_bytes = std::max(last->run.task_shared_bytes, shared_bytes);
     entry.resident_tasks.push_back(to_resident(kernel->task));
+  }
+  for (const Stretch& stretch : entry.stretches) {
+    plan_prefetches(std::span(entry.resident_tasks).subspan(stretch.run.tasks - workspace_.resident_tasks, stretch.run.count), hardware_);
   }
 }
 

@@ -14,7 +14,9 @@ namespace carat::cuda {
 CARAT_EVERYWHERE int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 CARAT_EVERYWHERE int round_up(int value, int step) { return divide_up(value, step) * step; }
 
-CARAT_EVERYWHERE int chunk_count(int columns) { return divide_up(columns, tile_columns); }
+CARAT_EVERYWHERE int chunk_count(int columns) {
+  return static_cast<int>(static_cast<unsigned>(columns + tile_columns - 1) / tile_columns);
+}
 
 CARAT_EVERYWHERE bool is_quantised(Format format) {
   return format != Format::f32 && format != Format::f16 && format != Format::bf16;
@@ -48,8 +50,13 @@ CARAT_EVERYWHERE int operand_row_bytes(Form form, int width) {
   return (chunk_count(width) | 1) * static_cast<int>(sizeof(Q8Chunk));
 }
 
+/// Products are compiled for blocks of 8, 16 and 32 rows.
+CARAT_EVERYWHERE int compiled_rows(int block_rows) { return block_rows <= 8 ? 8 : block_rows; }
+
 /// A product's shared memory holds every warp's sums, then the operand unless it is read in place.
-CARAT_EVERYWHERE int product_sums_bytes(int tokens) { return block_warps * tokens * strip_rows * 4; }
+CARAT_EVERYWHERE int product_sums_bytes(int block_rows) {
+  return block_warps * compiled_rows(block_rows) * strip_rows * 4;
+}
 
 /// Attention takes this many keys in a pass, 16 for each warp, in runs of 32.
 inline constexpr int pass_keys = 16 * block_warps;
@@ -93,6 +100,11 @@ CARAT_EVERYWHERE KeySplits key_splits(int position, int last_visible, int window
 inline constexpr int select_list_keys = 2048;
 inline constexpr int select_shared_bytes = 8 * (select_list_keys + 2 * kernels::max_candidates + 1);
 inline constexpr int combine_shared_bytes = 16 * block_threads;
-inline constexpr int prepare_shared_bytes = 2 * round_chunks * 4;
+inline constexpr int leader_blocks = 32;  ///< for each row
+inline constexpr int leaders_shared_bytes = 8 * block_threads;
+inline constexpr int prepare_shared_bytes = 2 * block_warps * 4;
+
+/// How many rows a block normalises at once.
+CARAT_EVERYWHERE int round_rows(int width) { return block_warps / divide_up(width, segment_columns); }
 
 }  // namespace carat::cuda

@@ -11,7 +11,7 @@
 namespace carat::cuda {
 
 using Task = std::variant<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                          TurnsTask, BlendTask, SelectTask, ExpandTask, FinishTask>;
+                          TurnsTask, BlendTask, LeadersTask, SelectTask, ExpandTask, FinishTask>;
 
 /// Runs one task as a kernel of its own.
 void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);
@@ -20,7 +20,13 @@ void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stre
 struct alignas(16) ResidentTask {
   int kind;  ///< the index in Task
   int blocks;
-  alignas(8) std::byte payload[248];
+  /// While it waits for this task, a block may prefetch weights for those up to this one.
+  int horizon;
+  /// Of a product: how many bytes apart its blocks' weights start, and how many to prefetch.
+  int shares;
+  int share_stride;
+  int share_bytes;
+  alignas(8) std::byte payload[232];
 };
 
 /// Each task counts its finished blocks in a cache line of its own.
@@ -36,6 +42,7 @@ struct ResidentRun {
   int task_shared_bytes;  ///< the most that any of them needs
   /// Counts this launch and the earlier ones since the counters were zero.
   unsigned repeat;
+  int piece;
 };
 
 /// Returns false if the GPU, being shared, cannot hold a block on each multiprocessor at once.

@@ -8,9 +8,6 @@ template <bool tensor_cores>
 __global__ __launch_bounds__(block_threads, 1) void product_kernel(
     const __grid_constant__ ProductTask task) {
   auto block = LaunchedBlock<tensor_cores>::begin();
-  for (int i = block.index; i < task.next_weights.blocks; i += task.blocks) {
-    prefetch_share(task.next_weights, i);
-  }
   run(task, block);
 }
 

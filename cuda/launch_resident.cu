@@ -13,21 +13,52 @@ namespace carat::cuda {
 namespace {
 
 #if __CUDA_ARCH__ >= 900
+/// How far a block has got in asking L2 for its share of the coming products' weights.
+struct Prefetcher {
+  int task;
+  int offset;
+
+  /// A burst would fill L2's queues and stall the activations behind it, so each poll of a counter
+  /// asks for one piece. Every block doing so about matches the bandwidth of DRAM.
+  __device__ void advance(const ResidentTask* tasks, int current, int piece) {
+    if (task < current) *this = {current, 0};
+    for (; task <= tasks[current].horizon; *this = {task + 1, 0}) {
+      const ResidentTask& next = tasks[task];
+      const auto& product = *reinterpret_cast<const ProductTask*>(next.payload);
+      if (offset >= next.share_bytes || blockIdx.x >= next.shares) continue;
+      prefetch_by_thread(product.weights.data + blockIdx.x * next.share_stride + offset,
+                         min(piece, next.share_bytes - offset));
+      offset += piece;
+      return;
+    }
+  }
+};
+
 struct ResidentBlock {
   static constexpr bool tensor_cores = true;
   int index;
   std::byte* shared;
-  const unsigned* counter;  ///< null once there is nothing to wait for
-  unsigned target;
+  const ResidentRun& list;
+  int task;
 
-  __device__ void wait() {
-    if (counter == nullptr) return;
-    if (thread() == 0) {
-      while (acquire_load(counter) != target) {
-      }
+  __device__ ResidentTask* tasks() const {
+    return reinterpret_cast<ResidentTask*>(shared + list.task_shared_bytes);
+  }
+  __device__ Prefetcher& prefetcher() const { return *reinterpret_cast<Prefetcher*>(tasks() + list.count); }
+
+  __device__ void wait() const {
+    // The last warp may still be publishing the previous task; the first have the most to set up.
+    if (thread() == block_threads - 64 && task > 0) {
+      const unsigned target = list.repeat * min(tasks()[task - 1].blocks, gridDim.x);
+      unsigned finished = 0;
+#pragma unroll 1
+      do {
+        finished = relaxed_load(&list.counters[task - 1].finished);
+        prefetcher().advance(tasks(), task, list.piece);
+      } while (finished != target);
+      acquire_fence();
     }
     __syncthreads();
-    counter = nullptr;
   }
 };
 
@@ -47,35 +78,28 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
     [[maybe_unused]] const __grid_constant__ ResidentRun list) {
 #if __CUDA_ARCH__ >= 900
   extern __shared__ __align__(16) std::byte shared[];
-  auto* const tasks = reinterpret_cast<ResidentTask*>(shared + list.task_shared_bytes);
+  ResidentBlock block{0, shared, list, 0};
   const int vectors = list.count * sizeof(ResidentTask) / sizeof(uint4);
 #pragma unroll 4
   for (int i = thread(); i < vectors; i += block_threads) {
-    reinterpret_cast<uint4*>(tasks)[i] = reinterpret_cast<const uint4*>(list.tasks)[i];
+    reinterpret_cast<uint4*>(block.tasks())[i] = __ldg(reinterpret_cast<const uint4*>(list.tasks) + i);
   }
+  if (thread() == 0) block.prefetcher() = {};
   __syncthreads();
 
-  const int grid = gridDim.x;
-  for (int i = 0; i < list.count; ++i) {
-    const ResidentTask& task = tasks[i];
+  for (; list.count > block.task; ++block.task) {
+    const ResidentTask& task = block.tasks()[block.task];
     // Products fill the grid from the bottom and all else from the top, so that a block tends to
     // be idle, and early, just before it is needed.
-    const ProductTask* product = get_if<ProductTask>(task);
-    const int first = product != nullptr ? blockIdx.x : grid - 1 - blockIdx.x;
-    if (product != nullptr) prefetch_share(product->next_weights, first);
-    if (first >= task.blocks) continue;
-
-    ResidentBlock block{first, shared, nullptr, 0};
-    if (i > 0) {
-      block.counter = &list.counters[i - 1].finished;
-      block.target = list.repeat * min(tasks[i - 1].blocks, grid);
-    }
-    for (; task.blocks > block.index; block.index += grid) {
+    block.index = get_if<ProductTask>(task) != nullptr ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    if (block.index >= task.blocks) continue;
+    do {
       run_one_of<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                 TurnsTask, BlendTask, SelectTask>(task, block);
+                 TurnsTask, BlendTask, LeadersTask, SelectTask>(task, block);
       __syncthreads();
-    }
-    if (thread() == 0) release_increment(&list.counters[i].finished);
+      block.index += gridDim.x;
+    } while (task.blocks > block.index);
+    if (thread() == block_threads - 1) release_increment(&list.counters[block.task].finished);
   }
 #endif
 }
@@ -92,7 +116,7 @@ bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t s
   together.id = cudaLaunchAttributeCooperative;
   together.val.cooperative = 1;
   const cudaLaunchConfig_t config{dim3(multiprocessors), dim3(block_threads),
-                                  run.task_shared_bytes + run.count * sizeof(ResidentTask), stream,
+                                  run.task_shared_bytes + (run.count + 1) * sizeof(ResidentTask), stream,
                                   &together, 1};
   const cudaError_t status = cudaLaunchKernelEx(&config, resident_kernel, run);
   if (status == cudaErrorCooperativeLaunchTooLarge) {

@@ -1,7 +1,11 @@
 #include "cuda/layout.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <bit>
+
+#include "carat/error.h"
 #include "cuda/geometry.h"
 #include "cuda/tune.h"
 #include "cuda/workspace.h"
@@ -9,7 +13,7 @@
 namespace carat::cuda {
 namespace {
 
-int block_tokens(const ProductTask& task, const Hardware& hardware) {
+int most_block_rows(const ProductTask& task, const Hardware& hardware) {
   if (task.rows <= 8 || !is_quantised(task.weights.format)) return 8;
   return task.rows <= 16 || !hardware.tensor_cores() ? 16 : 32;
 }
@@ -22,49 +26,51 @@ int strip_multiple(const Finish& finish) {
 }
 
 int staged_bytes(const ProductTask& task) {
-  return product_sums_bytes(task.tokens) + std::min(task.tokens, task.rows) * task.operand.row_bytes;
+  return product_sums_bytes(task.block_rows) + std::min(task.block_rows, task.rows) * task.operand.row_bytes;
+}
+
+bool can_stage(const ProductTask& task, const Hardware& hardware) {
+  // Past this the L1 cache, which shares the memory, is too small for the weights in flight.
+  constexpr int most = 120 << 10;
+  const int reserved = hardware.family == Family::resident ? 32 << 10 : 0;  // for the list of tasks
+  return staged_bytes(task) <= std::min(most, hardware.shared_bytes - reserved);
 }
 
 }  // namespace
 
 void spread_product(ProductTask& task, const Hardware& hardware) {
   const int strips = task.weights.strips;
-  task.tokens = block_tokens(task, hardware);
-  task.row_groups = divide_up(task.rows, task.tokens);
+  task.block_rows = most_block_rows(task, hardware);
 
   // Fewest rounds first, then equal rounds, and the warps left over split the columns.
-  const int blocks = std::max(1, hardware.multiprocessors / task.row_groups);
+  const int blocks = std::max(1, hardware.multiprocessors / divide_up(task.rows, task.block_rows));
   const int rounds = divide_up(strips, blocks * block_warps);
   task.round_strips = round_up(divide_up(strips, blocks * rounds), strip_multiple(task.finish));
-  task.ways = std::min(block_warps / task.round_strips, chunk_count(task.weights.columns));
+  const int chunks = chunk_count(task.weights.columns);
+  task.way_shift = std::bit_width(static_cast<unsigned>(std::min(block_warps / task.round_strips, 2 * chunks - 1))) - 1;
+  task.way_tiles = divide_up(chunks, 1 << task.way_shift);
+
+  // The kernels for few rows read only shared memory, so rows that do not fit go to other blocks.
+  if (task.block_rows == 8 && is_quantised(task.weights.format)) {
+    while (task.block_rows > 1 && !can_stage(task, hardware)) task.block_rows /= 2;
+    if (!can_stage(task, hardware)) {
+      throw Error(fmt::format("a matrix of {} columns is too wide for this GPU", task.weights.columns));
+    }
+  }
+  task.feed = can_stage(task, hardware) ? Feed::staged : Feed::direct;
+  task.row_groups = divide_up(task.rows, task.block_rows);
 
   // With many row groups a block for each round balances best; neighbours then share weights in L2.
   const int units = divide_up(strips, task.round_strips);
-  task.blocks = task.row_groups * (task.row_groups > 4 ? units : std::min(units, blocks));
+  const int group_blocks = task.row_groups > 4 ? units : std::min(units, blocks);
+  task.round_stride = group_blocks * task.round_strips;
+  task.blocks = group_blocks * task.row_groups;
 }
 
-bool can_stage(const ProductTask& task, const Hardware& hardware) {
-  const int reserved = hardware.family == Family::resident ? resident_list_bytes : 0;
-  // Past this the L1 cache, which shares the memory, is too small for the weights in flight.
-  constexpr int most = 120 << 10;
-  return staged_bytes(task) <= std::min(most, hardware.shared_bytes - reserved);
-}
-
-bool should_fuse(const ProductTask& task, const Hardware& hardware) {
+bool should_fuse(const ProductTask& task) {
   // A separate task costs about as much as two rounds of preparing.
-  return is_quantised(task.weights.format) && task.rows <= kernels::max_exact_rows &&
-         task.rows <= tune("FUSE_ROUNDS", 2) * (round_chunks / chunk_count(task.weights.columns)) &&
-         can_stage(task, hardware);
-}
-
-Prefetch prefetch_for(const ProductTask& current, const ProductTask& next, const Hardware& hardware) {
-  // Weights that stream through the cache would push out what was fetched before it is used.
-  const std::size_t room = static_cast<std::size_t>(hardware.l2_bytes) * tune("L2_PERCENT", 45) / 100;
-  if (current.weights.strips * strip_bytes(current.weights) > room || next.row_groups > 4) return {};
-  const int stride = next.round_strips * static_cast<int>(strip_bytes(next.weights));
-  const int blocks = std::min(next.blocks / next.row_groups, next.weights.strips / next.round_strips);
-  const int share = static_cast<int>(room) / std::max(1, blocks) / 128 * 128;
-  return {next.weights.data, blocks, stride, std::min(stride, share)};
+  return is_quantised(task.weights.format) && task.block_rows <= 8 && task.row_groups == 1 &&
+         task.rows <= tune("FUSE_ROUNDS", 2) * round_rows(task.weights.columns);
 }
 
 void spread_attention(AttendTask& task, int keys, bool in_runs, const Hardware& hardware) {
@@ -93,10 +99,12 @@ void spread_attention(AttendTask& task, int keys, bool in_runs, const Hardware& 
   task.partials.max_splits = std::max(1, attention_blocks(hardware) / sharers);
   task.partials.splits = keys <= pass_keys ? 1 : std::min(task.partials.max_splits, divide_up(keys, smallest_split));
   task.blocks *= task.partials.splits;
+  const std::size_t cache_bytes = std::size_t{4} * task.rows * task.cache.heads * task.cache.head_size * keys;
+  task.prefetches = cache_bytes <= static_cast<std::size_t>(hardware.l2_bytes) / tune("KV_SHARE", 4);
 }
 
 int shared_bytes(const ProductTask& task) {
-  return task.feed == Feed::direct ? product_sums_bytes(task.tokens) : staged_bytes(task);
+  return task.feed == Feed::direct ? product_sums_bytes(task.block_rows) : staged_bytes(task);
 }
 
 int shared_bytes(const AttendTask& task, const Hardware& hardware) {

@@ -36,7 +36,6 @@ class Planner : Resources {
         std::visit([this](const auto& operation) { this->lower(operation); }, step.operation);
       }
     }
-    link_prefetches();
     return std::move(plan_);
   }
 
@@ -85,7 +84,8 @@ class Planner : Resources {
              {selects ? Epilogue::none : Epilogue::soft_cap, head.soft_cap, {},
               {floats(head.output), {}, head.output.width}});
     if (selects) {
-      add(SelectTask{rows_, floats(head.output), head.output.width,
+      add(LeadersTask{rows_ * leader_blocks, floats(head.output), head.output.width, workspace.leaders}, leaders_shared_bytes);
+      add(SelectTask{rows_, floats(head.output), head.output.width, workspace.leaders,
                      std::min(shape_.candidates, head.output.width), head.soft_cap, candidates},
           select_shared_bytes);
     }
@@ -99,8 +99,10 @@ class Planner : Resources {
                     weights.vector(attend.store->key_norm)};
     }
     if (attend.store && (rows_ != shape_.rows || rows_ > kernels::max_exact_rows)) {
-      plan_.emplace_back(Kernel{StoreTask{divide_up(shape_.rows * task.cache.heads, block_warps),
-                                          shape_.rows, task.cache, std::exchange(task.fresh, {})},
+      // Values are stored two bytes at a time, so the work is spread as thinly as it can be.
+      const int heads = shape_.rows * task.cache.heads;
+      const int block_heads = std::min(block_warps, divide_up(heads, hardware.multiprocessors));
+      plan_.emplace_back(Kernel{StoreTask{divide_up(heads, block_heads), shape_.rows, block_heads, task.cache, std::exchange(task.fresh, {})},
                                 0, is_brief(shape_.rows)});
     }
     if (rows_ == 0) return;
@@ -129,7 +131,7 @@ class Planner : Resources {
     task.finish = finish;
     spread_product(task, hardware);
 
-    const bool fused = !is_plain(input) && should_fuse(task, hardware);
+    const bool fused = !is_plain(input) && should_fuse(task);
     if (fused) {
       task.input = source(input);
     } else {
@@ -139,7 +141,7 @@ class Planner : Resources {
     if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.finish);
 
     spread_product(task, hardware);
-    task.feed = fused ? Feed::fused : can_stage(task, hardware) ? Feed::staged : Feed::direct;
+    if (fused) task.feed = Feed::fused;
     add(task, shared_bytes(task));
   }
 
@@ -173,9 +175,11 @@ class Planner : Resources {
     }
     const int width = input.source.width;
     prepared_ = new_operand(form, width);
-    const int per_block = std::clamp(round_chunks / chunk_count(width), 1,
+    const int per_block = std::clamp(2 * round_rows(width), 1,
                                      divide_up(rows_, hardware.multiprocessors));
-    add(PrepareTask{divide_up(rows_, per_block), source(input), rows_, per_block, {{}, prepared_, width}},
+    const Destination output = form == Form::f32 ? Destination{{reinterpret_cast<float*>(prepared_.data), width}, {}, width}
+                                                 : Destination{{}, prepared_, width};
+    add(PrepareTask{divide_up(rows_, per_block), source(input), rows_, per_block, output},
         prepare_shared_bytes);
     return prepared_;
   }
@@ -222,17 +226,6 @@ class Planner : Resources {
             .head_size = cache.head_size,
             .turns = workspace.turns[attend.rotation],
             .epsilon = program.epsilon};
-  }
-
-  void link_prefetches() {
-    ProductTask* previous = nullptr;
-    for (auto& entry : plan_) {
-      auto* kernel = std::get_if<Kernel>(&entry);
-      auto* product = kernel == nullptr ? nullptr : std::get_if<ProductTask>(&kernel->task);
-      if (product == nullptr) continue;
-      if (previous != nullptr) previous->next_weights = prefetch_for(*previous, *product, hardware);
-      previous = product;
-    }
   }
 
   static bool is_brief(int rows) { return rows < tune("BRIEF", blas_rows); }

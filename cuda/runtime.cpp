@@ -5,6 +5,12 @@
 #include "carat/error.h"
 
 namespace carat::cuda {
+namespace {
+
+/// Pinned memory cannot be swapped, so larger requests go to the heap. This is 64 rows of logits.
+constexpr std::size_t most_pinned_bytes = 64 << 20;
+
+}  // namespace
 
 void check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
@@ -22,6 +28,16 @@ PinnedMemory allocate_pinned(std::size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned host memory");
   return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+void* PinnedResource::do_allocate(std::size_t bytes, std::size_t alignment) {
+  if (bytes > most_pinned_bytes) return std::pmr::new_delete_resource()->allocate(bytes, alignment);
+  return allocate_pinned(bytes).release();
+}
+
+void PinnedResource::do_deallocate(void* memory, std::size_t bytes, std::size_t alignment) {
+  if (bytes > most_pinned_bytes) return std::pmr::new_delete_resource()->deallocate(memory, bytes, alignment);
+  cudaFreeHost(memory);
 }
 
 Stream make_stream() {

@@ -70,9 +70,9 @@ struct Source {
   int width;
 };
 
-/// How many 128-column chunks a block normalises at once, three in each warp's registers. It is
-/// also the widest row that can be normalised.
-inline constexpr int round_chunks = 3 * block_warps;
+/// A warp normalises this many columns, twelve a lane. E2B's rows then take one warp on each of the
+/// four schedulers, and a block takes rows of up to 6,144 values.
+inline constexpr int segment_columns = 3 * tile_columns;
 
 struct DeviceRow {
   int position;
@@ -143,29 +143,22 @@ enum class Feed : std::uint8_t {
   direct,  ///< each reads it in place
 };
 
-/// For each of `blocks` blocks, `bytes` at data + block * stride to bring into the L2 cache.
-struct Prefetch {
-  const std::byte* data;
-  int blocks;
-  int stride;
-  int bytes;
-};
-
-/// A block takes `tokens` rows of the batch and, a round at a time, `round_strips` strips. Each
-/// strip's tiles are dealt to `ways` warps.
+/// A block takes `block_rows` rows of the batch and, a round at a time, `round_strips` strips. Each
+/// strip is cut into 2^`way_shift` ranges of `way_tiles` tiles, one for each warp.
 struct ProductTask {
   int blocks;
   int rows;
-  int tokens;
+  int block_rows;
   int row_groups;
   int round_strips;
-  int ways;
+  int round_stride;  ///< strips from one of a block's rounds to its next
+  int way_shift;
+  int way_tiles;
   Feed feed;
   Tiles weights;
   Operand operand;
   Source input;
   Finish finish;
-  Prefetch next_weights;
 };
 
 /// Writes strips out as a plain bf16 matrix for cuBLAS.
@@ -208,6 +201,7 @@ struct FreshKeys {
 struct StoreTask {
   int blocks;
   int rows;
+  int block_heads;
   CacheView cache;
   FreshKeys fresh;
 };
@@ -229,6 +223,7 @@ struct AttendTask {
   int group;
   int tokens;
   int query_tiles;
+  bool prefetches;  ///< whether all the keys are few enough to ask for at once
   CacheView cache;
   Floats queries;
   const float* query_norm;
@@ -245,11 +240,23 @@ struct CombineTask {
   Destination output;
 };
 
+/// Orders logits: a NaN first, then by value, then the lower token first. No two are equal.
+using RankKey = unsigned long long;
+
+/// Deals each row's logits into block_threads classes, and finds the best of each.
+struct LeadersTask {
+  int blocks;
+  Floats logits;
+  int width;
+  RankKey* leaders;
+};
+
 /// Finds each row's best logits.
 struct SelectTask {
   int blocks;
   Floats logits;
   int width;
+  const RankKey* leaders;
   int count;
   float soft_cap;
   kernels::Candidate* output;  ///< max_candidates a row

@@ -56,7 +56,7 @@ void Weights::place(const kernels::Head& head, Arena& arena) {
 }
 
 void Weights::place(const kernels::Input& input, Arena& arena) {
-  constexpr int widest = round_chunks * tile_columns;
+  constexpr int widest = block_warps * segment_columns;
   if ((input.residual || !input.norm.empty()) && input.source.width > widest) {
     throw Error(fmt::format("the GPU kernels normalise at most {} values, and the model has {}",
                             widest, input.source.width));

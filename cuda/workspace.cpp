@@ -88,6 +88,7 @@ Workspace::Workspace(const kernels::Program& program, const Weights& weights,
   partial_statistics = arena.take<float>(2 * partials);
   partial_values = arena.take<float>(std::max(partials * largest_head, needs.blas_sums / sizeof(float)));
   blas_sums = partial_values;
+  leaders = arena.take<RankKey>(program.max_wanted * block_threads);
 
   if (hardware.family == Family::resident) {
     // No step makes more than a preparation and a product for each matrix.

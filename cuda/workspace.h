@@ -12,7 +12,7 @@
 namespace carat::cuda {
 
 /// From this many rows on, writing the weights out as bf16 for cuBLAS costs less than it saves.
-inline constexpr int blas_rows = 128;
+inline constexpr int blas_rows = 224;
 
 /// The most blocks over which one row's attention is spread.
 int attention_blocks(const Hardware& hardware);
@@ -38,6 +38,7 @@ struct Workspace {
   float* up_products = nullptr;  ///< where a gate and its up differ in format
   float* partial_values = nullptr;
   float* partial_statistics = nullptr;
+  RankKey* leaders = nullptr;
 
   std::byte* expanded_weights = nullptr;
   float* blas_sums = nullptr;

@@ -32,7 +32,7 @@ __device__ void run(const ExpandTask& task, Block& block) {
   with_format(task.weights.format, [&](auto constant) {
     constexpr Format format = decltype(constant)::value;
     if constexpr (format != Format::f32) {
-      const auto share = strip_tiles<format>(task.weights, 0)[tile].load();
+      const auto share = strip_tiles<format>(task.weights, 0)[tile].load(lane());
       block.wait();
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
@@ -53,10 +53,10 @@ template <class Block>
 __device__ void run(const FinishTask& task, Block& block) {
   const int item = block.index * block_threads + thread();
   const int row = item / (task.width / 4);
+  const int read_row = min(row, task.rows - 1);
   block.wait();
-  if (row >= task.rows) return;
-  finish_outputs(task.finish, row, task.first_column, item % (task.width / 4) * 4,
-                 [&](int index) { return load4(at(task.sums, row, index)); });
+  finish_outputs(task.finish, read_row, task.first_column, item % (task.width / 4) * 4, row < task.rows,
+                 [&](int index) { return load4(at(task.sums, read_row, index)); });
 }
 
 }  // namespace carat::cuda

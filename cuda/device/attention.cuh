@@ -48,18 +48,18 @@ class Attention {
       return find_run(cache, table, cache_head, min(pass + lane() % 8 * key_run, last_key_));
     };
     const __half* runs = find_runs(start);
-    if (query_tiles == 1) prefetch_pass(runs, start);
+    if (query_tiles == 1 && task_.prefetches) prefetch_pass(runs, start);
 
     begin(block, table, cache_head);
     for (int pass = start; pass <= last_key_; pass += pass_keys) {
       const __half* next_runs = find_runs(pass + pass_keys);
       __syncthreads();
-      if (query_tiles == 1) prefetch_pass(next_runs, pass + pass_keys);
       score(runs, pass);
+      Values values = load_values(runs, pass, 0);
       __syncthreads();
       weigh(pass);
       __syncthreads();
-      mix(runs, pass);
+      mix(runs, pass, values);
       runs = next_runs;
     }
     __syncthreads();
@@ -74,6 +74,12 @@ class Attention {
   static constexpr int query_bytes = query_row_bytes(head_size, sizeof(Element));
   static constexpr int result_floats = head_size + 4;  // padded for the banks
   static_assert(4 * result_floats <= query_bytes + score_row_bytes);
+
+  /// A warp's columns of as many runs of values as its sums leave registers for.
+  static constexpr int value_runs = (sizeof(Sums) * query_tiles > 32 ? 4 : 8) / warp_strips;
+  struct Values {
+    HalfShare shares[value_runs][warp_strips];
+  };
 
   __device__ int row_of(int query) const { return first_row_ + (query >> group_shift()); }
   __device__ int head_of(int query) const { return first_head_ + (query & (task_.group - 1)); }
@@ -98,7 +104,7 @@ class Attention {
   __device__ void prefetch_pass(const __half* runs, int pass) const {
     const int index = warp() - 8;
     if (index < 0 || pass + index * key_run > last_key_) return;
-    prefetch(run_address(runs, index), 4 * key_run * head_size);
+    prefetch_by_warp(run_address(runs, index), 4 * key_run * head_size);
   }
 
   /// Waits for the previous task, then loads the queries while spare warps store fresh keys.
@@ -113,10 +119,10 @@ class Attention {
       if (cache.batch[fresh_row].sequence == cache.batch[first_row_].sequence &&
           fresh_position >= first_key_ && fresh_position <= last_key_) {
         fresh_run = find_run(cache, table, cache_head, fresh_position);
-        prefetch(task_.fresh.norm, 4 * head_size);
+        prefetch_by_warp(task_.fresh.norm, 4 * head_size);
       }
     }
-    if (warp() == 0) prefetch(task_.query_norm, 4 * head_size);
+    if (warp() == 0) prefetch_by_warp(task_.query_norm, 4 * head_size);
 #pragma unroll
     for (int i = 0; i < warp_queries; ++i) {
       const DeviceRow& row = cache.batch[row_of(min(own_query(i), queries_ - 1))];
@@ -140,7 +146,7 @@ class Attention {
 
   __device__ void score(const __half* runs, int pass) const {
     if (pass + 16 * warp() > last_key_) return;
-    const __half* keys = run_address(runs, warp() / 2) + warp() % 2 * 16 * head_size;
+    const __half* keys = run_address(runs, warp() / 2) + warp() % 2 * 16 * head_size + HalfShare::offset(head_size);
     Sums sums[query_tiles];
 #pragma unroll
     for (Sums& tile : sums) tile.begin({});
@@ -155,7 +161,7 @@ class Attention {
       for (int i = 0; i < depth; ++i) {
 #pragma unroll
         for (int n = 0; n < query_tiles; ++n) {
-          sums[n].add(shares[i], query_row(8 * n), query_bytes, first + 32 * i);
+          sums[n].add(shares[i], query_row(8 * n), query_bytes, first + 32 * i, lane_);
         }
       }
     }
@@ -206,7 +212,22 @@ class Attention {
     }
   }
 
-  __device__ void mix(const __half* runs, int pass) {
+  __device__ int run_count(int pass) const { return min(last_key_ - pass, pass_keys - 1) / key_run + 1; }
+
+  __device__ Values load_values(const __half* runs, int pass, int first_run) const {
+    const int offset = key_run * (head_size + first_column(0)) + HalfShare::offset(key_run);
+    Values values{};
+#pragma unroll
+    for (int i = 0; i < value_runs; ++i) {
+      if (first_run + i >= run_count(pass)) break;
+      const __half* own = run_address(runs, first_run + i) + offset;
+#pragma unroll
+      for (int s = 0; s < warp_strips; ++s) values.shares[i][s] = HalfShare::load(own + 16 * s * key_run, key_run);
+    }
+    return values;
+  }
+
+  __device__ void mix(const __half* runs, int pass, Values& values) {
     Sums sums[warp_strips][query_tiles];
 #pragma unroll
     for (int n = 0; n < query_tiles; ++n) {
@@ -216,23 +237,13 @@ class Attention {
         sums[s][n].begin(results_[s][n] * float4{shrink.x, shrink.y, shrink.x, shrink.y});
       }
     }
-    constexpr int depth = (sizeof(sums) > 64 ? 4 : 8) / warp_strips;
-    const int run_count = min(last_key_ - pass, pass_keys - 1) / key_run + 1;
 #pragma unroll 1
-    for (int first = 0; first < run_count; first += depth) {
-      HalfShare shares[depth][warp_strips] = {};
+    for (int first = 0; first < run_count(pass); first += value_runs) {
+      if (first > 0) values = load_values(runs, pass, first);
+      auto& shares = values.shares;
 #pragma unroll
-      for (int i = 0; i < depth; ++i) {
-        const __half* values = run_address(runs, first + i) + key_run * head_size;
-#pragma unroll
-        for (int s = 0; s < warp_strips; ++s) {
-          if (first + i >= run_count) break;
-          shares[i][s] = HalfShare::load(values + first_column(s) * key_run, key_run);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < depth; ++i) {
-        if (first + i >= run_count) break;
+      for (int i = 0; i < value_runs; ++i) {
+        if (first + i >= run_count(pass)) break;
         const int key = pass + (first + i) * key_run;
         if (key < first_key_ || key + key_run - 1 > last_key_) {
 #pragma unroll
@@ -242,7 +253,7 @@ class Attention {
         for (int n = 0; n < query_tiles; ++n) {
 #pragma unroll
           for (int s = 0; s < warp_strips; ++s) {
-            sums[s][n].add(shares[i][s], score_row(8 * n), score_row_bytes, key - pass);
+            sums[s][n].add(shares[i][s], score_row(8 * n), score_row_bytes, key - pass, lane_);
           }
         }
       }
@@ -304,6 +315,7 @@ class Attention {
   const int queries_;
   const int first_head_;
   const int split_;
+  const unsigned lane_ = lane();
   int first_key_ = 0;
   int last_key_ = 0;
   Softmax softmax_[warp_queries];

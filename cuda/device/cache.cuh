@@ -92,13 +92,13 @@ __device__ void store_head(const CacheView& cache, const FreshKeys& fresh, int r
 template <class Block>
 __device__ void run(const StoreTask& task, Block& block) {
   const CacheView& cache = task.cache;
-  const int item = block.index * block_warps + warp();
+  const int item = block.index * task.block_heads + warp();
   const int row = min(item / cache.heads, task.rows - 1);
   const int head = item % cache.heads;
   const int position = cache.batch[row].position;
   __half* const run = find_run(cache, cache.batch[row].table[cache.pool], head, position);
   block.wait();
-  if (item >= task.rows * cache.heads) return;
+  if (warp() >= task.block_heads || item >= task.rows * cache.heads) return;
   if (cache.head_size == 256) return store_head<256>(cache, task.fresh, row, head, position, run);
   store_head<512>(cache, task.fresh, row, head, position, run);
 }

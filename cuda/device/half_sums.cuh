@@ -12,8 +12,10 @@ struct HalfShare {
   uint4 top;
   uint4 bottom;
 
-  __device__ static HalfShare load(const __half* first, int stride) {
-    const __half* own = first + fragment_row() * stride + 8 * quad_lane();
+  /// From the first of the 16 rows to where this lane loads.
+  __device__ static int offset(int stride) { return fragment_row() * stride + 8 * quad_lane(); }
+
+  __device__ static HalfShare load(const __half* own, int stride) {
     return {__ldcg(reinterpret_cast<const uint4*>(own)),
             __ldcg(reinterpret_cast<const uint4*>(own + 8 * stride))};
   }
@@ -39,9 +41,9 @@ class MmaHalfSums {
 
   __device__ void begin(float4 fragment) { sums_ = fragment; }
 
-  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column) {
-    const uint4 b = *reinterpret_cast<const uint4*>(rows + fragment_row() * row_bytes +
-                                                    2 * (column + 8 * quad_lane()));
+  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column, unsigned lane) {
+    const uint4 b = *reinterpret_cast<const uint4*>(rows + lane / 4 * row_bytes +
+                                                    2 * (column + lane % 4 * 8));
     mma_f16(sums_, {a.top.x, a.top.y}, {a.bottom.x, a.bottom.y}, {b.x, b.y});
     mma_f16(sums_, {a.top.z, a.top.w}, {a.bottom.z, a.bottom.w}, {b.z, b.w});
   }
@@ -65,7 +67,7 @@ class ScalarHalfSums {
     }
   }
 
-  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column) {
+  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column, unsigned lane) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const float4 top = unpack_f16(component(a.top, 2 * i), component(a.top, 2 * i + 1));
@@ -73,7 +75,7 @@ class ScalarHalfSums {
 #pragma unroll
       for (int n = 0; n < 8; ++n) {
         const float4 b = *reinterpret_cast<const float4*>(rows + n * row_bytes +
-                                                          4 * (column + 8 * quad_lane() + 4 * i));
+                                                          4 * (column + lane % 4 * 8 + 4 * i));
         sums_[n] = {dot(top, b, sums_[n].x), dot(bottom, b, sums_[n].y)};
       }
     }

@@ -58,11 +58,11 @@ __device__ float lane_sum(float value) {
   return value;
 }
 
-template <int lanes = 32>
-__device__ float lane_max(float value, unsigned mask = all_lanes) {
+template <int lanes = 32, class Number>
+__device__ Number lane_max(Number value) {
 #pragma unroll
   for (int step = lanes / 2; step > 0; step /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(mask, value, step));
+    value = max(value, __shfl_xor_sync(all_lanes, value, step));
   }
   return value;
 }
@@ -151,23 +151,22 @@ __device__ inline void mma_f16(float4& sums, uint2 top, uint2 bottom, uint2 b) {
       : "r"(top.x), "r"(bottom.x), "r"(top.y), "r"(bottom.y), "r"(b.x), "r"(b.y));
 }
 
-/// A warp asks for a range, aligned to 16 bytes, to be brought into L2, and does not wait for it.
-/// Hopper's copy engine does that without occupying the load units.
-__device__ inline void prefetch(const void* data, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  constexpr int piece = 4096;
-#else
-  constexpr int piece = 128;
+/// Has Hopper's copy engine bring a range, aligned to 16 bytes, into L2.
+__device__ inline void prefetch_by_thread(const void* data, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data), "r"(bytes));
+}
 #endif
-  for (int offset = lane() * piece; offset < bytes; offset += 32 * piece) {
-    const std::byte* address = static_cast<const std::byte*>(data) + offset;
+
+/// Asks for a range to be brought into L2, and does not wait for it.
+__device__ inline void prefetch_by_warp(const void* data, int bytes) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address),
-                 "r"(min(piece, bytes - offset)));
+  if (lane() == 0) prefetch_by_thread(data, bytes);
 #else
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
+  for (int offset = 128 * lane(); offset < bytes; offset += 128 * 32) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(data) + offset));
   }
+#endif
 }
 
 /// Lets the next kernel of the stream start early, up to its own await_previous_kernel.
@@ -188,10 +187,21 @@ __device__ inline void release_increment(unsigned* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-__device__ inline unsigned acquire_load(const unsigned* counter) {
+/// Unlike an acquiring load, this lets the thread go on until it needs the value.
+__device__ inline unsigned relaxed_load(const unsigned* counter) {
   unsigned value;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   return value;
+}
+
+/// Makes visible what was published with a count that this thread has seen. Before CUDA 12.8 only
+/// the full fence exists, which also waits for the thread's own accesses.
+__device__ inline void acquire_fence() {
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
 }
 
 }  // namespace carat::cuda

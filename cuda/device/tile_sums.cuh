@@ -6,12 +6,12 @@
 
 namespace carat::cuda {
 
-/// The rows of an operand that a block multiplies.
+/// The rows of an operand that a block multiplies, from a warp's first chunk on.
 struct OperandRows {
   const std::byte* data;
   int row_bytes;
   int rows;
-  int width;
+  int width;  ///< of what remains of a row
 
   __device__ const Q8Chunk& chunk(int row, int index) const {
     return reinterpret_cast<const Q8Chunk*>(data + row * row_bytes)[index];
@@ -22,8 +22,8 @@ struct OperandRows {
 struct LaneWords {
   uint4 halves[2];
 
-  __device__ static LaneWords of(const Q8Chunk& chunk) {
-    return reinterpret_cast<const LaneWords*>(chunk.words)[quad_lane()];
+  __device__ static LaneWords of(const Q8Chunk& chunk, int quad) {
+    return reinterpret_cast<const LaneWords*>(chunk.words)[quad];
   }
   __device__ std::uint32_t operator[](int i) const { return component(halves[i / 4], i % 4); }
 };
@@ -36,16 +36,13 @@ class MmaSums {
 #pragma unroll
     for (int n = 0; n < tokens / 8; ++n) {
       // A lane supplies token g, and receives the sums of tokens 2t and 2t + 1.
-      const int supplied = 8 * n + fragment_row();
-      const int received = 8 * n + 2 * quad_lane();
-      LaneWords words{};
-      float4 scales[2] = {};
-      if (supplied < operand.rows) words = LaneWords::of(operand.chunk(supplied, chunk));
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (received + i >= operand.rows) continue;
-        scales[i] = *reinterpret_cast<const float4*>(operand.chunk(received + i, chunk).scales);
-      }
+      // Absent tokens repeat the last one, which needs no branch.
+      const auto token = [&](int index) -> const Q8Chunk& {
+        return operand.chunk(min(8 * n + index, operand.rows - 1), chunk);
+      };
+      const LaneWords words = LaneWords::of(token(row_), quad_);
+      const float4 scales[2] = {*reinterpret_cast<const float4*>(token(2 * quad_).scales),
+                                *reinterpret_cast<const float4*>(token(2 * quad_ + 1).scales)};
 #pragma unroll
       for (int group = 0; group < tile_columns / Share::group; ++group) {
         const int4 dots = multiply(share, words, group);
@@ -93,6 +90,8 @@ class MmaSums {
     return dots;
   }
 
+  const int row_ = fragment_row();
+  const int quad_ = quad_lane();
   float4 sums_[tokens / 8] = {};
 };
 
@@ -112,6 +111,7 @@ class QuadSums {
     }
   }
 
+  const int quad_ = quad_lane();
   float sums_[tokens][2] = {};
 };
 
@@ -129,15 +129,15 @@ class Dp4aSums : QuadSums<tokens> {
 #pragma unroll
       for (int i = 0; i < 8; ++i) weights[side][i] = share.word(side, i);
 #pragma unroll
-      for (int i = 0; i < groups; ++i) scales[side][i] = share.scale(side, groups * quad_lane() + i);
+      for (int i = 0; i < groups; ++i) scales[side][i] = share.scale(side, groups * this->quad_ + i);
     }
 #pragma unroll
     for (int token = 0; token < tokens; ++token) {
       // Wide batches repeat their last row, since a branch would keep loads from running ahead.
       if (tokens == kernels::max_exact_rows && token >= operand.rows) break;
       const Q8Chunk& source = operand.chunk(min(token, operand.rows - 1), chunk);
-      const LaneWords words = LaneWords::of(source);
-      const float scale = source.scales[quad_lane()];
+      const LaneWords words = LaneWords::of(source, this->quad_);
+      const float scale = source.scales[this->quad_];
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
 #pragma unroll
@@ -163,18 +163,16 @@ class FloatSums : QuadSums<tokens> {
  public:
   __device__ void add(const Share& share, const OperandRows& operand, int chunk) {
 #pragma unroll
-    for (int token = 0; token < tokens; ++token) {
-      if (token >= operand.rows) break;
-      const auto* row = reinterpret_cast<const float*>(operand.data + token * operand.row_bytes);
+    for (int i = 0; i < 8; ++i) {
+      const int column = chunk * tile_columns + 16 * i + 4 * this->quad_;
+      if (column >= operand.width) break;
+      const float4 weights[2] = {share.values(0, i), share.values(1, i)};
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int column = chunk * tile_columns + 16 * i + 4 * quad_lane();
-        const float4 x =
-            column < operand.width ? *reinterpret_cast<const float4*>(row + column) : float4{};
+      for (int token = 0; token < tokens; ++token) {
+        if (token >= operand.rows) break;
+        const float4 x = *reinterpret_cast<const float4*>(operand.data + token * operand.row_bytes + 4 * column);
 #pragma unroll
-        for (int side = 0; side < 2; ++side) {
-          this->sums_[token][side] = dot(share.values(side, i), x, this->sums_[token][side]);
-        }
+        for (int side = 0; side < 2; ++side) this->sums_[token][side] = dot(weights[side], x, this->sums_[token][side]);
       }
     }
   }

@@ -56,8 +56,8 @@ struct alignas(16) NibblePlane {
       return component(pairs[side], i / 2) << (i % 2 * 4) & high_nibbles;
     }
   };
-  __device__ Share load() const {
-    return {{stream<uint4>(pairs[0][lane()]), stream<uint4>(pairs[1][lane()])}};
+  __device__ Share load(unsigned lane) const {
+    return {{stream<uint4>(pairs[0][lane]), stream<uint4>(pairs[1][lane])}};
   }
   template <Format format>
   __device__ void pack(const Slice<format>& slice, int bits) {
@@ -79,7 +79,7 @@ struct alignas(16) ScalePlane {
       return block % 2 == 0 ? pair.x : pair.y;
     }
   };
-  __device__ Share load() const { return {stream<uint4>(scales[fragment_row()])}; }
+  __device__ Share load(unsigned lane) const { return {stream<uint4>(scales[lane / 4])}; }
   template <Format format>
   __device__ void pack(const Slice<format>& slice) {
     const int column = slice.first_column + 32 * quad_lane();
@@ -112,10 +112,10 @@ struct alignas(16) Tile {
       }
     }
   };
-  __device__ Share load() const {
+  __device__ Share load(unsigned lane) const {
     Share share;
 #pragma unroll
-    for (int i = 0; i < vectors; ++i) share.bits[i] = stream<uint4>(elements[i][lane()]);
+    for (int i = 0; i < vectors; ++i) share.bits[i] = stream<uint4>(elements[i][lane]);
     return share;
   }
   __device__ void pack(const Slice<format>& slice) {
@@ -138,7 +138,7 @@ struct Tile<Format::q4_0> {
     static constexpr int group = 32;
     static constexpr float unit = 1.0F / 16;
   };
-  __device__ Share load() const { return {nibbles.load(), scales.load()}; }
+  __device__ Share load(unsigned lane) const { return {nibbles.load(lane), scales.load(lane)}; }
   __device__ void pack(const Slice<Format::q4_0>& slice) {
     nibbles.pack(slice, 4);
     scales.pack(slice);
@@ -158,10 +158,10 @@ struct Tile<Format::q8_0> {
       return component(words[2 * side + i / 4], i % 4);
     }
   };
-  __device__ Share load() const {
-    Share share{scales.load(), {}};
+  __device__ Share load(unsigned lane) const {
+    Share share{scales.load(lane), {}};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) share.words[i] = stream<uint4>(words[i][lane()]);
+    for (int i = 0; i < 4; ++i) share.words[i] = stream<uint4>(words[i][lane]);
     return share;
   }
   __device__ void pack(const Slice<Format::q8_0>& slice) {
@@ -200,9 +200,9 @@ struct Tile<Format::q6_k> {
       return (biased - (8388608.0F + 128)) * (side == 0 ? pair.x : pair.y);
     }
   };
-  __device__ Share load() const {
-    return {nibbles.load(), stream<uint4>(low_bits[lane()]),
-            stream<uint4>(group_scales[fragment_row()]), stream<unsigned>(scales[fragment_row()])};
+  __device__ Share load(unsigned lane) const {
+    return {nibbles.load(lane), stream<uint4>(low_bits[lane]),
+            stream<uint4>(group_scales[lane / 4]), stream<unsigned>(scales[lane / 4])};
   }
   __device__ void pack(const Slice<Format::q6_k>& slice) {
     nibbles.pack(slice, 6);
