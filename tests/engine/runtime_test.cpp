@@ -101,7 +101,8 @@ TEST_CASE("a device short of memory gives up context, then batch, then says what
   CHECK(fitted(200, {.context = 60000}) == std::pair(1024, 60000));
   CHECK(fitted(90, {.vram = 1}).first == 256);
   CHECK(fitted(90).first == 1024);
-  CHECK(fit(tiny.weights, {}, device_with(12 << 20)).geometry.pins == 0);
+  CHECK(fit(tiny.weights, {}, device_with(12 << 20)).geometry.pins == 1);
+  CHECK(fit(tiny.weights, {}, device_with(23 << 19)).geometry.pins == 0);
   CHECK_THROWS_WITH(fitted(10), contains("needs 12 MiB") && contains("the card has 10 MiB"));
   CHECK_THROWS_WITH(fitted(40, {.batch = 2048}), contains("needs"));
 }
