@@ -42,7 +42,7 @@ Batcher::Batcher(const Graph& graph, std::unique_ptr<kernels::Backend> backend)
   admitted_.reserve(room().rows);
 }
 
-void Batcher::compute(std::span<const Chunk> chunks) {
+bool Batcher::compute(std::span<const Chunk> chunks) {
   Request request{chunks};
   std::unique_lock lock(mutex_);
   waiting_.push_back(&request);
@@ -55,6 +55,7 @@ void Batcher::compute(std::span<const Chunk> chunks) {
     }
   }
   if (request.failure) std::rethrow_exception(request.failure);
+  return request.known_finite;
 }
 
 void Batcher::lead(std::unique_lock<std::mutex>& lock) {
@@ -73,6 +74,7 @@ void Batcher::lead(std::unique_lock<std::mutex>& lock) {
 
   for (Request* request : admitted_) {
     request->done = true;
+    request->known_finite = backend_->logits_known_finite();
     request->failure = failure;
   }
   expected_requests_ = admitted_.size() + waiting_.size();

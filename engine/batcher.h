@@ -43,8 +43,8 @@ class Batcher {
   std::string description() const { return description_; }
 
   /// Returns once the chunks are computed. Together they fit in `room()`, and either none asks for
-  /// logits or none for candidates.
-  void compute(std::span<const Chunk> chunks);
+  /// logits or none for candidates. True means that their logits are known to be finite.
+  bool compute(std::span<const Chunk> chunks);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -52,6 +52,7 @@ class Batcher {
   struct Request {
     std::span<const Chunk> chunks;
     bool done = false;
+    bool known_finite = false;
     std::exception_ptr failure = {};
   };
 

@@ -127,10 +127,10 @@ bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
       room.rows -= static_cast<int>(chunk.tokens.size());
       room.wanted -= chunk.wanted;
     }
-    batcher.compute(chunks);
+    const bool known_finite = batcher.compute(chunks);
 
     for (std::size_t i = 0; i < streams.size(); ++i) {
-      check_finite(chunks[i]);
+      if (!known_finite) check_finite(chunks[i]);
       streams[i]->pages_.advance(chunks[i].position + static_cast<int>(chunks[i].tokens.size()));
     }
     done += batcher.room().rows - room.rows;

@@ -74,6 +74,9 @@ class Backend {
   /// equals. A NaN ranks above every number, so that it cannot go unnoticed.
   virtual std::span<const Candidate> candidates(int row) const = 0;
 
+  /// True spares the caller a pass over the last batch's logits; false says nothing.
+  virtual bool logits_known_finite() const { return false; }
+
   /// Copy whole rows of a buffer, from `first_row` on, to or from packed host memory. A step's
   /// output can be read back only if no later step reads it.
   virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
