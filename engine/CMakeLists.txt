@@ -16,7 +16,9 @@ carat_library(engine
   sequence.cpp
   sequence_pages.cpp
   stream.cpp
+  tensors.cpp
   tokenizer.cpp
   weights.cpp)
 target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
+add_subdirectory(placement)

@@ -66,6 +66,16 @@ void add_number(CLI::App& app, const std::string& flag, Target& target, T least,
   add_value(app, flag, std::is_integral_v<T> ? "N" : "X", take, help);
 }
 
+/// llama.cpp's -1, for "no limit" or "any", leaves the target unset.
+template <typename T>
+void add_number_or_none(CLI::App& app, const std::string& flag, std::optional<T>& target, T least,
+                        T most, const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    if (text != "-1") target = parse_number(flag, text, least, most);
+  };
+  add_value(app, flag, "N", take, help);
+}
+
 void add_list(CLI::App& app, const std::string& flag, std::vector<int>& target, int least, int most,
               const std::string& help) {
   const auto take = [=, &target](const std::vector<std::string>& items) {
@@ -113,6 +123,8 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
              "Where the model runs (default auto)");
   add_text(app, "--isa", "NAME", load.isa, "CPU kernels: auto (the default), portable, avx2");
   add_text(app, "--gpu-isa", "NAME", load.gpu_isa, "GPU kernels: auto (the default) or a family");
+  add_number_or_none(app, "--n-gpu-layers,--gpu-layers", load.gpu_layers, 0, max_tokens,
+                     "Also -ngl. Layers to run on the GPU (default -1: what fits)");
   const auto take_vram = [&load](const std::string& text) {
     load.vram = parse_size("--vram", text);
   };
@@ -132,16 +144,6 @@ void add_load_flags(CLI::App& app, LoadOptions& load) {
 void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
   app.add_flag("--all-layers", load.all_layers,
                "Run every layer on every prompt token, as other engines do");
-}
-
-/// llama.cpp's -1, for "no limit" or "any", leaves the target unset.
-template <typename T>
-void add_number_or_none(CLI::App& app, const std::string& flag, std::optional<T>& target, T least,
-                        T most, const std::string& help) {
-  const auto take = [=, &target](const std::string& text) {
-    if (text != "-1") target = parse_number(flag, text, least, most);
-  };
-  add_value(app, flag, "N", take, help);
 }
 
 void add_sampling_flags(CLI::App& app, Sampling& sampling) {
@@ -250,8 +252,8 @@ void add_command(CLI::App& app, Command& chosen, const std::string& name, const 
 
 /// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
 void spell_out_flags(const CLI::App& command, std::vector<std::string>& arguments) {
-  const std::map<std::string, std::string> long_names = {{"-hf", "--hf-repo"},
-                                                         {"-sys", "--system-prompt"}};
+  const std::map<std::string, std::string> long_names = {
+      {"-hf", "--hf-repo"}, {"-ngl", "--n-gpu-layers"}, {"-sys", "--system-prompt"}};
   for (std::size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
     std::string& argument = arguments[i];
     if (long_names.contains(argument)) argument = long_names.at(argument);

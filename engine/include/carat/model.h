@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ struct LoadOptions {
   int batch = 0;
   /// The most bytes to take of the GPU, the driver's own context apart; 0 takes what is free.
   std::size_t vram = 0;
+  /// How many of the first layers run on the GPU, with the head if that is all of them. Unset, the
+  /// GPU takes what fits, and leaves experts to the CPU before whole layers.
+  std::optional<int> gpu_layers = {};
   /// Runs every layer on every prompt token, even where no output depends on it. For comparisons.
   bool all_layers = false;
   /// Receives one-line remarks, such as why the GPU is not used.
