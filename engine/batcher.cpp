@@ -102,7 +102,7 @@ void Batcher::run() {
     std::ranges::copy_if(request->chunks, std::back_inserter(chunks_),
                          [](const Chunk& chunk) { return !chunk.tokens.empty(); });
   }
-  backend_->run(assemble());
+  backend_->run(assemble(), 0);
   deliver();
 }
 

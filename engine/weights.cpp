@@ -17,22 +17,10 @@ using kernels::Matrix;
 using kernels::Vector;
 
 std::optional<Format> format_of(gguf::TensorType type) {
-  switch (type) {
-    case gguf::TensorType::f32:
-      return Format::f32;
-    case gguf::TensorType::f16:
-      return Format::f16;
-    case gguf::TensorType::bf16:
-      return Format::bf16;
-    case gguf::TensorType::q4_0:
-      return Format::q4_0;
-    case gguf::TensorType::q8_0:
-      return Format::q8_0;
-    case gguf::TensorType::q6_k:
-      return Format::q6_k;
-    default:
-      return {};
+  for (const kernels::FormatInfo& info : kernels::formats) {
+    if (gguf::type_info(type).name == info.name) return info.format;
   }
+  return {};
 }
 
 /// How much of a tensor one token reads.

@@ -5,6 +5,8 @@ carat_library(kernels
   cpu/attend_step.cpp
   cpu/backend.cpp
   cpu/candidates.cpp
+  cpu/experts_step.cpp
+  cpu/instruction_sets.cpp
   cpu/product_steps.cpp
   cpu/residency.cpp
   cpu/row_steps.cpp
@@ -28,6 +30,14 @@ endfunction()
 
 carat_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_compile_definitions(carat_kernels PRIVATE CARAT_X86_KERNELS)
-  carat_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  set(avx2 -mavx2 -mfma -mf16c)
+  carat_instruction_set(avx2 ${avx2})
+  carat_instruction_set(avx_vnni ${avx2} -mavxvnni)
+  # GCC 12 takes the undefined vectors in its own intrinsics for mistakes.
+  carat_instruction_set(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
+    -mavx512vnni -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  carat_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
+
+add_subdirectory(split)

@@ -52,14 +52,27 @@ struct Candidate {
   float logit = 0;
 };
 
+/// How a backend sorts rows by expert: each of a row's assignments gets a place, and a group is a
+/// run of places with one expert.
+struct Assignment {
+  std::int32_t expert;
+  std::int32_t place;
+  float weight;
+};
+
+struct ExpertGroup {
+  std::int32_t expert = 0;
+  std::int32_t first = 0;
+  std::int32_t rows = 0;
+};
+
 /// The memory that a backend needs for a program, KV pages apart.
 struct Footprint {
   std::size_t weights = 0;
   std::size_t scratch = 0;
 };
 
-/// Runs one program, which outlives it, for one thread at a time. A model is split between devices
-/// by cutting its steps into two programs and passing the live buffers through read and write.
+/// Runs one program, which outlives it, for one thread at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -67,8 +80,8 @@ class Backend {
   /// The device and kernels in use, for people to read.
   virtual std::string description() const = 0;
 
-  /// Returns once every step is done.
-  virtual void run(const Batch& batch) = 0;
+  /// Returns once every step of the stage is done. A batch goes through the stages in order.
+  virtual void run(const Batch& batch, int stage) = 0;
 
   /// The best logits of a wanted row of the last batch, best first, the lower token first among
   /// equals. A NaN ranks above every number, so that it cannot go unnoticed.
@@ -78,7 +91,7 @@ class Backend {
   virtual bool logits_known_finite() const { return false; }
 
   /// Copy whole rows of a buffer, from `first_row` on, to or from packed host memory. A step's
-  /// output can be read back only if no later step reads it.
+  /// output can be read back only if no later step of its stage reads it.
   virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
   virtual void write(Buffer buffer, int first_row, std::span<const float> values) = 0;
 

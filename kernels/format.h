@@ -1,67 +1,59 @@
-// How weights are stored: the block formats of GGUF, exactly as they lie in the file.
+// The list of weight formats, and views of weights in host memory.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "kernels/blocks.h"
 
 namespace carat::kernels {
 
-enum class Format : std::uint8_t { f32, f16, bf16, q4_0, q8_0, q6_k };
-
-/// The bits of an IEEE half-precision number.
-using Half = std::uint16_t;
-
-//   byte j:  | high nibble: weight j + 16 | low nibble: weight j |     weight = scale * (nibble -
-//   8)
-struct BlockQ4_0 {
-  Half scale;
-  std::uint8_t nibbles[16];
+// These two lists agree, and have the most used first, since dispatch tries them in turn.
+// clang-format off
+enum class Format : std::uint8_t {
+  q4_0, q6_k, q4_k, q8_0, q5_k, f32, f16, bf16, q4_1, q5_0, q5_1, iq4_nl, iq4_xs, q3_k, q2_k
 };
+using Blocks = std::tuple<
+  BlockQ4_0, BlockQ6_K, BlockQ4_K, BlockQ8_0, BlockQ5_K, ElementF32, ElementF16, ElementBF16,
+  BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockIQ4_NL, BlockIQ4_XS, BlockQ3_K, BlockQ2_K>;
+// clang-format on
 
-//   weight j = scale * values[j]
-struct BlockQ8_0 {
-  Half scale;
-  std::int8_t values[32];
-};
+inline constexpr std::size_t format_count = std::tuple_size_v<Blocks>;
 
-// Two halves of 128 weights. In half h, for j in 0..31, with L = low + 64 h and H = high + 32 h:
-//
-//   weight     j + 0        j + 32            j + 64       j + 96
-//   bits 0-3   L[j] & 15    L[j + 32] & 15    L[j] >> 4    L[j + 32] >> 4
-//   bits 4-5   H[j] & 3     H[j] >> 2 & 3     H[j] >> 4 & 3    H[j] >> 6
-//
-//   weight i = scale * group_scales[i / 16] * (bits - 32)
-struct BlockQ6_K {
-  std::uint8_t low[128];
-  std::uint8_t high[64];
-  std::int8_t group_scales[16];
-  Half scale;
-};
+template <Format format>
+using BlockOf = std::tuple_element_t<static_cast<std::size_t>(format), Blocks>;
 
-struct FormatInfo {
-  std::string_view name;
-  int block_weights;
-  int block_bytes;
-};
-
-constexpr FormatInfo format_info(Format format) {
-  switch (format) {
-    case Format::f32:
-      return {"F32", 1, 4};
-    case Format::f16:
-      return {"F16", 1, 2};
-    case Format::bf16:
-      return {"BF16", 1, 2};
-    case Format::q4_0:
-      return {"Q4_0", 32, sizeof(BlockQ4_0)};
-    case Format::q8_0:
-      return {"Q8_0", 32, sizeof(BlockQ8_0)};
-    case Format::q6_k:
-      return {"Q6_K", 256, sizeof(BlockQ6_K)};
+/// An array of `make.operator()<Block>()`, indexed by Format.
+template <class Make>
+constexpr auto format_table(Make make) {
+  return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    return std::array{make.template operator()<std::tuple_element_t<Index, Blocks>>()...};
   }
-  return {};
+  (std::make_index_sequence<format_count>());
+}
+
+struct FormatInfo : Coding {
+  Format format;
+  int block_bytes;
+  bool asymmetric;
+
+  constexpr bool quantised() const { return weights > 1; }
+};
+
+inline constexpr std::array<FormatInfo, format_count> formats = [] {
+  auto list = format_table([]<class Block>() {
+    return FormatInfo{Block::coding, {}, sizeof(Block), Asymmetric<Block>};
+  });
+  for (std::size_t i = 0; i < list.size(); ++i) list[i].format = static_cast<Format>(i);
+  return list;
+}();
+
+constexpr const FormatInfo& format_info(Format format) {
+  return formats[static_cast<std::size_t>(format)];
 }
 
 /// Both dimensions of every matrix are multiples of this, so no kernel has a ragged tail.
@@ -76,11 +68,14 @@ struct Matrix {
   const std::byte* data = nullptr;
 
   constexpr std::size_t row_bytes() const {
-    const FormatInfo info = format_info(format);
-    return static_cast<std::size_t>(columns / info.block_weights) * info.block_bytes;
+    const FormatInfo& info = format_info(format);
+    return static_cast<std::size_t>(columns / info.weights) * info.block_bytes;
   }
   constexpr std::size_t bytes() const { return row_bytes() * rows; }
   constexpr const std::byte* row(int index) const { return data + row_bytes() * index; }
+  constexpr Matrix row_range(int first, int count) const {
+    return {format, count, columns, row(first)};
+  }
 };
 
 /// Norm weights in host memory that somebody else owns.

@@ -7,6 +7,7 @@
 // while others already write its output.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -74,10 +75,45 @@ struct Gate {
   Buffer output;
 };
 
-/// For each run of `norm.size()` columns:
+/// One matrix for each expert, `stride` rows apart.
+struct ExpertMatrices {
+  Matrix first;
+  int stride = 0;
+
+  Matrix operator[](int expert) const { return first.row_range(expert * stride, first.rows); }
+};
+
+inline constexpr int max_experts = 256;
+inline constexpr int max_used_experts = 16;
+
+/// A row goes to the `used` experts with the best scores, the lower one first among equals. With
+/// h = norm(source, norm) and p = softmax(score_scale * their scores):
+/// output = the sum of p[e] * scales[e] * down[e] @ (gelu(gate[e] @ h) * (up[e] @ h))
+struct Experts {
+  Buffer source;
+  Vector norm;
+  Buffer scores;
+  float score_scale = 1;
+  int used = 0;
+  ExpertMatrices gate;
+  ExpertMatrices up;
+  ExpertMatrices down;
+  Vector scales;
+  Buffer output;
+
+  int count() const { return scores.width; }
+
+  /// The most groups that `rows` rows make, when each expert's are cut into groups of `size`.
+  int max_groups(int rows, int size) const {
+    return std::min(rows * used, count() + (rows > size ? rows * used / size : 0));
+  }
+};
+
+/// For each run of `norm.size()` columns, with the source normalised too if it has weights:
 /// output = (norm(branch * branch_scale, norm) + source) * scale
 struct Blend {
   Buffer source;
+  Vector source_norm = {};
   Buffer branch;
   float branch_scale = 1;
   Vector norm;
@@ -114,8 +150,10 @@ struct Head {
 };
 
 struct Step {
-  std::variant<Gather, Project, Gate, Blend, Attend, Head> operation;
+  std::variant<Gather, Project, Gate, Experts, Blend, Attend, Head> operation;
   Rows rows = Rows::all;
+  /// A backend runs one stage at a time, so that another can work between. They count up from 0.
+  int stage = 0;
 };
 
 /// Elements i and i + size / 2 of a head turn by position * frequencies[i] radians.
@@ -152,6 +190,16 @@ struct Program {
   Buffer add_buffer(int width, Rows rows = Rows::all) {
     slots.push_back({width, rows});
     return {static_cast<int>(slots.size()) - 1, 0, width};
+  }
+
+  int stage_count() const { return steps.empty() ? 1 : steps.back().stage + 1; }
+
+  std::span<const Step> steps_of(int stage) const {
+    const auto before = [&](int end) {
+      return std::ranges::partition_point(steps,
+                                          [&](const Step& step) { return step.stage < end; });
+    };
+    return {before(stage), before(stage + 1)};
   }
 
   int capacity(Rows rows) const { return rows == Rows::all ? max_rows : max_wanted; }

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "carat/error.h"
+#include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/topology.h"
 #include "kernels/cpu/worker.h"
 
@@ -15,22 +16,6 @@ namespace {
 
 /// Above any machine's cores, and below what would make the OpenMP runtime give up and exit.
 constexpr int max_threads = 1024;
-
-struct InstructionSet {
-  std::string name;
-  const Kernels* kernels;
-};
-
-std::vector<InstructionSet> supported_sets() {
-  std::vector<InstructionSet> sets;
-#ifdef CARAT_X86_KERNELS
-  // Every processor with these two has F16C, which not every compiler can ask about.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    sets.push_back({"avx2", &avx2_kernels});
-#endif
-  sets.push_back({"portable", &portable_kernels});
-  return sets;
-}
 
 InstructionSet choose_set(const Options& options) {
   for (const InstructionSet& set : supported_sets()) {
@@ -65,12 +50,12 @@ class CpuBackend final : public Backend {
     return fmt::format("CPU, {}, {} thread{}", set_.name, threads_, threads_ == 1 ? "" : "s");
   }
 
-  void run(const Batch& batch) override {
-    reserve_pages(batch);
+  void run(const Batch& batch, int stage) override {
+    if (stage == 0) reserve_pages(batch);
     candidate_count_ = std::min(batch.candidates, vocabulary_);
     TeamProgress progress;
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
-    run_steps(batch, progress, omp_get_thread_num());
+    run_steps(batch, stage, progress, omp_get_thread_num());
   }
 
   std::span<const Candidate> candidates(int row) const override {
@@ -100,7 +85,7 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void run_steps(const Batch& batch, TeamProgress& progress, int thread) const {
+  void run_steps(const Batch& batch, int stage, TeamProgress& progress, int thread) const {
     Worker worker{.program = program_,
                   .batch = batch,
                   .kernels = *set_.kernels,
@@ -108,8 +93,8 @@ class CpuBackend final : public Backend {
                   .tables = tables_,
                   .scratch = workspace_.threads[thread],
                   .team = TeamMember(progress, threads_)};
-    compute_turns(worker);
-    for (const Step& step : program_.steps)
+    if (stage == 0 && !program_.caches.empty()) compute_turns(worker);
+    for (const Step& step : program_.steps_of(stage))
       std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.operation);
   }
 

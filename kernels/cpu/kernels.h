@@ -3,6 +3,7 @@
 // This header is compiled with every set's flags, so it holds data and no inline functions.
 #pragma once
 
+#include <array>
 #include <cstddef>
 
 #include "kernels/format.h"
@@ -79,7 +80,7 @@ struct AttentionTask {
 
 /// Counts are multiples of 16, or of 32 for a sum. An output may be one of the inputs.
 struct Kernels {
-  FormatKernels (*for_format)(Format format);
+  std::array<FormatKernels, format_count> formats;
   float (*sum_of_squares)(const float* x, int count);
   /// output = x * factor * weights; null weights are ones.
   void (*scale)(const float* x, float factor, const float* weights, int count, float* output);
@@ -97,5 +98,8 @@ struct Kernels {
 
 extern const Kernels portable_kernels;
 extern const Kernels avx2_kernels;
+extern const Kernels avx_vnni_kernels;
+extern const Kernels avx512_kernels;
+extern const Kernels neon_kernels;
 
 }  // namespace carat::kernels::cpu

@@ -10,7 +10,7 @@ namespace {
 static_assert(max_streamed_rows >= max_exact_rows);
 
 /// Prepared rows may share cache lines in runs of this many, so one thread takes a whole run.
-constexpr int prepared_together = 8;
+constexpr int prepared_together = 16;
 
 /// One thread's part in the products of a step.
 ///
@@ -19,19 +19,12 @@ constexpr int prepared_together = 8;
 class Products {
  public:
   Products(Worker& worker, const Step& step, const Input& input)
-      : worker_(worker), input_(input), factors_(step), rows_(worker.batch.count(step.rows)) {
-    std::byte* free = few_rows() ? worker.scratch.operands : worker.workspace.operands;
-    for (int i = 0; i < factors_.count; ++i) {
-      const Matrix& matrix = *factors_.matrices[i];
-      if (i > 0 && matrix.format == factors_.matrices[i - 1]->format) {
-        operands_[i] = operands_[i - 1];
-        continue;
-      }
-      const FormatKernels kernels = worker.kernels.for_format(matrix.format);
-      operands_[i] = {kernels, free};
-      free += kernels.operand_bytes(matrix.columns, rows_);
-    }
-  }
+      : worker_(worker),
+        input_(input),
+        factors_(step),
+        rows_(worker.batch.count(step.rows)),
+        operands_(worker.kernels, factors_.all(), rows_,
+                  few_rows() ? worker.scratch.operands : worker.workspace.operands) {}
 
   int rows() const { return rows_; }
 
@@ -54,18 +47,8 @@ class Products {
 
   /// Multiplies rows [first, end) of one of the step's matrices.
   void multiply(int index, int first, int end, float* output, std::size_t stride) const {
-    const Matrix& matrix = *factors_.matrices[index];
-    const Operands& operands = operands_[index];
-    operands.kernels.multiply({.weights = matrix.row(first),
-                               .weight_stride = matrix.row_bytes(),
-                               .weight_rows = end - first,
-                               .columns = matrix.columns,
-                               .operands = operands.data,
-
-                               .operand_rows = rows_,
-                               .output = output,
-                               .output_stride = stride,
-                               .panel = worker_.scratch.panel});
+    operands_.multiply(index, factors_.matrices[index]->row_range(first, end - first), output,
+                       stride, worker_.scratch.panel);
   }
 
   void multiply(int index, int first, int end, Buffer output) const {
@@ -74,11 +57,6 @@ class Products {
   }
 
  private:
-  struct Operands {
-    FormatKernels kernels;
-    std::byte* data;
-  };
-
   bool few_rows() const { return rows_ <= max_streamed_rows; }
 
   template <class Work>
@@ -104,18 +82,14 @@ class Products {
       worker_.normalise(values, input_.norm.data(), width, scratch);
       values = scratch;
     }
-    for (int i = 0; i < factors_.count; ++i) {
-      const Operands& operands = operands_[i];
-      if (i == 0 || operands.data != operands_[i - 1].data)
-        operands.kernels.prepare(values, width, row, rows_, operands.data);
-    }
+    operands_.prepare(row, values, width);
   }
 
   Worker& worker_;
   const Input& input_;
   Factors factors_;
   int rows_;
-  std::array<Operands, max_projected_matrices> operands_{};
+  Operands operands_;
 };
 
 }  // namespace

@@ -14,6 +14,10 @@ std::map<const std::byte*, std::size_t> multiplied_sizes(const Program& program)
   for (const Step& step : program.steps) {
     const Factors factors(step);
     for (const Matrix* matrix : factors.all()) sizes[matrix->data] = matrix->bytes();
+    if (const auto* experts = std::get_if<Experts>(&step.operation)) {
+      for (const ExpertMatrices& matrices : {experts->gate, experts->up, experts->down})
+        sizes[matrices.first.data] = matrices.first.bytes() * experts->count();
+    }
   }
   return sizes;
 }

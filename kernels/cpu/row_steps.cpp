@@ -5,7 +5,7 @@ namespace carat::kernels::cpu {
 
 void run(Worker& worker, const Step& step, const Gather& gather) {
   const Matrix& table = gather.table;
-  const auto dequantise = worker.kernels.for_format(table.format).dequantise;
+  const auto dequantise = kernels_for(worker.kernels, table.format).dequantise;
   worker.team.share(worker.batch.count(step.rows), [&](int first, int end) {
     const auto token = [&](int row) { return worker.batch.rows[row].token; };
     for (int row = first; row < end; ++row) worker.tables.request(table, token(row));
@@ -26,8 +26,12 @@ void run(Worker& worker, const Step& step, const Blend& blend) {
       float* output = workspace.row(blend.output, row) + column;
       worker.normalise(workspace.row(blend.branch, row) + column, blend.norm.data(), size, output,
                        blend.branch_scale);
-      worker.kernels.add(output, 1, workspace.row(blend.source, row) + column, blend.scale, size,
-                         output);
+      const float* source = workspace.row(blend.source, row) + column;
+      if (!blend.source_norm.empty()) {
+        worker.normalise(source, blend.source_norm.data(), size, worker.scratch.row);
+        source = worker.scratch.row;
+      }
+      worker.kernels.add(output, 1, source, blend.scale, size, output);
     }
   });
 }

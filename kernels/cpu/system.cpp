@@ -5,6 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if defined(__linux__) && defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
@@ -65,6 +69,16 @@ void read_soon(std::span<const std::byte> bytes) { advise(bytes, POSIX_MADV_WILL
 
 void read_no_more_than_touched(std::span<const std::byte> bytes) {
   advise(bytes, POSIX_MADV_RANDOM);
+}
+
+bool has_arm_dot_product() {
+#if defined(__linux__) && defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)  // as on every Mac
+  return true;
+#else
+  return false;
+#endif
 }
 
 #ifdef __linux__

@@ -39,6 +39,9 @@ bool is_read_only_file(std::span<const std::byte> bytes);
 /// still be read, at the price of another fault.
 void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view);
 
+/// Whether this is an ARM processor with the byte dot product.
+bool has_arm_dot_product();
+
 /// The numbers of the processors that this thread may run on.
 std::vector<int> allowed_processors();
 

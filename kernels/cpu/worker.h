@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/operands.h"
 #include "kernels/cpu/residency.h"
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/workspace.h"
@@ -33,6 +34,7 @@ void compute_turns(Worker& worker);
 void run(Worker& worker, const Step& step, const Gather& gather);
 void run(Worker& worker, const Step& step, const Project& project);
 void run(Worker& worker, const Step& step, const Gate& gate);
+void run(Worker& worker, const Step& step, const Experts& experts);
 void run(Worker& worker, const Step& step, const Blend& blend);
 void run(Worker& worker, const Step& step, const Attend& attend);
 void run(Worker& worker, const Step& step, const Head& head);

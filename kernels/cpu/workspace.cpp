@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/operands.h"
+
 namespace carat::kernels::cpu {
 namespace {
 
@@ -13,25 +15,35 @@ struct Needs {
   std::size_t head_size = 0;
   std::size_t part_floats = 0;
   std::size_t part_heads = 0;
+  std::size_t assignments = 0;
+  std::size_t expert_width = 0;
+  std::size_t expert_hidden_width = 0;
 };
 
 void at_least(std::size_t& need, std::size_t amount) { need = std::max(need, amount); }
 
-std::size_t operand_bytes(const Factors& factors, const Kernels& kernels, int rows) {
-  std::size_t bytes = 0;
-  for (const Matrix* matrix : factors.all())
-    bytes += kernels.for_format(matrix->format).operand_bytes(matrix->columns, rows);
-  return bytes;
-}
-
 Needs find_needs(const Program& program, const Kernels& kernels) {
   Needs needs;
+  const auto operand_bytes = [&](std::span<const Matrix* const> matrices, int rows) {
+    return Operands(kernels, matrices, rows, nullptr).bytes();
+  };
   for (const Step& step : program.steps) {
     const Factors factors(step);
+    const int rows = program.capacity(step.rows);
     for (const Matrix* matrix : factors.all()) at_least(needs.row_floats, matrix->columns);
-    at_least(needs.own_operand_bytes, operand_bytes(factors, kernels, max_streamed_rows));
-    at_least(needs.shared_operand_bytes,
-             operand_bytes(factors, kernels, program.capacity(step.rows)));
+    at_least(needs.own_operand_bytes, operand_bytes(factors.all(), max_streamed_rows));
+    at_least(needs.shared_operand_bytes, operand_bytes(factors.all(), rows));
+    if (const auto* blend = std::get_if<Blend>(&step.operation))
+      at_least(needs.row_floats, blend->source_norm.size());
+    if (const auto* experts = std::get_if<Experts>(&step.operation)) {
+      const std::array expanding = {&experts->gate.first, &experts->up.first};
+      const std::array contracting = {&experts->down.first};
+      at_least(needs.own_operand_bytes, operand_bytes(expanding, expert_group_rows));
+      at_least(needs.own_operand_bytes, operand_bytes(contracting, expert_group_rows));
+      at_least(needs.assignments, rows * experts->used);
+      at_least(needs.expert_width, experts->source.width);
+      at_least(needs.expert_hidden_width, experts->down.first.columns);
+    }
     if (const auto* attend = std::get_if<Attend>(&step.operation)) {
       const Cache& cache = program.caches[attend->cache];
       const int floats = key_parts(program, cache) * max_split_rows * attend->queries.width;
@@ -92,6 +104,13 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
   take(part_sums, needs.part_floats);
   take(part_softmax, needs.part_heads);
   take(candidates, program_.max_wanted * max_candidates);
+
+  take(experts.inputs, rows * needs.expert_width);
+  take(experts.assignments, needs.assignments);
+  take(experts.groups, needs.assignments);
+  take(experts.rows, needs.assignments);
+  take(experts.hidden, needs.assignments * needs.expert_hidden_width);
+  take(experts.results, needs.assignments * needs.expert_width);
 
   threads.resize(thread_count);
   for (ThreadScratch& scratch : threads) {

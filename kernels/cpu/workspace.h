@@ -26,9 +26,21 @@ inline constexpr int max_split_rows = 2 * max_exact_rows;
 /// Into how many parts. It depends on the model alone, so results do not depend on threads.
 int key_parts(const Program& program, const Cache& cache);
 
+/// The most rows that an expert multiplies at once: two bands, past which unpacking costs little.
+inline constexpr int expert_group_rows = 96;
+
+struct ExpertScratch {
+  float* inputs;            ///< by row
+  Assignment* assignments;  ///< by row
+  ExpertGroup* groups;
+  int* rows;       ///< by place
+  float* hidden;   ///< by place
+  float* results;  ///< by place
+};
+
 struct ThreadScratch {
   float* row;           ///< one input or two heads
-  std::byte* operands;  ///< the prepared input of up to max_streamed_rows
+  std::byte* operands;  ///< the prepared input of a few rows, or of an expert's group
   std::byte* panel;     ///< see ProductTask
   float* factors;       ///< [max_rows][panel_rows] of a Gate's second product
   float* queries;       ///< [max_tile_queries][head_size]
@@ -54,6 +66,7 @@ class Workspace {
 
   std::vector<ThreadScratch> threads;
   std::vector<PagePool> pools;
+  ExpertScratch experts{};
   std::byte* operands = nullptr;    ///< the prepared input of a larger batch
   float* part_sums = nullptr;       ///< [parts][cache heads][rows][group][head_size]
   Softmax* part_softmax = nullptr;  ///< [parts][cache heads][rows][group]

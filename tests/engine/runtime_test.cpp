@@ -34,7 +34,7 @@ class EchoBackend : public kernels::Backend {
 
   std::string description() const override { return "echo"; }
 
-  void run(const kernels::Batch& batch) override {
+  void run(const kernels::Batch& batch, int /*stage*/) override {
     ++batches_;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
     results_.clear();

@@ -3,17 +3,18 @@ add_library(carat_step_tests OBJECT
   attend_test.cpp
   attention_rig.cpp
   ends_test.cpp
+  experts_test.cpp
   harness.cpp
   product_test.cpp
   reference.cpp)
 carat_compile_settings(carat_step_tests)
 target_link_libraries(carat_step_tests PRIVATE carat_test_main Eigen3::Eigen)
-set_source_files_properties(attend_test.cpp ends_test.cpp product_test.cpp
+set_source_files_properties(attend_test.cpp ends_test.cpp experts_test.cpp product_test.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 carat_test(kernels
-  SOURCES cpu_memory_test.cpp cpu_targets.cpp cpu_threads_test.cpp
+  SOURCES blocks_test.cpp cpu_memory_test.cpp cpu_targets.cpp cpu_threads_test.cpp
   LIBRARIES carat_step_tests carat::kernels)
 # Spinning between these thousands of tiny batches would starve tests that run beside them.
 set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -73,8 +73,8 @@ void AttentionRig::poison(int pages) {
   rig_->write(input_, Table(shape_.page_tokens, input_.width, not_a_number));
   for (PageId page = 0; page < pages; ++page) {
     const PageTables tables = {std::span(&page, 1), std::span(&page, 1)};
-    rig_->backend().run({rows, {&tables, 1}, 1});
-    rig_->backend().run({std::span(rows).last(max_exact_rows), {&tables, 1}, max_exact_rows});
+    rig_->backend().run({rows, {&tables, 1}, 1}, 0);
+    rig_->backend().run({std::span(rows).last(max_exact_rows), {&tables, 1}, max_exact_rows}, 0);
   }
 }
 
@@ -133,7 +133,7 @@ Table AttentionRig::run(const std::vector<Row>& rows, int wanted) {
   }
   const Batch batch{rows, tables, wanted};
   rig_->write(input_, input);
-  rig_->backend().run(batch);
+  rig_->backend().run(batch, 0);
   const int count = batch.count(shape_.rows);
   return count > 0 ? rig_->read(output_, count) : Table(0, output_.width);
 }

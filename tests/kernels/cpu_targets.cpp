@@ -10,7 +10,7 @@ std::vector<Target> targets() {
       return cpu::make_backend(program, {isa, 2});
     };
     const auto rounding = [](Format format, int /*rows*/) {
-      return format_info(format).block_weights > 1 ? Rounding::int8_blocks : Rounding::none;
+      return format_info(format).quantised() ? Rounding::int8_blocks : Rounding::none;
     };
     all.push_back({isa, make, rounding});
   }

@@ -12,7 +12,7 @@ namespace {
 TEST_CASE("Gather scales the rows of its tokens", "[gather]") {
   const Target target = GENERATE(from_range(targets()));
   const Format format = GENERATE(from_range(all_formats));
-  const int columns = format == Format::q6_k ? 768 : 736;
+  const int columns = format_info(format).weights == 256 ? 768 : 736;
   Random random;
   const Matrix table = random.matrix(format, 64, columns);
   const Table entries = reference::dequantise(table);
@@ -58,10 +58,12 @@ TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
   const int run = GENERATE(32, 256);
   // The smaller branch is below epsilon once scaled, so the order of scale and norm shows.
   const double size = GENERATE(0.02, 1e4);
+  const bool both = GENERATE(false, true);
   const int width = 5 * run;
   Random random;
   Program program;
   const Blend blend{.source = program.add_buffer(width),
+                    .source_norm = both ? random.norm(run, 2) : Vector(),
                     .branch = program.add_buffer(width),
                     .branch_scale = 0.03125F,
                     .norm = random.norm(run, 3),
@@ -78,9 +80,10 @@ TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
     rig.run(rows);
     const Table normalised = reference::norm(reference::combine(branch, 0.03125, branch, 0),
                                              blend.norm, program.epsilon);
-    CAPTURE(target.name, run, size, rows);
+    const Table added = both ? reference::norm(source, blend.source_norm, program.epsilon) : source;
+    CAPTURE(target.name, run, size, both, rows);
     CHECK(worst_row_error(rig.read(blend.output, rows),
-                          reference::combine(normalised, 0.75, source, 0.75)) < float_tolerance);
+                          reference::combine(normalised, 0.75, added, 0.75)) < float_tolerance);
   }
 }
 

@@ -11,25 +11,29 @@ void put(std::byte* bytes, T value) {
   std::memcpy(bytes, &value, sizeof value);
 }
 
-/// Sets the one float of a block of random bytes so that its weights have an RMS of about |size|.
-void set_scale(Format format, std::byte* block, double size) {
-  switch (format) {
-    case Format::f32:
-      return put(block, static_cast<float>(size));
-    case Format::f16:
-      return put(block, to_f16(size));
-    case Format::bf16:
-      return put(block, to_bf16(size));
-    case Format::q4_0:
-      return put(block, to_f16(size / 4.6));
-    case Format::q8_0:
-      return put(block, to_f16(size / 74));
-    case Format::q6_k:
-      return put(block + offsetof(BlockQ6_K, scale), to_f16(size / 74 / 18.5));
+template <class Block>
+void set_block_scale(std::byte* bytes, double size) {
+  if constexpr (Quantised<Block>) {
+    // Integers spread evenly over n values have an RMS of about n / 3.5.
+    constexpr double levels = Block::coding.codebook ? 256 : 1 << Block::coding.bits;
+    constexpr double factors = std::is_same_v<Block, BlockQ6_K> ? 74 : Grouped<Block> ? 20 : 1;
+    const double scale = size * 3.5 / levels / factors;
+    put(bytes + offsetof(Block, scale), to_f16(scale));
+    if constexpr (Asymmetric<Block>)
+      put(bytes + offsetof(Block, offset), to_f16(scale * levels * (Grouped<Block> ? 0.4 : -0.4)));
+  } else if constexpr (std::is_same_v<Block, ElementF32>) {
+    put(bytes, static_cast<float>(size));
+  } else {
+    put(bytes, std::is_same_v<Block, ElementF16> ? to_f16(size) : to_bf16(size));
   }
 }
 
 }  // namespace
+
+void set_scale(Format format, std::byte* block, double size) {
+  constexpr auto setters = format_table([]<class Block>() { return &set_block_scale<Block>; });
+  setters[static_cast<std::size_t>(format)](block, size);
+}
 
 double Random::uniform(double low, double high) {
   return low + (high - low) * std::ldexp(static_cast<double>(engine_()), -32);
@@ -105,7 +109,7 @@ void Rig::run(int rows, int wanted, int candidates, std::span<const int> tokens)
   std::vector<Row> batch(rows);
   for (int row = 0; row < rows; ++row) batch[row] = {tokens.empty() ? 0 : tokens[row], row, row, 0};
   const PageTables no_pages;
-  backend_->run({batch, {&no_pages, 1}, wanted, candidates});
+  backend_->run({batch, {&no_pages, 1}, wanted, candidates}, 0);
 }
 
 }  // namespace carat::kernels::test

@@ -10,13 +10,19 @@
 
 namespace carat::kernels::test {
 
-inline constexpr std::array all_formats = {Format::f32,  Format::f16,  Format::bf16,
-                                           Format::q4_0, Format::q8_0, Format::q6_k};
+inline constexpr auto all_formats = [] {
+  std::array<Format, format_count> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = formats[i].format;
+  return all;
+}();
 
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 /// For results that differ from the reference only by f32 arithmetic.
 inline constexpr double float_tolerance = 1e-4;
+
+/// Sets the floats of a block, so that with random integers its weights are about `size`.
+void set_scale(Format format, std::byte* block, double size);
 
 /// Makes seeded operands, and owns the memory of the weights among them.
 class Random {

@@ -53,7 +53,7 @@ TEST_CASE("products match the reference for every format and row count", "[produ
   Random random;
   for (const Format format : all_formats) {
     for (const int columns : {32, 96, 256, 704, 1536}) {
-      if (columns % format_info(format).block_weights == 0)
+      if (columns % format_info(format).weights == 0)
         check_products(target, random.matrix(format, 96, columns), row_counts, random);
     }
   }
@@ -64,7 +64,7 @@ TEST_CASE("products match the reference for wide and for tall matrices", "[produ
   Random random;
   for (const Format format : all_formats) {
     for (const int columns : {2112, 3840, 21504}) {
-      if (columns % format_info(format).block_weights == 0)
+      if (columns % format_info(format).weights == 0)
         check_products(target, random.matrix(format, 32, columns), {67, 9, 8, 1}, random);
     }
     check_products(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
@@ -94,18 +94,15 @@ TEST_CASE("the largest integers do not overflow a sum", "[product]") {
   const int rows = GENERATE(2, 130);
   Table input(rows, 256, 127);
   for (int i = 0; i < 256; ++i) input(1, i) = -127;
-  for (const Format format : {Format::q4_0, Format::q8_0, Format::q6_k}) {
-    // 0x3c00 is 1 in f16. Each row repeats one byte, so the extreme integers are among them.
+  for (const Format format : all_formats) {
+    if (!format_info(format).quantised()) continue;
+    // Each row repeats one byte, so the extreme integers are among them.
     Matrix matrix{format, 256, 256};
     std::vector<std::byte> bytes(matrix.bytes());
-    const std::size_t block_bytes = format_info(format).block_bytes;
-    const std::size_t scale = format == Format::q6_k ? offsetof(BlockQ6_K, scale) : 0;
-    for (std::size_t i = 0; i < bytes.size(); ++i) {
-      const bool group_scale = format == Format::q6_k && i % block_bytes >= 192;
-      bytes[i] = static_cast<std::byte>(group_scale ? 0x80 : i / matrix.row_bytes());
-      if (i % block_bytes == scale) bytes[i] = std::byte{0};
-      if (i % block_bytes == scale + 1) bytes[i] = std::byte{0x3c};
-    }
+    for (std::size_t i = 0; i < bytes.size(); ++i)
+      bytes[i] = static_cast<std::byte>(i / matrix.row_bytes());
+    for (std::size_t i = 0; i < bytes.size(); i += format_info(format).block_bytes)
+      set_scale(format, &bytes[i], 1);
     matrix.data = bytes.data();
     CAPTURE(target.name, rows, format_info(format).name);
     const Projection projection({matrix});
@@ -303,7 +300,7 @@ TEST_CASE("a step for wanted rows computes those alone", "[product]") {
 TEST_CASE("a few rows get the bits that they get one at a time", "[product]") {
   const Target target = GENERATE(from_range(targets()));
   const Format format = GENERATE(from_range(all_formats));
-  const int hidden = format == Format::q6_k ? 2304 : 2112;
+  const int hidden = format_info(format).weights == 256 ? 2304 : 2112;
   Random random;
   Program program;
   const Buffer x = program.add_buffer(256);

@@ -34,36 +34,26 @@ double from_f16(Half bits) {
   return static_cast<float>(Eigen::numext::bit_cast<Eigen::half>(bits));
 }
 
-double q6_k_weight(const BlockQ6_K& block, int i) {
-  const int half = i / 128;
-  const int within = i % 128;
-  const int low_byte = block.low[64 * half + within % 64];
-  const int low = within < 64 ? low_byte % 16 : low_byte / 16;
-  const int high = (block.high[32 * half + within % 32] >> (within / 32 * 2)) % 4;
-  return from_f16(block.scale) * block.group_scales[i / 16] * (16 * high + low - 32);
-}
-
-double weight(Format format, const std::byte* row, int i) {
-  switch (format) {
-    case Format::f32:
-      return element<float>(row, i);
-    case Format::f16:
-      return from_f16(element<Half>(row, i));
-    case Format::bf16:
-      return static_cast<float>(element<Eigen::bfloat16>(row, i));
-    case Format::q4_0: {
-      const auto block = element<BlockQ4_0>(row, i / 32);
-      const int byte = block.nibbles[i % 16];
-      return from_f16(block.scale) * ((i % 32 < 16 ? byte % 16 : byte / 16) - 8);
+template <class Block>
+void read_row(const std::byte* bytes, std::span<double> weights) {
+  constexpr Coding coding = Block::coding;
+  for (int first = 0; first < std::ssize(weights); first += coding.weights) {
+    const auto block = element<Block>(bytes, first / coding.weights);
+    if constexpr (Quantised<Block>) {
+      for (int i = 0; i < coding.weights; ++i) {
+        double& weight = weights[first + i];
+        weight = from_f16(block.scale) * group_scale(block, i / coding.group) * level(block, i);
+        if constexpr (Asymmetric<Block>)
+          weight += from_f16(block.offset) * group_offset(block, i / coding.group);
+      }
+    } else if constexpr (std::is_same_v<Block, ElementF32>) {
+      weights[first] = block.value;
+    } else if constexpr (std::is_same_v<Block, ElementF16>) {
+      weights[first] = from_f16(block.value);
+    } else {
+      weights[first] = static_cast<float>(Eigen::numext::bit_cast<Eigen::bfloat16>(block.value));
     }
-    case Format::q8_0: {
-      const auto block = element<BlockQ8_0>(row, i / 32);
-      return from_f16(block.scale) * block.values[i % 32];
-    }
-    case Format::q6_k:
-      return q6_k_weight(element<BlockQ6_K>(row, i / 256), i % 256);
   }
-  throw std::logic_error("a format without a reference");
 }
 
 void round_to_bf16(Table& table) {
@@ -116,9 +106,10 @@ namespace reference {
 
 Table dequantise(const Matrix& matrix) {
   Table table(matrix.rows, matrix.columns);
+  constexpr auto readers = format_table([]<class Block>() { return &read_row<Block>; });
   for (int row = 0; row < matrix.rows; ++row) {
-    const std::byte* bytes = matrix.row(row);
-    for (int i = 0; i < matrix.columns; ++i) table(row, i) = weight(matrix.format, bytes, i);
+    readers[static_cast<std::size_t>(matrix.format)](
+        matrix.row(row), {&table(row, 0), static_cast<std::size_t>(matrix.columns)});
   }
   return table;
 }

@@ -1,4 +1,5 @@
-// The steps' mathematics in double precision, written for plainness and sharing no kernel code.
+// The steps' mathematics in double precision, written for plainness. It shares nothing with the
+// kernels but the descriptions of the block formats.
 #pragma once
 
 #include <span>

@@ -40,7 +40,7 @@ class SmallModel {
         {Project{{attended}, {matrix(width, 4 * width)}, branch}},
         {Gate{added, matrix(hidden, width), matrix(hidden, width), gated}},
         {Project{{gated}, {matrix(width, hidden)}, branch}},
-        {Blend{sum, branch, 1, norm, 1, blended}},
+        {Blend{sum, {}, branch, 1, norm, 1, blended}},
         {Head{{blended}, embeddings, 30, logits}, Rows::wanted}};
 
     for (int position = 0; position < std::ssize(rows_); ++position)
@@ -51,7 +51,7 @@ class SmallModel {
   /// Runs `count` positions of one sequence, and wants the first.
   void run(Backend& backend, int first, int count, int candidates = 0) const {
     const PageTables tables = {pages_};
-    backend.run({std::span(rows_).subspan(first, count), {&tables, 1}, 1, candidates});
+    backend.run({std::span(rows_).subspan(first, count), {&tables, 1}, 1, candidates}, 0);
   }
 
   Program program;

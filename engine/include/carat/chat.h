@@ -18,7 +18,7 @@ enum class Role { system, user, assistant };
 struct Message {
   Role role = Role::user;
   std::string text = {};
-  std::string thought = {};  ///< the assistant's reasoning; never shown to it in later turns
+  std::string thought = {};  ///< the assistant's reasoning; dropped once the user replies
 };
 
 /// The next piece of an answer. Each string is valid UTF-8.

@@ -2,8 +2,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/cpu/isa/paired.h"
 #include "kernels/cpu/simd/table.h"
-#include "kernels/cpu/simd/widened_product.h"
 
 namespace carat::kernels::cpu {
 namespace {
@@ -26,9 +26,42 @@ Half round_to_f16(float value) {
   return sign | (bits - extra_bias + to_even) >> extra_fraction_bits;
 }
 
+using Ints4 = Simd<std::int32_t, 4>;
+using Floats4 = Simd<float, 4>;
+
+// Whatever flags the whole build was given, this path keeps to four lanes.
+#ifdef __x86_64__
+using Baseline = xsimd::sse2;
+#else
+using Baseline = xsimd::default_arch;
+#endif
+
 struct Portable {
-  using Floats = xsimd::batch<float>;
-  using Ints = xsimd::batch<std::int32_t>;
+  using Floats = xsimd::batch<float, Baseline>;
+  using Ints = xsimd::batch<std::int32_t, Baseline>;
+  using Eight = PairedEight<Portable>;
+
+  static constexpr int band_vectors = 2;
+  static constexpr int band_weight_rows = 1;
+
+  /// Multiplies the even bytes, then the odd ones, as 16-bit words. Narrow sums stay in those.
+  template <bool Signed>
+  struct Dot {
+    static constexpr int bias = 0;
+    using Words = Simd<std::uint16_t, 8>;
+
+    static Ints4 add(Ints4 sum, Ints4 weights, Ints4 inputs) {
+      const Words products = odd(weights << 8) * odd(inputs << 8) + odd(weights) * odd(inputs);
+      if constexpr (Signed) return sum + add_pairs(with_bits_of<Ints4>(products));
+      return with_bits_of<Ints4>(with_bits_of<Words>(sum) + products);
+    }
+    static Ints4 widen(Ints4 sum) { return Signed ? sum : add_pairs(sum); }
+
+    static Words odd(Ints4 bytes) {
+      return with_bits_of<Words>(with_bits_of<Simd<std::int16_t, 8>>(bytes) >> 8);
+    }
+    static Ints4 add_pairs(Ints4 words) { return (words << 16 >> 16) + (words >> 16); }
+  };
 
   static Ints load_bits(const Half* halves) {
     std::int32_t bits[Ints::size];
@@ -54,9 +87,14 @@ struct Portable {
     for (std::size_t i = 0; i < Floats::size; ++i) halves[i] = round_to_f16(values.get(i));
   }
 
-  template <class Block>
-  static FormatKernels block_kernels() {
-    return WidenedProduct<Portable, Block>::kernels();
+  static Floats4 fma(Floats4 a, Floats4 b, Floats4 c) { return a * b + c; }
+
+  static Ints4 look_up(Ints4 codes) {
+    const auto table =
+        with_bits_of<Simd<std::uint8_t, 16>>(Simd<std::uint64_t, 2>{codebook_low, codebook_high});
+    auto bytes = with_bits_of<Simd<std::uint8_t, 16>>(codes);
+    for (int i = 0; i < 16; ++i) bytes[i] = table[bytes[i]];
+    return with_bits_of<Ints4>(bytes);
   }
 };
 

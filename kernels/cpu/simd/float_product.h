@@ -2,44 +2,32 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace carat::kernels::cpu {
 
-template <class Isa, Format WeightFormat>
+template <class Isa, class Element>
 class FloatProduct {
  public:
-  static FormatKernels kernels() { return {dequantise, operand_bytes, prepare, multiply}; }
-
-  static std::size_t operand_bytes(int columns, int rows) { return sizeof(float) * columns * rows; }
-
-  /// The weights are `columns` wide and meet the input from `first_column` on. Parts after the
-  /// first are added to the output.
-  [[gnu::flatten]] static void multiply_part(const ProductTask& task, int first_column,
-                                             int columns) {
-    constexpr int panel_steps = product_rows / tile_rows;
-    for (int panel = 0; panel < task.weight_rows / tile_rows; panel += panel_steps) {
-      for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
-        for (int row = panel; row < panel + panel_steps; ++row)
-          multiply_tile<Count>(task, row, first, first_column, columns);
-      });
-    }
+  static constexpr FormatKernels kernels() {
+    return {dequantise, operand_bytes, prepare, multiply};
   }
 
  private:
   using Floats = typename Isa::Floats;
   static constexpr int step = lanes<Isa>;
-  static constexpr int weight_bytes = WeightFormat == Format::f32 ? 4 : 2;
-  /// Twelve sums, three operands and a weight fill sixteen registers.
+  static constexpr int weight_bytes = sizeof(Element);
+  /// Twelve sums, three operands and a weight fill sixteen registers. AVX-512 has twice as many.
   static constexpr int tile_rows = memory_streams;
-  static constexpr int tile_operands = 3;
+  static constexpr int tile_operands = step == 16 ? 6 : 3;
 
   static Floats load(const std::byte* weights) {
-    if constexpr (WeightFormat == Format::f32) {
+    if constexpr (std::is_same_v<Element, ElementF32>) {
       return Floats::load_unaligned(reinterpret_cast<const float*>(weights));
-    } else if constexpr (WeightFormat == Format::f16) {
+    } else if constexpr (std::is_same_v<Element, ElementF16>) {
       return Isa::load_f16(reinterpret_cast<const Half*>(weights));
     } else {
       return Isa::load_bf16(reinterpret_cast<const Half*>(weights));
@@ -51,26 +39,34 @@ class FloatProduct {
       load(weights + i * weight_bytes).store_unaligned(output + i);
   }
 
+  static std::size_t operand_bytes(int columns, int rows) { return sizeof(float) * columns * rows; }
+
   static void prepare(const float* input, int columns, int row, int /*rows*/, std::byte* operands) {
     std::memcpy(operands + operand_bytes(columns, row), input, operand_bytes(columns, 1));
   }
 
-  static void multiply(const ProductTask& task) { multiply_part(task, 0, task.columns); }
+  [[gnu::flatten]] static void multiply(const ProductTask& task) {
+    constexpr int panel_steps = product_rows / tile_rows;
+    for (int panel = 0; panel < task.weight_rows / tile_rows; panel += panel_steps) {
+      for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
+        for (int row = panel; row < panel + panel_steps; ++row)
+          multiply_tile<Count>(task, row, first);
+      });
+    }
+  }
 
   template <int Count>
-  static void multiply_tile(const ProductTask& task, int row, int first, int first_column,
-                            int columns) {
+  static void multiply_tile(const ProductTask& task, int row, int first) {
     const std::byte* weights = task.weights + row * task.weight_stride;
     const std::size_t operand_stride = task.columns;
-    const auto* operands =
-        reinterpret_cast<const float*>(task.operands) + first * operand_stride + first_column;
+    const auto* operands = reinterpret_cast<const float*>(task.operands) + first * operand_stride;
     Floats sums[Count][tile_rows];
     for (int i = 0; i < Count; ++i) {
       for (int r = 0; r < tile_rows; ++r) sums[i][r] = Floats(0.0F);
     }
     const int stream_rows = task.weight_rows / tile_rows;
     const std::size_t stream_bytes = stream_rows * task.weight_stride;
-    for (std::ptrdiff_t column = 0; column < columns; column += step) {
+    for (std::ptrdiff_t column = 0; column < task.columns; column += step) {
       Floats inputs[Count];
       for (int i = 0; i < Count; ++i)
         inputs[i] = Floats::load_unaligned(operands + i * operand_stride + column);
@@ -83,7 +79,7 @@ class FloatProduct {
       float* output = task.output + (first + i) * task.output_stride + row;
 #pragma GCC unroll 4
       for (int r = 0; r < tile_rows; ++r, output += stream_rows)
-        *output = (first_column > 0 ? *output : 0) + sum_lanes<Isa>(sums[i][r]);
+        *output = sum_lanes<Isa>(sums[i][r]);
     }
   }
 };

@@ -3,34 +3,25 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/block_product.h"
 #include "kernels/cpu/simd/elementwise.h"
 #include "kernels/cpu/simd/float_product.h"
 
 namespace carat::kernels::cpu {
 
-template <class Isa>
-FormatKernels format_kernels(Format format) {
-  switch (format) {
-    case Format::f32:
-      return FloatProduct<Isa, Format::f32>::kernels();
-    case Format::f16:
-      return FloatProduct<Isa, Format::f16>::kernels();
-    case Format::bf16:
-      return FloatProduct<Isa, Format::bf16>::kernels();
-    case Format::q4_0:
-      return Isa::template block_kernels<BlockQ4_0>();
-    case Format::q8_0:
-      return Isa::template block_kernels<BlockQ8_0>();
-    case Format::q6_k:
-      return Isa::template block_kernels<BlockQ6_K>();
+template <class Isa, class Block>
+constexpr FormatKernels format_kernels() {
+  if constexpr (Quantised<Block>) {
+    return BlockProduct<Isa, Block>::kernels();
+  } else {
+    return FloatProduct<Isa, Block>::kernels();
   }
-  return {};
 }
 
 /// A constant, so that none of an instruction set's code runs at start-up.
 template <class Isa>
 inline constexpr Kernels kernel_table = {
-    .for_format = format_kernels<Isa>,
+    .formats = format_table([]<class Block>() { return format_kernels<Isa, Block>(); }),
     .sum_of_squares = Elementwise<Isa>::sum_of_squares,
     .scale = Elementwise<Isa>::scale,
     .add = Elementwise<Isa>::add,

@@ -5,7 +5,10 @@
 //   Floats                     the widest xsimd batch of floats
 //   load_f16, load_bf16        widen one batch
 //   store_f16                  round one batch to nearest even
-//   block_kernels<Block>()     the product for a block format
+//   Eight                      see eight.h
+//   fma                        on the registers of Floats and of Eight
+//   Dot<Signed>                the byte dot product; see tile_arithmetic.h
+//   band_vectors, band_weight_rows   how many sums a prompt's product keeps in registers
 //
 // Each Isa lies in an unnamed namespace, so no instantiation is visible to the linker, which could
 // otherwise hand wide instructions to a processor that lacks them.

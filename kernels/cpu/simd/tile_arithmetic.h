@@ -1,0 +1,155 @@
+// Rounding inputs, and multiplying them by tiles of weights. An Isa's `Dot<Signed>` has:
+//
+//   add(sum, weights, inputs)   adds four byte products to each lane, in a form of its own choice
+//   widen(sum)                  that form as 32-bit integers
+//   bias                        what it wants added to signed weights, if it takes only unsigned
+#pragma once
+
+#include "kernels/cpu/simd/unpack.h"
+
+namespace carat::kernels::cpu {
+namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
+
+/// Each run of this many inputs is rounded to multiples of max|x| / 127, ties to even.
+inline constexpr int rounding_block = 32;
+
+template <class Isa, class Block>
+class TileArithmetic {
+  using Eight = typename Isa::Eight;
+  using Dot = typename Isa::template Dot<WeightTile<Eight, Block>::is_signed>;
+  static constexpr int groups = WeightTile<Eight, Block>::groups;
+  static constexpr int group_vectors = 8 / groups;
+  static constexpr int zero = WeightTile<Eight, Block>::zero + Dot::bias;
+
+ public:
+  using Weights = WeightTile<Eight, Block>;
+
+  /// A block of rounded inputs in each lane.
+  template <class Ints, class Floats>
+  struct Rounded {
+    Ints values[8];
+    /// Minus the product with the weights' zero: a sum that starts here comes out centred.
+    Ints starts[groups];
+    /// The scale; then, to meet the weights' offsets, each group's sum.
+    Floats factors[Asymmetric<Block> ? 1 + groups : 1];
+  };
+  /// Eight consecutive blocks of one row.
+  using RowOperand = Rounded<typename Eight::Ints, typename Eight::Floats>;
+  /// One block of as many rows as a register has lanes.
+  using BlockOperand = Rounded<Simd<std::int32_t, lanes<Isa>>, Simd<float, lanes<Isa>>>;
+
+  static Weights unpack(const std::byte* bytes) {
+    Weights tile;
+    Unpack<Eight>::read(reinterpret_cast<const Block*>(bytes), tile);
+    if constexpr (Dot::bias != 0) {
+      for (auto& values : tile.values) values = values ^ in_each_byte(Dot::bias);
+    }
+    return tile;
+  }
+
+  static RowOperand round(const float* input) {
+    using Ints = typename Eight::Ints;
+    Ints blocks[tile_blocks];
+    float scales[tile_blocks];
+    for (int block = 0; block < tile_blocks; ++block, input += rounding_block) {
+      constexpr float smallest_invertible = 1e-35F;
+      const float largest = largest_magnitude(input);
+      blocks[block] = Eight::round(input, largest > smallest_invertible ? 127 / largest : 0);
+      scales[block] = largest / 127;
+    }
+    RowOperand operand;
+    load_square<Eight>(blocks, sizeof(Ints), operand.values);
+    operand.factors[0] = load_as<typename Eight::Floats>(scales);
+    for (int group = 0; group < groups; ++group) {
+      Ints start{};
+      Ints sum{};
+      for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
+        start = dot(start, splat<Ints>(in_each_byte(zero)), negate_bytes(operand.values[v]));
+        sum = dot(sum, splat<Ints>(in_each_byte(1)), operand.values[v]);
+      }
+      operand.starts[group] = start;
+      if constexpr (Asymmetric<Block>) operand.factors[1 + group] = total(sum) * operand.factors[0];
+    }
+    return operand;
+  }
+
+  /// Multiplies lane by lane.
+  static void add(const Weights& weights, const RowOperand& operand, typename Eight::Floats& sum) {
+    accumulate<1, 1>(
+        &weights, [](const auto& vector) { return vector; }, &operand, &sum);
+  }
+
+  /// Multiplies one lane of each of some tiles by every lane of some operands.
+  template <int Rows, int Count>
+  static void add_lane(const Weights* weights, int lane, const BlockOperand* operands,
+                       Simd<float, lanes<Isa>>* sums) {
+    const auto broadcast = [lane]<class Vector>(const Vector& vector) {
+      using Element =
+          std::conditional_t<std::is_same_v<Vector, typename Eight::Ints>, std::int32_t, float>;
+      return splat<Simd<Element, lanes<Isa>>>(
+          load_as<Element>(reinterpret_cast<const Element*>(&vector) + lane));
+    };
+    accumulate<Rows, Count>(weights, broadcast, operands, sums);
+  }
+
+ private:
+  static constexpr std::int32_t in_each_byte(unsigned byte) { return 0x01010101 * byte; }
+
+  /// A NaN or an infinity wins, and so reaches the product through the scale.
+  static float largest_magnitude(const float* block) {
+    // Magnitudes order as their bits do, and a NaN's bits come last.
+    std::int32_t largest = 0;
+    for (int i = 0; i < rounding_block; ++i) {
+      const std::int32_t bits = load_as<std::int32_t>(block + i) & INT32_MAX;
+      largest = bits > largest ? bits : largest;
+    }
+    return with_bits_of<float>(largest);
+  }
+
+  static auto negate_bytes(auto ints) {
+    return each(
+        []<class Ints>(Ints v) {
+          return with_bits_of<Ints>(-with_bits_of<Simd<std::uint8_t, sizeof v>>(v));
+        },
+        ints);
+  }
+  static auto dot(auto sum, auto weights, auto inputs) {
+    return each([](auto... v) { return Dot::add(v...); }, sum, weights, inputs);
+  }
+  static auto total(auto sum) {
+    return to_floats(each([](auto v) { return Dot::widen(v); }, sum));
+  }
+  static auto fma(auto a, auto b, auto c) {
+    return each([](auto... v) { return Isa::fma(v...); }, a, b, c);
+  }
+
+  /// `read` takes a vector of the weights from memory. The sums are [Rows][Count].
+  template <int Rows, int Count, class Read, class Ints, class Floats>
+  static void accumulate(const Weights* weights, Read read, const Rounded<Ints, Floats>* operands,
+                         Floats* sums) {
+#pragma GCC unroll 2
+    for (int group = 0; group < groups; ++group) {
+      Ints dots[Rows * Count];
+#pragma GCC unroll 12
+      for (int i = 0; i < Rows * Count; ++i)
+        dots[i] = zero == 0 ? Ints{} : operands[i % Count].starts[group];
+#pragma GCC unroll 8
+      for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
+#pragma GCC unroll 12
+        for (int i = 0; i < Rows * Count; ++i)
+          dots[i] = dot(dots[i], read(weights[i / Count].values[v]), operands[i % Count].values[v]);
+      }
+#pragma GCC unroll 12
+      for (int i = 0; i < Rows * Count; ++i) {
+        const auto& factors = weights[i / Count].factors;
+        const Floats* inputs = operands[i % Count].factors;
+        sums[i] = fma(total(dots[i]), read(factors[group]) * inputs[0], sums[i]);
+        if constexpr (Asymmetric<Block>)
+          sums[i] = fma(read(factors[groups + group]), inputs[1 + group], sums[i]);
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace carat::kernels::cpu
