@@ -45,7 +45,7 @@ struct FormatInfo : Coding {
 };
 
 inline constexpr std::array<FormatInfo, format_count> formats = [] {
-  auto list = format_table([]<class Block>() {
+  auto list = format_table([&]<class Block>() {
     return FormatInfo{Block::coding, {}, sizeof(Block), Asymmetric<Block>};
   });
   for (std::size_t i = 0; i < list.size(); ++i) list[i].format = static_cast<Format>(i);
