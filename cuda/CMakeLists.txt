@@ -24,7 +24,7 @@ carat_library(cuda
   launch.cu launch_attention.cu launch_product.cu launch_resident.cu)
 set_target_properties(carat_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 target_compile_definitions(carat_cuda PRIVATE CARAT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
-target_compile_options(carat_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-lineinfo;\
+target_compile_options(carat_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;\
 --expt-relaxed-constexpr;$<$<BOOL:${CARAT_WERROR}>:--Werror=all-warnings>>")
 # The static runtime opens the driver only when first called, so carat starts on machines without.
 target_link_libraries(carat_cuda PRIVATE CUDA::cudart_static OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -31,7 +31,8 @@ class CudaBackend final : public kernels::Backend {
         scratch_memory_(allocate_device(sizes.scratch, "scratch")),
         workspace_(lay_out_workspace()),
         staging_(program),
-        candidates_(allocate_pinned(sizeof(Candidate) * kernels::max_candidates * program.max_wanted)),
+        candidates_(
+            allocate_pinned(sizeof(Candidate) * kernels::max_candidates * program.max_wanted)),
         executor_(hardware_, workspace_, stream_.get()) {}
 
   std::string description() const override {
@@ -39,12 +40,16 @@ class CudaBackend final : public kernels::Backend {
                        blas_ && *blas_ == nullptr ? ", without cuBLAS" : "");
   }
 
-  void run(const kernels::Batch& batch) override {
+  void run(const kernels::Batch& batch, int stage) override {
     if (batch.rows.empty()) return;
-    const Shape shape = staging_.upload(batch, stream_.get());
-    const Blas* blas = shape.rows >= blas_rows ? load_blas() : nullptr;
-    executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(), blas != nullptr},
-                  shape, blas);
+    if (stage == 0) {
+      not_finite() = 0;
+      shape_ = staging_.upload(batch, stream_.get());
+    }
+    const Blas* blas = shape_.rows >= blas_rows ? load_blas() : nullptr;
+    executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(),
+                   &not_finite(), blas != nullptr},
+                  shape_, stage, blas);
     candidate_count_ = batch.candidates;
     synchronise(stream_.get());
   }
@@ -53,17 +58,21 @@ class CudaBackend final : public kernels::Backend {
     return {candidate_rows() + row * kernels::max_candidates, candidate_count_};
   }
 
+  bool logits_known_finite() const override { return candidate_count_ == 0 && not_finite() == 0; }
+
   void read(Buffer buffer, int first_row, std::span<float> values) override {
     const std::size_t row_bytes = sizeof(float) * buffer.width;
-    copy_rows(values.data(), row_bytes, row_address(buffer, first_row), pitch(buffer), buffer, values.size());
+    copy_rows(values.data(), row_bytes, row_address(buffer, first_row), pitch(buffer), buffer,
+              values.size());
   }
 
   void write(Buffer buffer, int first_row, std::span<const float> values) override {
     const std::size_t row_bytes = sizeof(float) * buffer.width;
-    copy_rows(row_address(buffer, first_row), pitch(buffer), values.data(), row_bytes, buffer, values.size());
+    copy_rows(row_address(buffer, first_row), pitch(buffer), values.data(), row_bytes, buffer,
+              values.size());
   }
 
- std::pmr::memory_resource* host_memory() override { return &pinned_; }
+  std::pmr::memory_resource* host_memory() override { return &pinned_; }
 
  private:
   Weights load_weights() const {
@@ -86,9 +95,12 @@ class CudaBackend final : public kernels::Backend {
     return blas_->get();
   }
 
+  int& not_finite() const { return *reinterpret_cast<int*>(not_finite_.get()); }
   Candidate* candidate_rows() const { return reinterpret_cast<Candidate*>(candidates_.get()); }
 
-  std::size_t pitch(Buffer buffer) const { return sizeof(float) * workspace_.floats(buffer).stride; }
+  std::size_t pitch(Buffer buffer) const {
+    return sizeof(float) * workspace_.floats(buffer).stride;
+  }
 
   float* row_address(Buffer buffer, std::size_t row) const {
     const Floats floats = workspace_.floats(buffer);
@@ -114,7 +126,9 @@ class CudaBackend final : public kernels::Backend {
   DeviceMemory scratch_memory_;
   Workspace workspace_;
   Staging staging_;
+  Shape shape_;
   PinnedResource pinned_;
+  PinnedMemory not_finite_ = allocate_pinned(sizeof(int));
   PinnedMemory candidates_;
   std::size_t candidate_count_ = 0;
   std::optional<std::unique_ptr<Blas>> blas_;  ///< unset until a batch is long enough for it

@@ -11,15 +11,16 @@ namespace {
 
 /// Spelt out, because the header overloads the name.
 using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                              const void*, const void*, cudaDataType, int, const void*, cudaDataType,
-                              int, const void*, void*, cudaDataType, int, cublasComputeType_t,
-                              cublasGemmAlgo_t);
+                              const void*, const void*, cudaDataType, int, const void*,
+                              cudaDataType, int, const void*, void*, cudaDataType, int,
+                              cublasComputeType_t, cublasGemmAlgo_t);
 
 /// Never closed: the library leaves handlers behind that run at exit.
 void* open_library() {
   const std::string name = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
   void* library = dlopen(name.c_str(), RTLD_LAZY);
-  return library != nullptr ? library : dlopen((CARAT_CUDA_LIBRARIES "/" + name).c_str(), RTLD_LAZY);
+  return library != nullptr ? library
+                            : dlopen((CARAT_CUDA_LIBRARIES "/" + name).c_str(), RTLD_LAZY);
 }
 
 class Cublas final : public Blas {
@@ -34,18 +35,18 @@ class Cublas final : public Blas {
   bool start(cudaStream_t stream, std::byte* workspace, std::size_t bytes) {
     return gemm_ != nullptr && call<decltype(cublasCreate_v2)>("cublasCreate_v2", &handle_) &&
            call<decltype(cublasSetStream_v2)>("cublasSetStream_v2", handle_, stream) &&
-           call<decltype(cublasSetWorkspace_v2)>("cublasSetWorkspace_v2", handle_, workspace, bytes);
+           call<decltype(cublasSetWorkspace_v2)>("cublasSetWorkspace_v2", handle_, workspace,
+                                                 bytes);
   }
 
   void multiply(const Gemm& gemm) const override {
     // cuBLAS is column-major, so it sees every matrix transposed.
     const float one = 1;
     const float zero = 0;
-    const cublasStatus_t status =
-        gemm_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, gemm.weight_rows, gemm.rows, gemm.columns, &one,
-              gemm.weights, CUDA_R_16BF, gemm.columns, gemm.activations, CUDA_R_16BF, gemm.columns,
-              &zero, gemm.output.data, CUDA_R_32F, gemm.output.stride, CUBLAS_COMPUTE_32F,
-              CUBLAS_GEMM_DEFAULT);
+    const cublasStatus_t status = gemm_(
+        handle_, CUBLAS_OP_T, CUBLAS_OP_N, gemm.weight_rows, gemm.rows, gemm.columns, &one,
+        gemm.weights, CUDA_R_16BF, gemm.columns, gemm.activations, CUDA_R_16BF, gemm.columns, &zero,
+        gemm.output.data, CUDA_R_32F, gemm.output.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) {
       throw Error(fmt::format("cuBLAS failed with status {} on a product of {} x {} x {}",
                               static_cast<int>(status), gemm.rows, gemm.weight_rows, gemm.columns));

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "cuda/geometry.h"
-#include "cuda/tune.h"
 
 namespace carat::cuda {
 namespace {
@@ -17,7 +16,7 @@ constexpr std::size_t kept_plans = 32;
 constexpr int longest_stretch = 320;
 
 ResidentTask to_resident(const Task& task) {
-  ResidentTask resident{static_cast<int>(task.index()), 0, 0, 0, 0, 0, {}};
+  ResidentTask resident{static_cast<int>(task.index()), 0, {}};
   std::visit(
       [&](const auto& any) {
         static_assert(sizeof(any) <= sizeof(resident.payload));
@@ -28,111 +27,98 @@ ResidentTask to_resident(const Task& task) {
   return resident;
 }
 
-/// Says which weights the blocks may prefetch while they wait: as many as stay in L2 until used.
-void plan_prefetches(std::span<ResidentTask> tasks, const Hardware& hardware) {
-  const int room = hardware.l2_bytes / 100 * tune("L2_PERCENT", 50);
-  std::vector<std::size_t> bytes(tasks.size());
-  for (std::size_t i = 0; i < tasks.size(); ++i) {
-    if (tasks[i].kind != 0) continue;
-    ProductTask product;
-    std::memcpy(&product, tasks[i].payload, sizeof(product));
-    bytes[i] = product.weights.strips * strip_bytes(product.weights);
-    tasks[i].shares = std::min(product.round_stride, product.weights.strips) / product.round_strips;
-    tasks[i].share_stride = static_cast<int>(product.round_strips * strip_bytes(product.weights));
-    tasks[i].share_bytes = std::min(tasks[i].share_stride, room / std::max(1, tasks[i].shares) / 128 * 128);
-  }
-  for (std::size_t i = 0; i < tasks.size(); ++i) {
-    std::size_t last = i;
-    for (std::size_t before = bytes[i]; last + 1 < tasks.size() && before <= static_cast<std::size_t>(room);) before += bytes[++last];
-    tasks[i].horizon = static_cast<int>(last);
-  }
-}
-
 }  // namespace
 
-void Executor::run(const Resources& resources, const Shape& shape, const Blas* blas) {
+void Executor::run(const Resources& resources, const Shape& shape, int index, const Blas* blas) {
   Entry& entry = find_or_plan(resources, shape);
-  // Capturing costs a few launches of the plan, so it waits for a shape that comes back.
-  const bool replays = hardware_.family != Family::resident && shape.rows < blas_rows;
-  if (replays && !entry.graph && ++entry.uses > 1) entry.graph = capture(entry);
-  if (entry.graph) return check(cudaGraphLaunch(entry.graph.get(), stream_), "launching a graph");
-  queue(entry, blas);
+  Stage& stage = entry.stages[index];
+  if (!tasks_uploaded_) upload_tasks(entry);
+  // Capturing costs a few launches of the plan, so it waits for a shape that comes back. Before
+  // CUDA 12.3 a graph cannot hold overlapping launches.
+  const bool replays = stage.stretches.empty() && !stage.plan.empty() && shape.rows < blas_rows &&
+                       (hardware_.family != Family::resident || CUDART_VERSION >= 12030);
+  if (replays && !stage.graph && ++stage.uses > 1) stage.graph = capture(stage);
+  if (stage.graph) return check(cudaGraphLaunch(stage.graph.get(), stream_), "launching a graph");
+  queue(stage, blas);
 }
 
 Executor::Entry& Executor::find_or_plan(const Resources& resources, const Shape& shape) {
-  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+  const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     return entry.shape == shape && entry.staged_at == resources.staging.rows();
   });
   if (found != entries_.end() && found == entries_.begin()) return *found;
-  repeats_ = 0;
+  tasks_uploaded_ = false;
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
-  } else {
-    entries_.push_front({shape, resources.staging.rows(), make_plan(resources, shape)});
-    if (hardware_.family == Family::resident) find_stretches(entries_.front());
-    if (entries_.size() > kept_plans) entries_.pop_back();
+    return entries_.front();
   }
-  return entries_.front();
+  Entry entry{shape, resources.staging.rows()};
+  for (int index = 0; index < resources.program.stage_count(); ++index) {
+    entry.stages.push_back({make_plan(resources, shape, index)});
+    if (hardware_.family == Family::resident)
+      find_stretches(entry.stages.back(), entry.resident_tasks);
+  }
+  if (entries_.size() == kept_plans) entries_.pop_back();
+  return entries_.emplace_front(std::move(entry));
 }
 
-void Executor::find_stretches(Entry& entry) const {
+void Executor::find_stretches(Stage& stage, std::vector<ResidentTask>& tasks) const {
   const auto fits = [&](const ResidentRun& run, int shared_bytes) {
-    const int list_bytes = (run.count + 2) * static_cast<int>(sizeof(ResidentTask));
+    const int list_bytes = (run.count + 1) * static_cast<int>(sizeof(ResidentTask));
     return run.count < longest_stretch &&
            std::max(run.task_shared_bytes, shared_bytes) + list_bytes <= hardware_.shared_bytes;
   };
-  for (std::size_t i = 0; i < entry.plan.size(); ++i) {
-    const auto* kernel = std::get_if<Kernel>(&entry.plan[i]);
+  for (std::size_t i = 0; i < stage.plan.size(); ++i) {
+    const auto* kernel = std::get_if<Kernel>(&stage.plan[i]);
     if (kernel == nullptr || !kernel->brief) continue;
-    const int shared_bytes = (kernel->shared_bytes + 15) / 16 * 16;
-    Stretch* last = entry.stretches.empty() ? nullptr : &entry.stretches.back();
+    const int shared_bytes = round_up(kernel->shared_bytes, 16);
+    Stretch* last = stage.stretches.empty() ? nullptr : &stage.stretches.back();
     if (last == nullptr || last->first + last->run.count != i || !fits(last->run, shared_bytes)) {
-      const std::size_t place = entry.resident_tasks.size();
-      last = &entry.stretches.emplace_back(Stretch{
-          i, {workspace_.resident_tasks + place, workspace_.resident_counters + place, 0, 0, 0, tune("PIECE", 8192)}});
+      last = &stage.stretches.emplace_back(
+          Stretch{i,
+                  {workspace_.resident_tasks + tasks.size(),
+                   workspace_.resident_counters + tasks.size(), 0, 0, 0}});
     }
     ++last->run.count;
     last->run.task_shared_bytes = std::max(last->run.task_shared_bytes, shared_bytes);
-    entry.resident_tasks.push_back(to_resident(kernel->task));
-  }
-  for (const Stretch& stretch : entry.stretches) {
-    plan_prefetches(std::span(entry.resident_tasks).subspan(stretch.run.tasks - workspace_.resident_tasks, stretch.run.count), hardware_);
+    tasks.push_back(to_resident(kernel->task));
   }
 }
 
-void Executor::queue(Entry& entry, const Blas* blas) {
-  // Should a launch fail, the counters are left uneven and must be reset.
-  const unsigned repeat = std::exchange(repeats_, 0) + 1;
-  if (const std::size_t count = entry.resident_tasks.size(); repeat == 1 && count > 0) {
+void Executor::upload_tasks(Entry& entry) {
+  if (const std::size_t count = entry.resident_tasks.size(); count > 0) {
     copy_to_device(workspace_.resident_tasks, entry.resident_tasks.data(),
                    count * sizeof(ResidentTask), stream_);
     check(cudaMemsetAsync(workspace_.resident_counters, 0, count * sizeof(TaskCounter), stream_),
           "clearing counters");
   }
+  for (Stage& stage : entry.stages) {
+    for (Stretch& stretch : stage.stretches) stretch.run.repeat = 1;
+  }
+  tasks_uploaded_ = true;
+}
 
-  bool all_resident = true;
-  auto stretch = entry.stretches.begin();
-  for (std::size_t i = 0; i < entry.plan.size();) {
-    if (stretch != entry.stretches.end() && stretch->first == i) {
-      ResidentRun run = stretch++->run;
-      run.repeat = repeat;
+void Executor::queue(Stage& stage, const Blas* blas) {
+  auto stretch = stage.stretches.begin();
+  for (std::size_t i = 0; i < stage.plan.size();) {
+    if (stretch != stage.stretches.end() && stretch->first == i) {
+      ResidentRun& run = stretch++->run;
       if (launch_resident(run, hardware_.multiprocessors, stream_)) {
+        ++run.repeat;
         i += run.count;
         continue;
       }
-      all_resident = false;
     }
-    if (const auto* kernel = std::get_if<Kernel>(&entry.plan[i])) {
+    if (const auto* kernel = std::get_if<Kernel>(&stage.plan[i])) {
       launch(kernel->task, kernel->shared_bytes, hardware_.family, stream_);
     } else {
-      blas->multiply(std::get<Gemm>(entry.plan[i]));
+      blas->multiply(std::get<Gemm>(stage.plan[i]));
     }
     ++i;
   }
-  if (all_resident) repeats_ = repeat;
 }
 
-Graph Executor::capture(Entry& entry) {
+Graph Executor::capture(Stage& stage) {
   const auto end_capture = [&] {
     cudaGraph_t graph = nullptr;
     cudaStreamEndCapture(stream_, &graph);
@@ -140,7 +126,7 @@ Graph Executor::capture(Entry& entry) {
   };
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "capturing a graph");
   try {
-    queue(entry, nullptr);
+    queue(stage, nullptr);
   } catch (...) {
     end_capture();
     throw;

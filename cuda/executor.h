@@ -13,8 +13,8 @@ class Executor {
   Executor(const Hardware& hardware, const Workspace& workspace, cudaStream_t stream)
       : hardware_(hardware), workspace_(workspace), stream_(stream) {}
 
-  /// Queues the plan for `shape`, which it makes first if it has not done so lately.
-  void run(const Resources& resources, const Shape& shape, const Blas* blas);
+  /// Queues a stage of the plan for `shape`, which it makes first if it has not done so lately.
+  void run(const Resources& resources, const Shape& shape, int stage, const Blas* blas);
 
  private:
   /// Entries of a plan, from `first` on, that one launch of the resident kernel covers.
@@ -23,27 +23,32 @@ class Executor {
     ResidentRun run;
   };
 
-  struct Entry {
-    Shape shape;
-    const DeviceRow* staged_at;
+  struct Stage {
     Plan plan;
-    std::vector<ResidentTask> resident_tasks = {};
     std::vector<Stretch> stretches = {};
     Graph graph = {};
     int uses = 0;
   };
 
+  struct Entry {
+    Shape shape;
+    const DeviceRow* staged_at;
+    std::vector<Stage> stages = {};
+    std::vector<ResidentTask> resident_tasks = {};
+  };
+
   Entry& find_or_plan(const Resources& resources, const Shape& shape);
-  void find_stretches(Entry& entry) const;
-  void queue(Entry& entry, const Blas* blas);
-  Graph capture(Entry& entry);
+  void find_stretches(Stage& stage, std::vector<ResidentTask>& tasks) const;
+  void upload_tasks(Entry& entry);
+  void queue(Stage& stage, const Blas* blas);
+  Graph capture(Stage& stage);
 
   const Hardware& hardware_;
   const Workspace& workspace_;
   cudaStream_t stream_;
   std::list<Entry> entries_;  ///< the most recently used first
-  /// Launches of the front entry's stretches since its tasks went to the device.
-  unsigned repeats_ = 0;
+  /// Whether the device has the front entry's tasks, and counters that agree with its stretches.
+  bool tasks_uploaded_ = false;
 };
 
 }  // namespace carat::cuda

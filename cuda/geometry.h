@@ -18,28 +18,21 @@ CARAT_EVERYWHERE int chunk_count(int columns) {
   return static_cast<int>(static_cast<unsigned>(columns + tile_columns - 1) / tile_columns);
 }
 
-CARAT_EVERYWHERE bool is_quantised(Format format) {
-  return format != Format::f32 && format != Format::f16 && format != Format::bf16;
-}
+constexpr bool is_quantised(Format format) { return kernels::format_info(format).quantised(); }
 
-CARAT_EVERYWHERE int tile_bytes(Format format) {
-  switch (format) {
-    case Format::f32:
-      return 8192;
-    case Format::f16:
-    case Format::bf16:
-      return 4096;
-    case Format::q4_0:
-      return 1152;
-    case Format::q8_0:
-      return 2176;
-    case Format::q6_k:
-      return 1696;
-  }
-  return 0;
+/// See device/tiles.cuh.
+constexpr int tile_bytes(Format format) {
+  const kernels::FormatInfo& info = kernels::format_info(format);
+  int factor_bytes = 0;
+  if (info.quantised())
+    factor_bytes =
+        info.weights == info.group ? 2 * tile_columns / 32 : 2 + tile_columns / info.group;
+  return strip_rows * (tile_columns * info.bits / 8 + factor_bytes * (info.asymmetric ? 2 : 1));
 }
+template <Format format>
+inline constexpr std::size_t tile_bytes_of = tile_bytes(format);
 
-CARAT_EVERYWHERE std::size_t strip_bytes(const Tiles& tiles) {
+constexpr std::size_t strip_bytes(const Tiles& tiles) {
   return static_cast<std::size_t>(chunk_count(tiles.columns)) * tile_bytes(tiles.format);
 }
 
@@ -103,8 +96,15 @@ inline constexpr int combine_shared_bytes = 16 * block_threads;
 inline constexpr int leader_blocks = 32;  ///< for each row
 inline constexpr int leaders_shared_bytes = 8 * block_threads;
 inline constexpr int prepare_shared_bytes = 2 * block_warps * 4;
+inline constexpr int blend_shared_bytes = 2 * block_warps * 4;
+inline constexpr int route_shared_bytes = 2 * kernels::max_experts * 4;
+
+/// A warp blends a run of this many columns in two trips to L2; a longer one gets a whole block.
+inline constexpr int longest_warp_run = 512;
 
 /// How many rows a block normalises at once.
-CARAT_EVERYWHERE int round_rows(int width) { return block_warps / divide_up(width, segment_columns); }
+CARAT_EVERYWHERE int round_rows(int width) {
+  return block_warps / divide_up(width, segment_columns);
+}
 
 }  // namespace carat::cuda

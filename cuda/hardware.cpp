@@ -7,6 +7,7 @@
 #include <array>
 
 #include "carat/error.h"
+#include "cuda/launch.h"
 #include "cuda/runtime.h"
 
 namespace carat::cuda {
@@ -30,6 +31,13 @@ cudaDeviceProp first_device() {
   return device;
 }
 
+/// A build for older cards only still runs on a newer one, without the resident kernel.
+Family best_built_family(const cudaDeviceProp& device) {
+  const Family best = best_family(device.name, 10 * device.major + device.minor);
+  const bool has_resident = prepare_resident(static_cast<int>(device.sharedMemPerBlockOptin));
+  return best == Family::resident && !has_resident ? Family::mma : best;
+}
+
 std::vector<std::string> names_down_from(Family family) {
   return {family_names.rend() - static_cast<int>(family) - 1, family_names.rend()};
 }
@@ -40,8 +48,8 @@ std::string_view family_name(Family family) { return family_names[static_cast<in
 
 Family best_family(std::string_view name, int capability) {
   if (capability < 75) {
-    throw Error(fmt::format("the {} has compute capability {}.{}, and carat needs 7.5 or more", name,
-                            capability / 10, capability % 10));
+    throw Error(fmt::format("the {} has compute capability {}.{}, and carat needs 7.5 or more",
+                            name, capability / 10, capability % 10));
   }
   if (capability >= 90) return Family::resident;
   // Only the name tells a Turing with tensor cores from one that emulates them slowly.
@@ -52,7 +60,7 @@ Family best_family(std::string_view name, int capability) {
 
 Gpu find_gpu() {
   const cudaDeviceProp device = first_device();
-  Gpu gpu{device.name, 0, names_down_from(best_family(device.name, 10 * device.major + device.minor))};
+  Gpu gpu{device.name, 0, names_down_from(best_built_family(device))};
   std::size_t total = 0;
   check(cudaMemGetInfo(&gpu.free_bytes, &total), "asking for the GPU's free memory");
   return gpu;
@@ -60,7 +68,7 @@ Gpu find_gpu() {
 
 Hardware find_hardware(const Options& options) {
   const cudaDeviceProp device = first_device();
-  const Family best = best_family(device.name, 10 * device.major + device.minor);
+  const Family best = best_built_family(device);
   Hardware hardware{.name = device.name,
                     .family = best,
                     .multiprocessors = device.multiProcessorCount,
@@ -76,8 +84,8 @@ Hardware find_hardware(const Options& options) {
   }
   hardware.family = static_cast<Family>(chosen - family_names.begin());
   hardware.has_bf16 = hardware.has_bf16 && hardware.tensor_cores();
-  hardware.shared_bytes = std::min(hardware.shared_bytes,
-                                   hardware.tensor_cores() ? ampere_shared_bytes : turing_shared_bytes);
+  hardware.shared_bytes = std::min(
+      hardware.shared_bytes, hardware.tensor_cores() ? ampere_shared_bytes : turing_shared_bytes);
   return hardware;
 }
 

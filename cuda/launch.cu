@@ -1,6 +1,7 @@
 #include "cuda/device/around_blas.cuh"
 #include "cuda/device/cache.cuh"
 #include "cuda/device/combine.cuh"
+#include "cuda/device/experts.cuh"
 #include "cuda/device/inputs.cuh"
 #include "cuda/device/launch.cuh"
 #include "cuda/device/prepare.cuh"
@@ -24,12 +25,8 @@ __global__ __launch_bounds__(block_threads) void repack_kernel(const __grid_cons
   with_format(job.to.format, [&](auto constant) {
     constexpr Format format = decltype(constant)::value;
     auto& tile = strip_tiles<format>(job.to, job.first_strip + strip + strip / 2 * job.gap)[chunk];
-#pragma unroll 1
-    for (int side = 0; side < 2; ++side) {
-      const std::byte* row = job.rows + (strip * strip_rows + 8 * side + fragment_row()) * job.row_bytes;
-      tile.pack({file_row<format>(row), chunk * tile_columns, job.to.columns,
-                 job.for_dp4a && is_quantised(format), side});
-    }
+    tile.pack({job.rows + (strip * strip_rows + fragment_row()) * job.row_bytes, job.row_bytes,
+               chunk * tile_columns, job.to.columns, job.for_dp4a && Quantised<BlockOf<format>>});
   });
 }
 

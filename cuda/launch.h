@@ -11,22 +11,17 @@
 namespace carat::cuda {
 
 using Task = std::variant<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                          TurnsTask, BlendTask, LeadersTask, SelectTask, ExpandTask, FinishTask>;
+                          TurnsTask, BlendTask, RouteTask, MixTask, LeadersTask, SelectTask,
+                          ExpandTask, FinishTask>;
 
 /// Runs one task as a kernel of its own.
 void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);
 
 /// A task as the resident kernel reads it.
-struct alignas(16) ResidentTask {
+struct ResidentTask {
   int kind;  ///< the index in Task
   int blocks;
-  /// While it waits for this task, a block may prefetch weights for those up to this one.
-  int horizon;
-  /// Of a product: how many bytes apart its blocks' weights start, and how many to prefetch.
-  int shares;
-  int share_stride;
-  int share_bytes;
-  alignas(8) std::byte payload[232];
+  alignas(16) std::byte payload[240];
 };
 
 /// Each task counts its finished blocks in a cache line of its own.
@@ -42,8 +37,11 @@ struct ResidentRun {
   int task_shared_bytes;  ///< the most that any of them needs
   /// Counts this launch and the earlier ones since the counters were zero.
   unsigned repeat;
-  int piece;
 };
+
+/// Lets the resident kernel have that much shared memory. Returns false if the build lacks it, and
+/// throws Error if the build has no code for the card at all.
+bool prepare_resident(int shared_bytes);
 
 /// Returns false if the GPU, being shared, cannot hold a block on each multiprocessor at once.
 bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream);

@@ -5,8 +5,8 @@ namespace carat::cuda {
 namespace {
 
 template <bool tensor_cores, int query_tiles>
-__global__ __launch_bounds__(block_threads, 1) void attention_kernel(
-    const __grid_constant__ AttendTask task) {
+__global__ __launch_bounds__(block_threads,
+                             1) void attention_kernel(const __grid_constant__ AttendTask task) {
   auto block = LaunchedBlock<tensor_cores>::begin();
   run<query_tiles>(task, block);
 }

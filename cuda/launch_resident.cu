@@ -3,6 +3,7 @@
 // and fetches the weights of its next one meanwhile.
 #include "cuda/device/attention.cuh"
 #include "cuda/device/combine.cuh"
+#include "cuda/device/experts.cuh"
 #include "cuda/device/inputs.cuh"
 #include "cuda/device/product.cuh"
 #include "cuda/device/select.cuh"
@@ -13,27 +14,6 @@ namespace carat::cuda {
 namespace {
 
 #if __CUDA_ARCH__ >= 900
-/// How far a block has got in asking L2 for its share of the coming products' weights.
-struct Prefetcher {
-  int task;
-  int offset;
-
-  /// A burst would fill L2's queues and stall the activations behind it, so each poll of a counter
-  /// asks for one piece. Every block doing so about matches the bandwidth of DRAM.
-  __device__ void advance(const ResidentTask* tasks, int current, int piece) {
-    if (task < current) *this = {current, 0};
-    for (; task <= tasks[current].horizon; *this = {task + 1, 0}) {
-      const ResidentTask& next = tasks[task];
-      const auto& product = *reinterpret_cast<const ProductTask*>(next.payload);
-      if (offset >= next.share_bytes || blockIdx.x >= next.shares) continue;
-      prefetch_by_thread(product.weights.data + blockIdx.x * next.share_stride + offset,
-                         min(piece, next.share_bytes - offset));
-      offset += piece;
-      return;
-    }
-  }
-};
-
 struct ResidentBlock {
   static constexpr bool tensor_cores = true;
   int index;
@@ -44,23 +24,33 @@ struct ResidentBlock {
   __device__ ResidentTask* tasks() const {
     return reinterpret_cast<ResidentTask*>(shared + list.task_shared_bytes);
   }
-  __device__ Prefetcher& prefetcher() const { return *reinterpret_cast<Prefetcher*>(tasks() + list.count); }
 
   __device__ void wait() const {
     // The last warp may still be publishing the previous task; the first have the most to set up.
     if (thread() == block_threads - 64 && task > 0) {
       const unsigned target = list.repeat * min(tasks()[task - 1].blocks, gridDim.x);
-      unsigned finished = 0;
-#pragma unroll 1
-      do {
-        finished = relaxed_load(&list.counters[task - 1].finished);
-        prefetcher().advance(tasks(), task, list.piece);
-      } while (finished != target);
+      while (relaxed_load(&list.counters[task - 1].finished) != target) {
+      }
       acquire_fence();
     }
     __syncthreads();
   }
 };
+
+/// A lambda this large would not be inlined, and would spill.
+struct Multiplier {
+  const ProductTask& task;
+  ResidentBlock& block;
+
+  template <Format format>
+  __device__ __forceinline__ void operator()(FormatConstant<format> /*format*/) const {
+    run_product<format, kernels::max_exact_rows>(task, block);
+  }
+};
+
+__device__ __forceinline__ void run(const ProductTask& task, ResidentBlock& block) {
+  with_format(task.weights.format, Multiplier{task, block});
+}
 
 template <class AnyTask>
 __device__ const AnyTask* get_if(const ResidentTask& task) {
@@ -82,9 +72,10 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
   const int vectors = list.count * sizeof(ResidentTask) / sizeof(uint4);
 #pragma unroll 4
   for (int i = thread(); i < vectors; i += block_threads) {
-    reinterpret_cast<uint4*>(block.tasks())[i] = __ldg(reinterpret_cast<const uint4*>(list.tasks) + i);
+    reinterpret_cast<uint4*>(block.tasks())[i] =
+        __ldg(reinterpret_cast<const uint4*>(list.tasks) + i);
   }
-  if (thread() == 0) block.prefetcher() = {};
+
   __syncthreads();
 
   for (; list.count > block.task; ++block.task) {
@@ -95,7 +86,7 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
     if (block.index >= task.blocks) continue;
     do {
       run_one_of<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                 TurnsTask, BlendTask, LeadersTask, SelectTask>(task, block);
+                 TurnsTask, BlendTask, RouteTask, MixTask, LeadersTask, SelectTask>(task, block);
       __syncthreads();
       block.index += gridDim.x;
     } while (task.blocks > block.index);
@@ -106,18 +97,27 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
 
 }  // namespace
 
-bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream) {
-  int limit = 0;
-  cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0);
-  check(cudaFuncSetAttribute(resident_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit),
+bool prepare_resident(int shared_bytes) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, resident_kernel), "looking for this GPU's kernels");
+  if (attributes.ptxVersion < 90) return false;
+  check(cudaFuncSetAttribute(resident_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             shared_bytes),
         "reserving shared memory");
+  return true;
+}
+
+bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream) {
   // A cooperative launch starts all blocks together or fails, so no block can wait for ever.
   cudaLaunchAttribute together{};
   together.id = cudaLaunchAttributeCooperative;
   together.val.cooperative = 1;
-  const cudaLaunchConfig_t config{dim3(multiprocessors), dim3(block_threads),
-                                  run.task_shared_bytes + (run.count + 1) * sizeof(ResidentTask), stream,
-                                  &together, 1};
+  const cudaLaunchConfig_t config{dim3(multiprocessors),
+                                  dim3(block_threads),
+                                  run.task_shared_bytes + run.count * sizeof(ResidentTask),
+                                  stream,
+                                  &together,
+                                  1};
   const cudaError_t status = cudaLaunchKernelEx(&config, resident_kernel, run);
   if (status == cudaErrorCooperativeLaunchTooLarge) {
     cudaGetLastError();

@@ -10,6 +10,12 @@ namespace carat::cuda {
 /// max_exact_rows, the row count does not change the order of any sum.
 void spread_product(ProductTask& task, const Hardware& hardware);
 
+/// The most rows of one expert that a block takes, in a batch of `rows`.
+int expert_group_rows(const kernels::Experts& experts, int rows, const Hardware& hardware);
+
+/// The same for one of the products of `experts`.
+void spread_product(ProductTask& task, const kernels::Experts& experts, const Hardware& hardware);
+
 /// Whether every block may as well prepare the input for itself, which saves a task.
 bool should_fuse(const ProductTask& task);
 

@@ -16,6 +16,7 @@ class PagePool {
         slab_pages_(std::max<std::size_t>(1, slab_bytes / std::max<std::size_t>(1, page_bytes))) {}
 
   std::byte* address(kernels::PageId page) {
+    if (page_bytes_ == 0) return nullptr;  // the pool's caches are all on another device
     const std::size_t slab = page / slab_pages_;
     if (slab >= slabs_.size()) slabs_.resize(slab + 1);
     if (!slabs_[slab]) slabs_[slab] = allocate_device(slab_pages_ * page_bytes_, "the KV cache");

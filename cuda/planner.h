@@ -29,9 +29,10 @@ struct Resources {
   const Workspace& workspace;
   const Staging& staging;
   kernels::Candidate* candidates;
+  int* not_finite;
   bool has_blas;
 };
 
-Plan make_plan(const Resources& resources, const Shape& shape);
+Plan make_plan(const Resources& resources, const Shape& shape, int stage);
 
 }  // namespace carat::cuda

@@ -36,7 +36,8 @@ void* PinnedResource::do_allocate(std::size_t bytes, std::size_t alignment) {
 }
 
 void PinnedResource::do_deallocate(void* memory, std::size_t bytes, std::size_t alignment) {
-  if (bytes > most_pinned_bytes) return std::pmr::new_delete_resource()->deallocate(memory, bytes, alignment);
+  if (bytes > most_pinned_bytes)
+    return std::pmr::new_delete_resource()->deallocate(memory, bytes, alignment);
   cudaFreeHost(memory);
 }
 

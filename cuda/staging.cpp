@@ -19,7 +19,8 @@ std::size_t aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
 /// Rounds up in steps of a quarter or less, so that a growing sequence seldom needs a new plan.
 int coarse_keys(int keys) {
   if (keys <= pass_keys) return pass_keys;
-  return round_up(keys, std::max(128, static_cast<int>(std::bit_floor(static_cast<unsigned>(keys))) / 4));
+  return round_up(keys,
+                  std::max(128, static_cast<int>(std::bit_floor(static_cast<unsigned>(keys))) / 4));
 }
 
 Shape shape_of(const kernels::Program& program, const kernels::Batch& batch) {
@@ -57,7 +58,8 @@ Staging::Staging(const kernels::Program& program)
 }
 
 std::size_t Staging::device_bytes(const kernels::Program& program) {
-  std::size_t bytes = aligned(program.max_rows * sizeof(DeviceRow)) + expected_pages * sizeof(void*);
+  std::size_t bytes =
+      aligned(program.max_rows * sizeof(DeviceRow)) + expected_pages * sizeof(void*);
   for (const kernels::Step& step : program.steps) {
     if (const auto* gather = std::get_if<kernels::Gather>(&step.operation)) {
       bytes += aligned(program.capacity(step.rows) * gather->table.row_bytes());

@@ -106,6 +106,7 @@ struct BlendTask {
   int blocks;
   Floats source;
   Floats branch;
+  const float* source_norm;
   const float* norm;
   float branch_scale;
   float scale;
@@ -123,6 +124,37 @@ struct PrepareTask {
   int rows;
   int rows_per_block;
   Destination output;
+  /// If present, each row goes to the places of its `copies` assignments.
+  const kernels::Assignment* assignments = nullptr;
+  int copies = 0;
+};
+
+/// Assigns rows to experts, a warp for each. Sorting takes one block and every row's choice, so a
+/// larger batch does it in a second task.
+struct RouteTask {
+  int blocks;
+  bool chooses;
+  bool sorts;
+  int rows;
+  int experts;
+  int used;
+  float score_scale;
+  Floats scores;
+  const float* scales;
+  int group_rows;  ///< a power of two
+  int max_groups;
+  kernels::Assignment* assignments;
+  kernels::ExpertGroup* groups;
+};
+
+/// Adds up the weighted results of each row's experts.
+struct MixTask {
+  int blocks;
+  int used;
+  int width;
+  const kernels::Assignment* assignments;
+  Floats results;
+  Floats output;
 };
 
 /// What becomes of a product's sums. `gate_pair` matrices alternate 32 gate and 32 up rows.
@@ -134,6 +166,7 @@ struct Finish {
   float soft_cap;
   Floats factor;
   Destination output;
+  int* not_finite = nullptr;  ///< with a soft cap: set to 1 unless every result is finite
 };
 
 /// Where a product's blocks get their operand.
@@ -159,6 +192,8 @@ struct ProductTask {
   Operand operand;
   Source input;
   Finish finish;
+  /// If present, they say which rows each row group has, and whose `weights` it multiplies.
+  const kernels::ExpertGroup* groups;
 };
 
 /// Writes strips out as a plain bf16 matrix for cuBLAS.

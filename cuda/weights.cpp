@@ -28,22 +28,37 @@ void Weights::place(const kernels::Project& project, Arena& arena) {
   for (auto first = project.matrices.begin(); first != project.matrices.end();) {
     const auto end = std::find_if(first, project.matrices.end(),
                                   [&](const auto& other) { return other.format != first->format; });
-    place({first, end}, false, arena);
-    first = end;
+    std::vector<Stack> stacks;
+    for (; first != end; ++first) stacks.push_back({*first});
+    place(stacks, 1, false, arena);
   }
 }
 
 void Weights::place(const kernels::Gate& gate, Arena& arena) {
   place(gate.input, arena);
   const auto* up = std::get_if<kernels::Matrix>(&gate.factor);
-  if (up != nullptr && up->format == gate.gate.format) {
-    return place(std::array{gate.gate, *up}, true, arena);
-  }
-  if (up != nullptr) place({up, 1}, false, arena);
-  place({&gate.gate, 1}, false, arena);
+  const Stack ups{up != nullptr ? *up : kernels::Matrix()};
+  place_gate({gate.gate}, up != nullptr ? &ups : nullptr, 1, arena);
 }
 
-void Weights::place(const kernels::Blend& blend, Arena& arena) { place(blend.norm, arena); }
+void Weights::place(const kernels::Experts& experts, Arena& arena) {
+  place(kernels::Input{experts.source, {}, experts.norm}, arena);
+  place(experts.scales, arena);
+  place_gate(experts.gate, &experts.up, experts.count(), arena);
+  place({&experts.down, 1}, experts.count(), false, arena);
+}
+
+void Weights::place_gate(const Stack& gate, const Stack* up, int count, Arena& arena) {
+  if (up != nullptr && up->first.format == gate.first.format)
+    return place(std::array{gate, *up}, count, true, arena);
+  if (up != nullptr) place({up, 1}, count, false, arena);
+  place({&gate, 1}, count, false, arena);
+}
+
+void Weights::place(const kernels::Blend& blend, Arena& arena) {
+  place(blend.source_norm, arena);
+  place(blend.norm, arena);
+}
 
 void Weights::place(const kernels::Attend& attend, Arena& arena) {
   place(attend.query_norm, arena);
@@ -52,7 +67,7 @@ void Weights::place(const kernels::Attend& attend, Arena& arena) {
 
 void Weights::place(const kernels::Head& head, Arena& arena) {
   place(head.input, arena);
-  place({&head.matrix, 1}, false, arena);
+  place(std::array{Stack{head.matrix}}, 1, false, arena);
 }
 
 void Weights::place(const kernels::Input& input, Arena& arena) {
@@ -70,17 +85,17 @@ void Weights::place(kernels::Vector vector, Arena& arena) {
   if (!vector.empty() && !vectors_.contains(key)) vectors_[key] = arena.take<float>(vector.size());
 }
 
-void Weights::place(std::span<const kernels::Matrix> matrices, bool interleaved, Arena& arena) {
-  Tiles tiles{nullptr, 0, matrices[0].columns, matrices[0].format};
-  for (const kernels::Matrix& matrix : matrices) tiles.strips += matrix.rows / strip_rows;
-  tiles.data = arena.take(tiles.strips * strip_bytes(tiles));
+void Weights::place(std::span<const Stack> stacks, int count, bool interleaved, Arena& arena) {
+  Tiles tiles{nullptr, 0, stacks[0].first.columns, stacks[0].first.format};
+  for (const Stack& stack : stacks) tiles.strips += stack.first.rows / strip_rows;
+  tiles.data = arena.take(count * tiles.strips * strip_bytes(tiles));
   matrices_.back().push_back(tiles);
 
   constexpr int run_strips = gate_run / strip_rows;
   int first_strip = 0;
-  for (const kernels::Matrix& matrix : matrices) {
-    placements_.push_back({matrix, tiles, first_strip, interleaved ? run_strips : 0});
-    first_strip += interleaved ? run_strips : matrix.rows / strip_rows;
+  for (const Stack& stack : stacks) {
+    placements_.push_back({stack, count, tiles, first_strip, interleaved ? run_strips : 0});
+    first_strip += interleaved ? run_strips : stack.first.rows / strip_rows;
   }
 }
 
@@ -92,10 +107,10 @@ void Weights::upload(const Hardware& hardware, cudaStream_t stream) const {
   // Rows pass through a buffer that is smaller than the scratch memory allocated after it.
   std::size_t buffer_bytes = 4 << 20;
   for (const Placement& placement : placements_) {
-    buffer_bytes = std::max(buffer_bytes, gate_run * placement.matrix.row_bytes());
+    buffer_bytes = std::max(buffer_bytes, gate_run * placement.stack.first.row_bytes());
   }
   const DeviceMemory buffer = allocate_device(buffer_bytes, "uploading weights");
-  for (const auto& [matrix, tiles, first_strip, gap] : placements_) {
+  const auto upload = [&](const kernels::Matrix& matrix, const Placement& to, int first_strip) {
     const int piece = static_cast<int>(buffer_bytes / matrix.row_bytes()) / gate_run * gate_run;
     for (int row = 0; row < matrix.rows; row += piece) {
       const int rows = std::min(piece, matrix.rows - row);
@@ -103,12 +118,16 @@ void Weights::upload(const Hardware& hardware, cudaStream_t stream) const {
       launch_repack({.rows = buffer.get(),
                      .row_bytes = matrix.row_bytes(),
                      .strips = rows / strip_rows,
-                     .to = tiles,
-                     .first_strip = first_strip + row / strip_rows + row / gate_run * gap,
-                     .gap = gap,
+                     .to = to.tiles,
+                     .first_strip = first_strip + row / strip_rows + row / gate_run * to.gap,
+                     .gap = to.gap,
                      .for_dp4a = !hardware.tensor_cores()},
                     stream);
     }
+  };
+  for (const Placement& placement : placements_) {
+    for (int i = 0; i < placement.count; ++i)
+      upload(placement.stack[i], placement, placement.first_strip + i * placement.tiles.strips);
   }
   synchronise(stream);
 }

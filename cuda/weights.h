@@ -19,14 +19,19 @@ class Weights {
   void upload(const Hardware& hardware, cudaStream_t stream) const;
 
   /// A step's matrices. Neighbours of one format are joined, and a gate is interleaved with its up.
+  /// For Experts they are the first expert's, with down last; the others' follow each.
   std::span<const Tiles> matrices(int step) const { return matrices_[step]; }
 
   /// Null for an empty vector.
   const float* vector(kernels::Vector host) const;
 
  private:
+  /// A plain matrix is a stack of one.
+  using Stack = kernels::ExpertMatrices;
+
   struct Placement {
-    kernels::Matrix matrix;
+    Stack stack;
+    int count;
     Tiles tiles;
     int first_strip;
     int gap;
@@ -35,12 +40,14 @@ class Weights {
   void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
   void place(const kernels::Project& project, Arena& arena);
   void place(const kernels::Gate& gate, Arena& arena);
+  void place(const kernels::Experts& experts, Arena& arena);
   void place(const kernels::Blend& blend, Arena& arena);
   void place(const kernels::Attend& attend, Arena& arena);
   void place(const kernels::Head& head, Arena& arena);
   void place(const kernels::Input& input, Arena& arena);
   void place(kernels::Vector vector, Arena& arena);
-  void place(std::span<const kernels::Matrix> matrices, bool interleaved, Arena& arena);
+  void place_gate(const Stack& gate, const Stack* up, int count, Arena& arena);
+  void place(std::span<const Stack> stacks, int count, bool interleaved, Arena& arena);
 
   std::vector<std::vector<Tiles>> matrices_;
   std::vector<Placement> placements_;

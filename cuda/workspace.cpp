@@ -14,10 +14,23 @@ struct ProductNeeds {
   std::size_t up_products = 0;
   std::size_t expanded_weights = 0;
   std::size_t blas_sums = 0;
+  std::size_t assignments = 0;  ///< a count
+  std::size_t expert_results = 0;
 };
 
 void raise(std::size_t& need, std::size_t count, std::size_t each) {
   need = std::max(need, count * each);
+}
+
+void add_expert_needs(const kernels::Experts& experts, int places, std::span<const Tiles> matrices,
+                      const Hardware& hardware, ProductNeeds& needs) {
+  for (const Tiles& tiles : matrices) {
+    const Form form = operand_form(tiles.format, places, hardware, false);
+    raise(needs.operand, places, operand_row_bytes(form, tiles.columns));
+  }
+  if (matrices.size() == 3) raise(needs.up_products, places, sizeof(float) * experts.up.first.rows);
+  raise(needs.assignments, places, 1);
+  raise(needs.expert_results, places, sizeof(float) * experts.output.width);
 }
 
 ProductNeeds product_needs(const kernels::Program& program, const Weights& weights,
@@ -26,6 +39,10 @@ ProductNeeds product_needs(const kernels::Program& program, const Weights& weigh
   for (int index = 0; index < std::ssize(program.steps); ++index) {
     const kernels::Step& step = program.steps[index];
     const int rows = program.capacity(step.rows);
+    if (const auto* experts = std::get_if<kernels::Experts>(&step.operation)) {
+      add_expert_needs(*experts, rows * experts->used, weights.matrices(index), hardware, needs);
+      continue;
+    }
     for (const Tiles& tiles : weights.matrices(index)) {
       for (const bool has_blas : {false, true}) {
         const Form form = operand_form(tiles.format, rows, hardware, has_blas);
@@ -52,7 +69,8 @@ int attention_blocks(const Hardware& hardware) { return std::min(hardware.multip
 
 Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas) {
   // F32 weights are there for their precision, and are rare in published files.
-  if (has_blas && hardware.has_bf16 && rows >= blas_rows && format != Format::f32) return Form::bf16;
+  if (has_blas && hardware.has_bf16 && rows >= blas_rows && format != Format::f32)
+    return Form::bf16;
   return is_quantised(format) ? hardware.q8_form() : Form::f32;
 }
 
@@ -78,22 +96,27 @@ Workspace::Workspace(const kernels::Program& program, const Weights& weights,
   up_products = arena.take<float>(needs.up_products / sizeof(float));
   expanded_weights = arena.take(needs.expanded_weights);
   if (needs.expanded_weights > 0) {
-    blas_workspace_bytes = hardware.family == Family::resident ? 32 << 20 : 4 << 20;  // NVIDIA's advice
+    blas_workspace_bytes =
+        hardware.family == Family::resident ? 32 << 20 : 4 << 20;  // NVIDIA's advice
   }
   blas_workspace = arena.take(blas_workspace_bytes);
 
   // Each block of split attention leaves up to eight heads. No product runs meanwhile.
   constexpr int largest_head = 512;
-  const std::size_t partials = program.caches.empty() ? 0 : kernels::max_exact_rows * attention_blocks(hardware) * 8;
+  const std::size_t partials =
+      program.caches.empty() ? 0 : kernels::max_exact_rows * attention_blocks(hardware) * 8;
   partial_statistics = arena.take<float>(2 * partials);
-  partial_values = arena.take<float>(std::max(partials * largest_head, needs.blas_sums / sizeof(float)));
-  blas_sums = partial_values;
+  partial_values = arena.take<float>(std::max(
+      partials * largest_head, std::max(needs.blas_sums, needs.expert_results) / sizeof(float)));
+  blas_sums = expert_results = partial_values;
+  assignments = arena.take<kernels::Assignment>(needs.assignments);
+  expert_groups = arena.take<kernels::ExpertGroup>(needs.assignments);
   leaders = arena.take<RankKey>(program.max_wanted * block_threads);
 
   if (hardware.family == Family::resident) {
-    // No step makes more than a preparation and a product for each matrix.
-    resident_capacity = static_cast<int>(2 * kernels::max_projected_matrices * program.steps.size() +
-                                         program.rotations.size());
+    constexpr int most_in_a_step = 7;  // Experts whose gate and up differ in format
+    resident_capacity =
+        static_cast<int>(most_in_a_step * program.steps.size() + program.rotations.size());
   }
   resident_tasks = arena.take<ResidentTask>(resident_capacity);
   resident_counters = arena.take<TaskCounter>(resident_capacity);

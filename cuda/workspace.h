@@ -40,6 +40,10 @@ struct Workspace {
   float* partial_statistics = nullptr;
   RankKey* leaders = nullptr;
 
+  kernels::Assignment* assignments = nullptr;
+  kernels::ExpertGroup* expert_groups = nullptr;
+  float* expert_results = nullptr;
+
   std::byte* expanded_weights = nullptr;
   float* blas_sums = nullptr;
   std::byte* blas_workspace = nullptr;

@@ -10,14 +10,14 @@ namespace carat::cuda {
 template <Format format>
 __device__ float4 dequantise(const typename Tile<format>::Share& share, int side, int i) {
   using Share = typename Tile<format>::Share;
-  if constexpr (is_quantised(format)) {
-    // As in the Q6_K scales, bytes plus 128 are read as floats under the exponent of 2^23.
+  if constexpr (Quantised<BlockOf<format>>) {
     const std::uint32_t word = share.word(side, i) ^ 0x80808080;
-    const auto integer = [&](int byte) {
-      return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + byte)) - (8388608.0F + 128);
-    };
-    return float4{integer(0), integer(1), integer(2), integer(3)} *
-           (share.scale(side, 16 * i / Share::group) * Share::unit);
+    const int group = 16 * i / Share::group;
+    const float scale = share.scale(side, group) * Share::unit;
+    float offset = 0;
+    if constexpr (Share::has_offsets) offset = share.offset(side, group);
+    const auto weight = [&](int byte) { return fmaf(biased_byte(word, byte), scale, offset); };
+    return {weight(0), weight(1), weight(2), weight(3)};
   } else {
     return share.values(side, i);
   }
@@ -55,8 +55,8 @@ __device__ void run(const FinishTask& task, Block& block) {
   const int row = item / (task.width / 4);
   const int read_row = min(row, task.rows - 1);
   block.wait();
-  finish_outputs(task.finish, read_row, task.first_column, item % (task.width / 4) * 4, row < task.rows,
-                 [&](int index) { return load4(at(task.sums, read_row, index)); });
+  finish_outputs(task.finish, read_row, task.first_column, item % (task.width / 4) * 4,
+                 row < task.rows, [&](int index) { return load4(at(task.sums, read_row, index)); });
 }
 
 }  // namespace carat::cuda

@@ -27,7 +27,9 @@ class Attention {
         first_row_(first_row),
         queries_(tokens * task.group),
         first_head_(first_head),
-        split_(split) {}
+        split_(split) {
+    group_shift_ = __ffs(task.group) - 1;
+  }
 
   template <class Block>
   __device__ void run(Block& block) {
@@ -81,9 +83,10 @@ class Attention {
     HalfShare shares[value_runs][warp_strips];
   };
 
-  __device__ int row_of(int query) const { return first_row_ + (query >> group_shift()); }
-  __device__ int head_of(int query) const { return first_head_ + (query & (task_.group - 1)); }
-  __device__ int group_shift() const { return __ffs(task_.group) - 1; }
+  __device__ int row_of(int query) const { return first_row_ + (query >> group_shift_); }
+  __device__ int head_of(int query) const {
+    return first_head_ + (query & ((1 << group_shift_) - 1));
+  }
   __device__ static int own_query(int i) { return warp() + i * block_warps; }
 
   __device__ std::byte* query_row(int query) const { return shared_ + query * query_bytes; }
@@ -146,7 +149,8 @@ class Attention {
 
   __device__ void score(const __half* runs, int pass) const {
     if (pass + 16 * warp() > last_key_) return;
-    const __half* keys = run_address(runs, warp() / 2) + warp() % 2 * 16 * head_size + HalfShare::offset(head_size);
+    const __half* keys =
+        run_address(runs, warp() / 2) + warp() % 2 * 16 * head_size + HalfShare::offset(head_size);
     Sums sums[query_tiles];
 #pragma unroll
     for (Sums& tile : sums) tile.begin({});
@@ -188,10 +192,12 @@ class Attention {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int index = 128 * half + 4 * lane();
-        const float4 raw = *reinterpret_cast<float4*>(score_row(query) + 4 * (index ^ swizzle(query)));
+        const float4 raw =
+            *reinterpret_cast<float4*>(score_row(query) + 4 * (index ^ swizzle(query)));
         const auto masked = [&](int offset) {
           const int key = pass + index + offset;
-          const float score = key >= softmax.first && key <= softmax.last ? component(raw, offset) : -INFINITY;
+          const float score =
+              key >= softmax.first && key <= softmax.last ? component(raw, offset) : -INFINITY;
           largest = fmaxf(largest, score);
           return score;
         };
@@ -212,7 +218,9 @@ class Attention {
     }
   }
 
-  __device__ int run_count(int pass) const { return min(last_key_ - pass, pass_keys - 1) / key_run + 1; }
+  __device__ int run_count(int pass) const {
+    return min(last_key_ - pass, pass_keys - 1) / key_run + 1;
+  }
 
   __device__ Values load_values(const __half* runs, int pass, int first_run) const {
     const int offset = key_run * (head_size + first_column(0)) + HalfShare::offset(key_run);
@@ -222,7 +230,8 @@ class Attention {
       if (first_run + i >= run_count(pass)) break;
       const __half* own = run_address(runs, first_run + i) + offset;
 #pragma unroll
-      for (int s = 0; s < warp_strips; ++s) values.shares[i][s] = HalfShare::load(own + 16 * s * key_run, key_run);
+      for (int s = 0; s < warp_strips; ++s)
+        values.shares[i][s] = HalfShare::load(own + 16 * s * key_run, key_run);
     }
     return values;
   }
@@ -283,17 +292,18 @@ class Attention {
 #pragma unroll
     for (int i = 0; i < warp_queries; ++i) {
       const float total = lane_sum(softmax_[i].lane_total);
-      if (lane() == 0 && own_query(i) < capacity) statistics[own_query(i)] = {softmax_[i].largest, total};
+      if (lane() == 0 && own_query(i) < capacity)
+        statistics[own_query(i)] = {softmax_[i].largest, total};
     }
+    const Partials partials = task_.partials;
+    const Destination output = task_.output;
     __syncthreads();
-
-    const Partials& partials = task_.partials;
     for (int i = 4 * thread(); i < queries_ * head_size; i += 4 * block_threads) {
       const int query = i / head_size;
       const int column = i % head_size;
       const float4 sum = *reinterpret_cast<float4*>(results + query * result_floats + column);
       if (partials.splits == 1) {
-        emit(task_.output, row_of(query), head_of(query) * head_size + column,
+        emit(output, row_of(query), head_of(query) * head_size + column,
              sum * __fdividef(1, statistics[query].y));
       } else {
         const int slot = (row_of(query) * task_.heads + head_of(query)) * partials.splits + split_;
@@ -315,6 +325,7 @@ class Attention {
   const int queries_;
   const int first_head_;
   const int split_;
+  int group_shift_;
   const unsigned lane_ = lane();
   int first_key_ = 0;
   int last_key_ = 0;
@@ -345,7 +356,8 @@ __device__ void attend(const AttendTask& task, Block& block) {
       const int next = row + 1 + lane();
       tokens = __ffs(__ballot_sync(all_lanes, next >= end || !continues(next)));
     }
-    Attention<Sums, head_size, query_tiles>(task, block.shared, row, tokens, first_head, index % splits)
+    Attention<Sums, head_size, query_tiles>(task, block.shared, row, tokens, first_head,
+                                            index % splits)
         .run(block);
     if ((row += tokens) == end) return;
     __syncthreads();

@@ -14,7 +14,8 @@ namespace carat::cuda {
 /// The run that holds `position`, found through a row's page table.
 __device__ inline __half* find_run(const CacheView& cache, int table, int head, int position) {
   std::byte* page = cache.pages[table + (position >> cache.page_shift)];
-  const std::size_t token = (head << cache.page_shift) + (position & ((1 << cache.page_shift) - key_run));
+  const std::size_t token =
+      (head << cache.page_shift) + (position & ((1 << cache.page_shift) - key_run));
   return reinterpret_cast<__half*>(page + cache.page_offset) + 2 * token * cache.head_size;
 }
 

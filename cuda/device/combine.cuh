@@ -15,13 +15,15 @@ __device__ void run(const CombineTask& task, Block& block) {
   const int row = block.index / task.heads;
   const DeviceRow& info = task.cache.batch[row];
   const int splits =
-      key_splits(info.position, info.last_visible, task.cache.window, task.partials.max_splits).count;
+      key_splits(info.position, info.last_visible, task.cache.window, task.partials.max_splits)
+          .count;
   const int teams = 4 * block_threads / head_size;
   const int team = 4 * thread() / head_size;
   const int column = 4 * thread() % head_size;
   const int first_slot = block.index * task.partials.splits;
   const float2* statistics = reinterpret_cast<const float2*>(task.partials.statistics) + first_slot;
   const float* values = task.partials.values + first_slot * head_size + column;
+  const Destination output = task.output;
   block.wait();
 
   // Every warp needs the statistics of all splits; up to 128 fit in four registers a lane.
@@ -48,10 +50,11 @@ __device__ void run(const CombineTask& task, Block& block) {
     for (int j = 0; j < 8; ++j) {
       const int split = 32 * i + team + j * teams;
       const bool present = j * teams < 32 && split < splits;
-      parts[j] = i + j == 0 ? next : present ? load4(values + split * head_size) : float4{};
+      parts[j] = i + j == 0 ? next : load4_if(present, values + split * head_size);
     }
 #pragma unroll
-    for (int j = 0; j < 8; ++j) sum = sum + parts[j] * __shfl_sync(all_lanes, weight, team + j * teams);
+    for (int j = 0; j < 8; ++j)
+      sum = sum + parts[j] * __shfl_sync(all_lanes, weight, team + j * teams);
   }
   total = lane_sum(total);
 
@@ -60,7 +63,7 @@ __device__ void run(const CombineTask& task, Block& block) {
   __syncthreads();
   if (team > 0) return;
   for (int other = 1; other < teams; ++other) sum = sum + sums[thread() + other * head_size / 4];
-  emit(task.output, row, block.index % task.heads * head_size + column, sum * __fdividef(1, total));
+  emit(output, row, block.index % task.heads * head_size + column, sum * __fdividef(1, total));
 }
 
 }  // namespace carat::cuda

@@ -1,4 +1,4 @@
-// Reads single weights from a matrix row as it lies in the file. See kernels/format.h.
+// Reads single weights from a matrix row as it lies in the file. See kernels/blocks.h.
 #pragma once
 
 #include <type_traits>
@@ -7,98 +7,56 @@
 
 namespace carat::cuda {
 
+using kernels::Asymmetric;
+using kernels::BlockOf;
+using kernels::Quantised;
+
 template <Format format>
 using FormatConstant = std::integral_constant<Format, format>;
 
 /// Calls `function` with the format as a compile-time constant.
-template <class Function>
-__device__ __forceinline__ void with_format(Format format, Function function) {
-  switch (format) {
-    case Format::f32:
-      return function(FormatConstant<Format::f32>{});
-    case Format::f16:
-      return function(FormatConstant<Format::f16>{});
-    case Format::bf16:
-      return function(FormatConstant<Format::bf16>{});
-    case Format::q4_0:
-      return function(FormatConstant<Format::q4_0>{});
-    case Format::q8_0:
-      return function(FormatConstant<Format::q8_0>{});
-    case Format::q6_k:
-      return function(FormatConstant<Format::q6_k>{});
+template <class Function, std::size_t index = 0>
+__device__ __forceinline__ void with_format(Format format, const Function& function) {
+  constexpr auto candidate = static_cast<Format>(index);
+  if constexpr (index + 1 < kernels::format_count) {
+    if (format != candidate) return with_format<Function, index + 1>(format, function);
   }
+  function(FormatConstant<candidate>{});
 }
 
-__device__ inline float to_float(kernels::Half bits) { return __half2float(__ushort_as_half(bits)); }
+__device__ inline float to_float(kernels::Half bits) {
+  return __half2float(__ushort_as_half(bits));
+}
 
 template <Format format>
-struct FileRow;
+struct FileRow {
+  using Block = BlockOf<format>;
+  static constexpr unsigned block_weights = Block::coding.weights;
+  static constexpr unsigned group_weights = Block::coding.group;
 
-template <>
-struct FileRow<Format::f32> {
-  using Element = float;
-  const Element* data;
-  __device__ float weight(int column) const { return data[column]; }
-};
+  const std::byte* data;
 
-template <>
-struct FileRow<Format::f16> {
-  using Element = kernels::Half;
-  const Element* data;
-  __device__ float weight(int column) const { return to_float(data[column]); }
-};
-
-template <>
-struct FileRow<Format::bf16> {
-  using Element = std::uint16_t;
-  const Element* data;
-  __device__ float weight(int column) const { return __uint_as_float(data[column] << 16U); }
-};
-
-template <>
-struct FileRow<Format::q4_0> {
-  using Element = kernels::BlockQ4_0;
-  const Element* data;
-  __device__ kernels::Half scale(int column) const { return data[column / 32].scale; }
-  __device__ int integer(int column) const {
-    return (data[column / 32].nibbles[column % 16] >> (column % 32 / 16 * 4) & 15) - 8;
+  __device__ const Block& block(int column) const {
+    return reinterpret_cast<const Block*>(data)[column / block_weights];
   }
-  __device__ float weight(int column) const { return to_float(scale(column)) * integer(column); }
-};
+  __device__ static int group(int column) { return column % block_weights / group_weights; }
 
-template <>
-struct FileRow<Format::q8_0> {
-  using Element = kernels::BlockQ8_0;
-  const Element* data;
-  __device__ kernels::Half scale(int column) const { return data[column / 32].scale; }
-  __device__ int integer(int column) const { return data[column / 32].values[column % 32]; }
-  __device__ float weight(int column) const { return to_float(scale(column)) * integer(column); }
-};
-
-template <>
-struct FileRow<Format::q6_k> {
-  using Element = kernels::BlockQ6_K;
-  const Element* data;
-  __device__ kernels::Half scale(int column) const { return data[column / 256].scale; }
-  __device__ std::int8_t group_scale(int column) const {
-    return data[column / 256].group_scales[column % 256 / 16];
-  }
-  __device__ int integer(int column) const {
-    const Element& block = data[column / 256];
-    const int half = column % 256 / 128;
-    const int quarter = column % 128 / 32;
-    const int low = block.low[64 * half + column % 64] >> (quarter / 2 * 4) & 15;
-    const int high = block.high[32 * half + column % 32] >> (2 * quarter) & 3;
-    return (low | high << 4) - 32;
-  }
   __device__ float weight(int column) const {
-    return to_float(scale(column)) * group_scale(column) * integer(column);
+    const Block& from = block(column);
+    if constexpr (format == Format::f32) {
+      return from.value;
+    } else if constexpr (format == Format::f16) {
+      return to_float(from.value);
+    } else if constexpr (format == Format::bf16) {
+      return __uint_as_float(from.value << 16U);
+    } else {
+      float value = to_float(from.scale) * kernels::group_scale(from, group(column)) *
+                    kernels::level(from, column % block_weights);
+      if constexpr (Asymmetric<Block>)
+        value += to_float(from.offset) * kernels::group_offset(from, group(column));
+      return value;
+    }
   }
 };
-
-template <Format format>
-__device__ FileRow<format> file_row(const std::byte* data) {
-  return {reinterpret_cast<const typename FileRow<format>::Element*>(data)};
-}
 
 }  // namespace carat::cuda

@@ -41,9 +41,10 @@ class MmaHalfSums {
 
   __device__ void begin(float4 fragment) { sums_ = fragment; }
 
-  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column, unsigned lane) {
-    const uint4 b = *reinterpret_cast<const uint4*>(rows + lane / 4 * row_bytes +
-                                                    2 * (column + lane % 4 * 8));
+  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column,
+                      unsigned lane) {
+    const uint4 b =
+        *reinterpret_cast<const uint4*>(rows + lane / 4 * row_bytes + 2 * (column + lane % 4 * 8));
     mma_f16(sums_, {a.top.x, a.top.y}, {a.bottom.x, a.bottom.y}, {b.x, b.y});
     mma_f16(sums_, {a.top.z, a.top.w}, {a.bottom.z, a.bottom.w}, {b.z, b.w});
   }
@@ -67,7 +68,8 @@ class ScalarHalfSums {
     }
   }
 
-  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column, unsigned lane) {
+  __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column,
+                      unsigned lane) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const float4 top = unpack_f16(component(a.top, 2 * i), component(a.top, 2 * i + 1));

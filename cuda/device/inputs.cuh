@@ -14,8 +14,8 @@ __device__ void run(const GatherTask& task, Block& block) {
   float4 values{};
   if (column < task.width) {
     with_format(task.format, [&](auto constant) {
-      const auto from = file_row<decltype(constant)::value>(
-          task.table_rows + static_cast<std::size_t>(row) * task.row_bytes);
+      const FileRow<decltype(constant)::value> from{task.table_rows +
+                                                    static_cast<std::size_t>(row) * task.row_bytes};
       values = {from.weight(column), from.weight(column + 1), from.weight(column + 2),
                 from.weight(column + 3)};
     });
@@ -38,27 +38,45 @@ __device__ void run(const TurnsTask& task, Block& block) {
   }
 }
 
-/// A warp for each row and run.
+/// A warp for each row and run, or a whole block if the run is long.
 template <class Block>
 __device__ void run(const BlendTask& task, Block& block) {
+  const bool whole = task.run > longest_warp_run;
   const int runs = task.width / task.run;
-  const int item = block.index * block_warps + warp();
+  const int item = whole ? block.index : block.index * block_warps + warp();
   const int row = item / runs;
   const int first = item % runs * task.run;
+  const int own = 4 * (whole ? thread() : lane());
+  const int stride = 4 * (whole ? block_threads : 32);
   block.wait();
   if (row >= task.rows) return;
 
-  const auto branch = [&](int i) { return load4(at(task.branch, row, first + i)) * task.branch_scale; };
-  float squares = 0;
+  const auto source = [&](int i) { return load4(at(task.source, row, first + i)); };
+  const auto branch = [&](int i) {
+    return load4(at(task.branch, row, first + i)) * task.branch_scale;
+  };
+  float2 squares{};
 #pragma unroll 2
-  for (int i = 4 * lane(); i < task.run; i += 128) {
-    const float4 values = branch(i);
-    squares = dot(values, values, squares);
+  for (int i = own; i < task.run; i += stride) {
+    const float4 a = source(i);
+    const float4 b = branch(i);
+    squares = {dot(a, a, squares.x), dot(b, b, squares.y)};
   }
-  const float inverse = inverse_rms(lane_sum(squares), task.run, task.epsilon);
+  squares = {lane_sum(squares.x), lane_sum(squares.y)};
+  if (whole) {
+    auto* const of_warps = reinterpret_cast<float2*>(block.shared);
+    if (lane() == 0) of_warps[warp()] = squares;
+    __syncthreads();
+    squares = of_warps[lane() % block_warps];
+    squares = {lane_sum<block_warps>(squares.x), lane_sum<block_warps>(squares.y)};
+  }
+  const float source_inverse = inverse_rms(squares.x, task.run, task.epsilon);
+  const float branch_inverse = inverse_rms(squares.y, task.run, task.epsilon);
 #pragma unroll 2
-  for (int i = 4 * lane(); i < task.run; i += 128) {
-    const float4 sum = branch(i) * inverse * load4(task.norm + i) + load4(at(task.source, row, first + i));
+  for (int i = own; i < task.run; i += stride) {
+    float4 sum = source(i);
+    if (task.source_norm != nullptr) sum = sum * source_inverse * load4(task.source_norm + i);
+    sum = sum + branch(i) * branch_inverse * load4(task.norm + i);
     store4(at(task.output, row, first + i), sum * task.scale);
   }
 }

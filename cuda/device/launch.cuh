@@ -36,8 +36,11 @@ void launch_kernel(void (*kernel)(AnyTask), const AnyTask& task, int shared_byte
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(task.blocks), dim3(block_threads),
-                                  static_cast<std::size_t>(shared_bytes), stream, &overlap,
+  const cudaLaunchConfig_t config{dim3(task.blocks),
+                                  dim3(block_threads),
+                                  static_cast<std::size_t>(shared_bytes),
+                                  stream,
+                                  &overlap,
                                   family == Family::resident ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, task), "launching a kernel");
 }

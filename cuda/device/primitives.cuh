@@ -79,6 +79,14 @@ __device__ inline float* at(const Floats& floats, int row, int column) {
 __device__ inline float4 load4(const float* from) {
   return __ldcg(reinterpret_cast<const float4*>(from));
 }
+/// Zeros unless `wanted`. The compiler would branch around each load, and so keep them apart.
+__device__ inline float4 load4_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.f32 {%0,%1,%2,%3}, [%4];}"
+               : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+               : "l"(from), "r"(static_cast<int>(wanted)));
+  return v;
+}
 __device__ inline void store4(float* to, float4 value) { *reinterpret_cast<float4*>(to) = value; }
 
 __device__ inline float2 unpack_f16(std::uint32_t pair) {
@@ -103,6 +111,12 @@ __device__ inline void store4(__nv_bfloat16* to, float4 v) {
   *reinterpret_cast<Four*>(to) = {__floats2bfloat162_rn(v.x, v.y), __floats2bfloat162_rn(v.z, v.w)};
 }
 
+/// A byte that is stored plus 128. Under the exponent of 2^23 it reads as a float, which avoids the
+/// slow conversion unit.
+__device__ inline float biased_byte(std::uint32_t four, int index) {
+  return __uint_as_float(__byte_perm(four, 0x4B000000, 0x7440 + index)) - (8388608.0F + 128);
+}
+
 /// Component `index` of a vector; free when the index is known at compile time.
 template <class Vector>
 __device__ auto component(const Vector& v, int index) {
@@ -110,7 +124,8 @@ __device__ auto component(const Vector& v, int index) {
 }
 
 /// sums += A B for a 16 x 16 A and a 16 x 8 B of signed bytes. Turing has only the 8-row form.
-__device__ inline void mma_s8(int4& sums, std::uint32_t top, std::uint32_t bottom, std::uint32_t b) {
+__device__ inline void mma_s8(int4& sums, std::uint32_t top, std::uint32_t bottom,
+                              std::uint32_t b) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
       : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w)

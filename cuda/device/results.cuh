@@ -6,9 +6,20 @@
 namespace carat::cuda {
 
 // A warp calls these functions as a whole, each eight lanes with one block of 32 columns. Lanes
-// with nothing to store say so by `present`: a shuffle among part of a warp is ten times slower.
+// with nothing to store give a column past the width: a shuffle among part of a warp is far slower.
 
-__device__ inline void quantise(std::byte* row, Form form, int width, int column, float4 v, bool present) {
+/// Four neighbouring results in each of `count` consecutive chunks of a row.
+template <int count>
+struct Fours {
+  float4 part[count];
+};
+
+struct RoundedWord {
+  std::uint32_t word;
+  float scale;
+};
+
+__device__ inline RoundedWord quantise(float4 v) {
   // As integers, magnitudes keep their order and a NaN is the largest, so it reaches the scale.
   const auto magnitude = [](float x) { return __float_as_int(x) & 0x7FFFFFFF; };
   const float largest = __int_as_float(
@@ -19,28 +30,48 @@ __device__ inline void quantise(std::byte* row, Form form, int width, int column
   const std::uint32_t word = __byte_perm(__byte_perm(rounded(v.x), rounded(v.y), 0x40),
                                          __byte_perm(rounded(v.z), rounded(v.w), 0x40), 0x5410);
   // With its last two bits clear, a scale times 1.5 * 2^23 is exact; see MmaSums.
-  const float scale = __uint_as_float(__float_as_uint(largest * (1.0F / 127)) & ~3U);
+  return {word, __uint_as_float(__float_as_uint(largest * (1.0F / 127)) & ~3U)};
+}
 
+template <int count>
+__device__ void store_q8(std::byte* row, Form form, int width, int column,
+                         const Fours<count>& values) {
+  RoundedWord parts[count];
+#pragma unroll
+  for (int i = 0; i < count; ++i) parts[i] = quantise(values.part[i]);
+
+  Q8Chunk* const chunks =
+      reinterpret_cast<Q8Chunk*>(row) + static_cast<unsigned>(column) / tile_columns;
   const unsigned index = static_cast<unsigned>(column) / 4 % 32;
-  Q8Chunk& chunk = reinterpret_cast<Q8Chunk*>(row)[static_cast<unsigned>(column) / 128];
-  if (present) chunk.words[form == Form::q8_mma ? index % 4 * 8 + index / 4 : index] = word;
-  // The other lanes of a row's last block clear the scales of the padding after it.
+  const unsigned word = form == Form::q8_mma ? index % 4 * 8 + index / 4 : index;
+  // The first lane of a block stores its scale. Those after it clear the scales of any padding.
   const unsigned block = index / 8 + index % 8;
-  if (present && (index % 8 == 0 || (block < 4 && (column | 31) + 1 == width))) {
-    chunk.scales[block] = index % 8 == 0 ? scale : 0;
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    const int left = width - (column + i * tile_columns);
+    if (left > 0) chunks[i].words[word] = parts[i].word;
+    if (left > 0 && block < 4 && (index % 8 == 0 || left < 32))
+      chunks[i].scales[block] = index % 8 == 0 ? parts[i].scale : 0;
   }
 }
 
-/// Stores four neighbouring results.
-__device__ inline void emit(const Destination& to, int row, int column, float4 values, bool present = true) {
-  if (present && to.floats.data != nullptr) store4(at(to.floats, row, column), values);
+template <int count>
+__device__ void emit(const Destination& to, int row, int column, const Fours<count>& values) {
   const Form form = to.operand.form;
-  std::byte* const start = to.operand.data + row * to.operand.row_bytes;
-  if (form == Form::q8_mma || form == Form::q8_dp4a) {
-    quantise(start, form, to.width, column, values, present);
-  } else if (present && form == Form::bf16) {
-    store4(reinterpret_cast<__nv_bfloat16*>(start) + column, values);
+  std::byte* const operand = to.operand.data + row * to.operand.row_bytes;
+  if (form == Form::q8_mma || form == Form::q8_dp4a)
+    store_q8(operand, form, to.width, column, values);
+#pragma unroll
+  for (int i = 0; i < count; ++i, column += tile_columns) {
+    if (column >= to.width) break;
+    if (to.floats.data != nullptr) store4(at(to.floats, row, column), values.part[i]);
+    if (form == Form::bf16)
+      store4(reinterpret_cast<__nv_bfloat16*>(operand) + column, values.part[i]);
   }
+}
+
+__device__ inline void emit(const Destination& to, int row, int column, float4 values) {
+  emit(to, row, column, Fours<1>{{values}});
 }
 
 /// 0.5 x (1 + tanh(u)) is x / (1 + exp(-2u)), which tends to 0 as the exponential overflows.
@@ -56,7 +87,8 @@ __device__ inline float soft_cap(float x, float cap) {
 /// Finishes four outputs of a row. `sums(i)` gives the products of matrix rows i to i + 3, counted
 /// like `column` from the output `first_column`.
 template <class Sums>
-__device__ void finish_outputs(const Finish& finish, int row, int first_column, int column, bool present, Sums sums) {
+__device__ void finish_outputs(const Finish& finish, int row, int first_column, int column,
+                               bool present, Sums sums) {
   const bool paired = finish.epilogue == Epilogue::gate_pair;
   const int index = paired ? column + (column & -gate_run) : column;
   float4 factor{};
@@ -68,10 +100,11 @@ __device__ void finish_outputs(const Finish& finish, int row, int first_column, 
   float4 values = sums(index);
   if (finish.epilogue == Epilogue::soft_cap) {
     values = each(values, [&](float x) { return soft_cap(x, finish.soft_cap); });
+    if (!isfinite(values.x + values.y + values.z + values.w)) *finish.not_finite = 1;
   } else if (finish.epilogue != Epilogue::none) {
     values = each(values, [](float x) { return gelu(x); }) * factor;
   }
-  emit(finish.output, row, first_column + column, values, present);
+  emit(finish.output, row, present ? first_column + column : finish.output.width, values);
 }
 
 }  // namespace carat::cuda

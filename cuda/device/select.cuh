@@ -19,6 +19,10 @@ __device__ inline std::uint32_t ordered_bits(float logit) {
 __device__ inline RankKey rank_key(float logit, int token) {
   return static_cast<RankKey>(ordered_bits(logit)) << 32 | ~static_cast<std::uint32_t>(token);
 }
+__device__ inline float key_logit(RankKey key) {
+  const std::uint32_t bits = key >> 32;
+  return __uint_as_float(bits >> 31 ? bits & 0x7FFFFFFF : ~bits);
+}
 __device__ inline int key_token(RankKey key) { return ~static_cast<std::uint32_t>(key); }
 
 /// Writes the `count` largest keys in order. Zeros stand for no key.
@@ -66,7 +70,8 @@ __device__ inline void list_class(const float* logits, int width, int first_toke
   for (int first = first_token + lane() * sweep; first < width; first += depth * 32 * sweep) {
     float4 fours[depth];
 #pragma unroll
-    for (int i = 0; i < depth; ++i) fours[i] = load4(logits + min(first + i * 32 * sweep, width - 4));
+    for (int i = 0; i < depth; ++i)
+      fours[i] = load4(logits + min(first + i * 32 * sweep, width - 4));
 #pragma unroll
     for (int i = 0; i < 4 * depth; ++i) {
       const int token = first + i / 4 * 32 * sweep + i % 4;
@@ -91,7 +96,7 @@ __device__ void run(const SelectTask& task, Block& block) {
   rank_keys(list, block_threads, task.count, leaders);
 
   // If the list overflows, the k-th of what it caught is a higher floor for another try.
-  
+
   for (RankKey floor = leaders[task.count - 1];; floor = best[task.count - 1]) {
     if (thread() == 0) *listed = 0;
     __syncthreads();
@@ -107,7 +112,7 @@ __device__ void run(const SelectTask& task, Block& block) {
   if (thread() < task.count) {
     const int token = key_token(best[thread()]);
     task.output[block.index * kernels::max_candidates + thread()] = {
-        token, soft_cap(__ldcg(logits + token), task.soft_cap)};
+        token, soft_cap(key_logit(best[thread()]), task.soft_cap)};
   }
 }
 

@@ -28,6 +28,11 @@ struct LaneWords {
   __device__ std::uint32_t operator[](int i) const { return component(halves[i / 4], i % 4); }
 };
 
+/// Weights whose product with an operand is its sum, which is what an offset multiplies.
+struct Ones {
+  __device__ static std::uint32_t word(int /*side*/, int /*i*/) { return 0x01010101; }
+};
+
 /// Tensor cores. Eight tokens cost what one does.
 template <class Share, int tokens>
 class MmaSums {
@@ -52,6 +57,14 @@ class MmaSums {
         sums_[n].y = fmaf(scaled(dots.y, odd), share.scale(0, group), sums_[n].y);
         sums_[n].z = fmaf(scaled(dots.z, even), share.scale(1, group), sums_[n].z);
         sums_[n].w = fmaf(scaled(dots.w, odd), share.scale(1, group), sums_[n].w);
+        if constexpr (Share::has_offsets) {
+          const int4 totals = multiply(Ones{}, words, group);
+          const float2 total{scaled(totals.x, even), scaled(totals.y, odd)};
+          const float top = share.offset(0, group);
+          const float bottom = share.offset(1, group);
+          sums_[n] = {fmaf(total.x, top, sums_[n].x), fmaf(total.y, top, sums_[n].y),
+                      fmaf(total.x, bottom, sums_[n].z), fmaf(total.y, bottom, sums_[n].w)};
+        }
       }
     }
   }
@@ -78,7 +91,8 @@ class MmaSums {
     return fmaf(__int_as_float(dot), scale, -origin * scale);
   }
 
-  __device__ static int4 multiply(const Share& share, const LaneWords& words, int group) {
+  template <class Words>
+  __device__ static int4 multiply(const Words& share, const LaneWords& words, int group) {
     int4 dots{origin_bits, origin_bits, origin_bits, origin_bits};
     if constexpr (Share::group == 16) {
       mma_s8(dots, share.word(0, group), share.word(1, group), words[group]);
@@ -124,12 +138,17 @@ class Dp4aSums : QuadSums<tokens> {
     constexpr int group_words = Share::group / 4;
     int weights[2][8];
     float scales[2][groups];
+    [[maybe_unused]] float offsets[2][groups];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) weights[side][i] = share.word(side, i);
 #pragma unroll
-      for (int i = 0; i < groups; ++i) scales[side][i] = share.scale(side, groups * this->quad_ + i);
+      for (int i = 0; i < groups; ++i) {
+        scales[side][i] = share.scale(side, groups * this->quad_ + i);
+        if constexpr (Share::has_offsets)
+          offsets[side][i] = share.offset(side, groups * this->quad_ + i);
+      }
     }
 #pragma unroll
     for (int token = 0; token < tokens; ++token) {
@@ -143,18 +162,24 @@ class Dp4aSums : QuadSums<tokens> {
 #pragma unroll
         for (int group = 0; group < groups; ++group) {
           int dot = 0;
+          int total = 0;
 #pragma unroll
           for (int i = group * group_words; i < (group + 1) * group_words; ++i) {
             dot = __dp4a(weights[side][i], static_cast<int>(words[i]), dot);
+            total =
+                __dp4a(static_cast<int>(Ones::word(side, i)), static_cast<int>(words[i]), total);
           }
           float& sum = this->sums_[token][side];
           sum = fmaf(dot * scale, scales[side][group], sum);
+          if constexpr (Share::has_offsets) sum = fmaf(total * scale, offsets[side][group], sum);
         }
       }
     }
   }
 
-  __device__ void write(float* sums, int rows) const { this->write_scaled(sums, rows, Share::unit); }
+  __device__ void write(float* sums, int rows) const {
+    this->write_scaled(sums, rows, Share::unit);
+  }
 };
 
 /// Float weights meet unrounded activations.
@@ -170,9 +195,11 @@ class FloatSums : QuadSums<tokens> {
 #pragma unroll
       for (int token = 0; token < tokens; ++token) {
         if (token >= operand.rows) break;
-        const float4 x = *reinterpret_cast<const float4*>(operand.data + token * operand.row_bytes + 4 * column);
+        const float4 x =
+            *reinterpret_cast<const float4*>(operand.data + token * operand.row_bytes + 4 * column);
 #pragma unroll
-        for (int side = 0; side < 2; ++side) this->sums_[token][side] = dot(weights[side], x, this->sums_[token][side]);
+        for (int side = 0; side < 2; ++side)
+          this->sums_[token][side] = dot(weights[side], x, this->sums_[token][side]);
       }
     }
   }

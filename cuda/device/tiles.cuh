@@ -1,226 +1,269 @@
 // How weights lie on the device: tiles of 16 rows by 128 columns, ordered so that each lane of a
-// warp fetches its share with a few coalesced 16-byte loads.
+// warp fetches its share with a few coalesced loads.
 //
 //   lane 4g + t holds, of rows g (side 0) and g + 8 (side 1), eight words of four weights
 //
 //   word i is columns   16i + 4t ...   for tensor cores, and for float formats
 //                       32t + 4i ...   for dp4a
 //
-// A quantised format supplies `word`, its weights as signed bytes, and `scale` for each `group`
-// columns: weight = byte * scale * unit. Narrow integers sit in the top bits of the byte, where a
-// mask alone gives them their sign. Columns past the end of a row are zero.
+// A share of a quantised format supplies `word`, its weights as signed bytes, and for each `group`
+// columns a scale and perhaps an offset: weight = byte * scale * unit + offset. Columns past the
+// end of a row are zero.
 #pragma once
 
 #include "cuda/device/file_rows.cuh"
 
 namespace carat::cuda {
 
-/// The part of a matrix row that one lane packs into one tile.
+/// The parts of two matrix rows that one lane packs into one tile.
 template <Format format>
 struct Slice {
-  FileRow<format> row;
+  const std::byte* top_row;
+  std::size_t row_bytes;
   int first_column;  ///< of the tile
   int columns;       ///< of the matrix
   bool for_dp4a;
-  int side;
 
+  __device__ FileRow<format> row(int side) const { return {top_row + 8 * side * row_bytes}; }
   __device__ int column(int word) const {
     return first_column + (for_dp4a ? 32 * quad_lane() + 4 * word : 16 * word + 4 * quad_lane());
   }
+};
 
-  /// A word's integers, each shifted to the top of its byte.
-  __device__ std::uint32_t bytes(int word, int bits) const {
-    std::uint32_t packed = 0;
-    for (int i = 0; i < 4 && column(word) < columns; ++i) {
-      packed |= (static_cast<unsigned>(row.integer(column(word) + i)) << (8 - bits) & 255) << 8 * i;
+/// A part of a tile: `count` 32-bit integers for each lane, or for each quad of lanes. It starts at
+/// byte `offset` of the tile, and at integer `first` of a lane's share.
+template <int first, int offset, int count, bool by_quad>
+struct Plane {
+  static constexpr int owners = by_quad ? 8 : 32;
+  static constexpr int share_end = first + count;
+  static constexpr int tile_end = offset + 4 * count * owners;
+  template <int next_count, bool next_by_quad>
+  using Next = Plane<share_end, tile_end, next_count, next_by_quad>;
+
+  /// Weights are read once for each token, so they are marked to leave the caches first.
+  __device__ static void load(const std::byte* tile, unsigned lane, std::uint32_t* share) {
+    using Vector =
+        std::conditional_t<run == 4, uint4, std::conditional_t<run == 2, uint2, unsigned>>;
+#pragma unroll
+    for (int k = 0; k < count; k += run) {
+      const Vector vector = __ldcs(reinterpret_cast<const Vector*>(tile + place(lane, k)));
+      memcpy(share + first + k, &vector, sizeof vector);
     }
-    return packed;
+  }
+
+  /// Integer `k` of a side's half. Unlike an index, the choice keeps the share in registers.
+  __device__ static std::uint32_t get(const std::uint32_t* share, int side, int k) {
+    const std::uint32_t* own = share + first + side * count / 2;
+    std::uint32_t value = own[0];
+#pragma unroll
+    for (int i = 1; i < count / 2; ++i) value = k == i ? own[i] : value;
+    return value;
+  }
+
+  /// Fills a lane's integers with fields of `bits` bits. `field(side, i)` counts from a side's
+  /// first.
+  template <int bits, class Field>
+  __device__ static void pack(std::byte* tile, Field field) {
+    constexpr int fields = 32 / bits;
+    constexpr int side_fields = count == 0 ? 1 : count * fields / 2;
+    if (by_quad && quad_lane() != 0) return;
+#pragma unroll 1
+    for (int k = 0; k < count; ++k) {
+      std::uint32_t packed = 0;
+#pragma unroll 1
+      for (int i = 0; i < fields; ++i) {
+        const int index = k * fields + i;
+        packed |= (field(index / side_fields, index % side_fields) & ~0U >> (32 - bits))
+                  << bits * i;
+      }
+      *reinterpret_cast<std::uint32_t*>(tile + place(lane(), k)) = packed;
+    }
+  }
+
+ private:
+  static constexpr int run = count >= 4 ? 4 : count == 2 ? 2 : 1;
+
+  __device__ static int place(unsigned lane, int k) {
+    return offset + 4 * ((k / run * owners + (by_quad ? lane / 4 : lane)) * run + k % run);
   }
 };
 
-/// Weights are read once for each token, so they are marked to leave the caches first.
-template <class Vector>
-__device__ Vector stream(const void* from) {
-  return __ldcs(static_cast<const Vector*>(from));
-}
-
-inline constexpr std::uint32_t high_nibbles = 0xF0F0F0F0;
-
-/// The top four bits of 32 weights a side: even words in the high nibbles, odd words in the low.
-struct alignas(16) NibblePlane {
-  std::uint32_t pairs[2][32][4];
-
-  struct Share {
-    uint4 pairs[2];
-    __device__ std::uint32_t word(int side, int i) const {
-      return component(pairs[side], i / 2) << (i % 2 * 4) & high_nibbles;
-    }
-  };
-  __device__ Share load(unsigned lane) const {
-    return {{stream<uint4>(pairs[0][lane]), stream<uint4>(pairs[1][lane])}};
-  }
-  template <Format format>
-  __device__ void pack(const Slice<format>& slice, int bits) {
-    for (int i = 0; i < 4; ++i) {
-      pairs[slice.side][lane()][i] = (slice.bytes(2 * i, bits) & high_nibbles) |
-                                     (slice.bytes(2 * i + 1, bits) & high_nibbles) >> 4;
-    }
-  }
-};
-
-/// An f16 scale for each row and 32 columns. The lanes of a quad read the same ones.
-struct alignas(16) ScalePlane {
-  kernels::Half scales[8][2][4];
-
-  struct Share {
-    uint4 pairs;
-    __device__ float scale(int side, int block) const {
-      const float2 pair = unpack_f16(component(pairs, 2 * side + block / 2));
-      return block % 2 == 0 ? pair.x : pair.y;
-    }
-  };
-  __device__ Share load(unsigned lane) const { return {stream<uint4>(scales[lane / 4])}; }
-  template <Format format>
-  __device__ void pack(const Slice<format>& slice) {
-    const int column = slice.first_column + 32 * quad_lane();
-    scales[fragment_row()][slice.side][quad_lane()] =
-        column < slice.columns ? slice.row.scale(column) : 0;
-  }
-};
+template <Format format, bool quantised = Quantised<BlockOf<format>>>
+struct Tile;
 
 /// The float formats: a word is four elements as they are in the file.
 template <Format format>
-struct alignas(16) Tile {
-  using Element = typename FileRow<format>::Element;
-  static constexpr int vectors = 4 * sizeof(Element);  ///< of 16 bytes, in a lane's share
-  static constexpr int per_vector = 16 / sizeof(Element);
-  Element elements[vectors][32][per_vector];
+struct alignas(16) Tile<format, false> {
+  static constexpr int bits = BlockOf<format>::coding.bits;
+  using Elements = Plane<0, 0, 2 * bits, false>;
+  std::byte bytes[Elements::tile_end];
 
   struct Share {
-    uint4 bits[vectors];
+    std::uint32_t data[Elements::share_end];
+
     __device__ float4 values(int side, int i) const {
+      const std::uint32_t* word = data + (8 * side + i) * bits / 8;
+      const auto as_float = [](std::uint32_t x) { return __uint_as_float(x); };
       if constexpr (format == Format::f32) {
-        const uint4 v = bits[2 * i + side];
-        return {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z),
-                __uint_as_float(v.w)};
+        return {as_float(word[0]), as_float(word[1]), as_float(word[2]), as_float(word[3])};
+      } else if constexpr (format == Format::f16) {
+        return unpack_f16(word[0], word[1]);
       } else {
-        const std::uint32_t a = component(bits[i], 2 * side);
-        const std::uint32_t b = component(bits[i], 2 * side + 1);
-        if constexpr (format == Format::f16) return unpack_f16(a, b);
-        return {__uint_as_float(a << 16), __uint_as_float(a & 0xFFFF0000), __uint_as_float(b << 16),
-                __uint_as_float(b & 0xFFFF0000)};
+        return {as_float(word[0] << 16), as_float(word[0] & 0xFFFF0000), as_float(word[1] << 16),
+                as_float(word[1] & 0xFFFF0000)};
       }
     }
   };
+
   __device__ Share load(unsigned lane) const {
     Share share;
-#pragma unroll
-    for (int i = 0; i < vectors; ++i) share.bits[i] = stream<uint4>(elements[i][lane]);
+    Elements::load(bytes, lane, share.data);
     return share;
   }
+
   __device__ void pack(const Slice<format>& slice) {
-#pragma unroll 1
-    for (int i = 0; i < 32; ++i) {
+    Elements::template pack<bits>(bytes, [&](int side, int i) {
       const int column = slice.column(i / 4) + i % 4;
-      const int index = i / 4 * 8 + 4 * slice.side + i % 4;
-      elements[index / per_vector][lane()][index % per_vector] =
-          column < slice.columns ? slice.row.data[column] : Element{};
-    }
+      std::uint32_t element = 0;
+      if (column < slice.columns) memcpy(&element, &slice.row(side).block(column), bits / 8);
+      return element;
+    });
   }
 };
 
-template <>
-struct Tile<Format::q4_0> {
-  NibblePlane nibbles;
-  ScalePlane scales;
+/// The planes of the quantised formats, any of which may be empty:
+///
+///   | top bits | other bits | f16 scales | group scales | f16 offsets | group offsets |
+///
+/// A byte of a plane of codes has a field for each of several words, so a shift and a mask take out
+/// four weights. Symmetric integers go to the top of their byte, which gives them their sign. A
+/// tile is half a block of 256, so it repeats that block's f16 factors.
+template <Format format>
+struct alignas(16) Tile<format, true> {
+  using Block = BlockOf<format>;
+  static constexpr int bits = Block::coding.bits;
+  static constexpr int top_bits = bits == 8 ? 8 : bits >= 4 ? 4 : 2;
+  static constexpr int other_bits = bits - top_bits;
+  static constexpr bool codebook = Block::coding.codebook;
+  static constexpr int shift = codebook || Asymmetric<Block> ? 0 : 8 - bits;
+  static constexpr bool grouped = kernels::Grouped<Block>;
+  static constexpr int group_weights = Block::coding.group;
+  static constexpr int half_words = grouped ? 1 : 4;
+  static constexpr int byte_words = grouped ? tile_columns / group_weights / 2 : 0;
 
-  struct Share : NibblePlane::Share, ScalePlane::Share {
-    static constexpr int group = 32;
-    static constexpr float unit = 1.0F / 16;
-  };
-  __device__ Share load(unsigned lane) const { return {nibbles.load(lane), scales.load(lane)}; }
-  __device__ void pack(const Slice<Format::q4_0>& slice) {
-    nibbles.pack(slice, 4);
-    scales.pack(slice);
-  }
-};
-
-template <>
-struct Tile<Format::q8_0> {
-  std::uint32_t words[4][32][4];
-  ScalePlane scales;
-
-  struct Share : ScalePlane::Share {
-    static constexpr int group = 32;
-    static constexpr float unit = 1;
-    uint4 words[4];
-    __device__ std::uint32_t word(int side, int i) const {
-      return component(words[2 * side + i / 4], i % 4);
-    }
-  };
-  __device__ Share load(unsigned lane) const {
-    Share share{scales.load(lane), {}};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) share.words[i] = stream<uint4>(words[i][lane]);
-    return share;
-  }
-  __device__ void pack(const Slice<Format::q8_0>& slice) {
-    for (int i = 0; i < 8; ++i) words[2 * slice.side + i / 4][lane()][i % 4] = slice.bytes(i, 8);
-    scales.pack(slice);
-  }
-};
-
-/// A tile is half of a file block, so it repeats that block's f16 scale: 1% more bytes.
-template <>
-struct Tile<Format::q6_k> {
-  NibblePlane nibbles;
-  std::uint32_t low_bits[32][2][2];  ///< each byte: two bits for each of four words, lowest first
-  std::int8_t group_scales[8][2][8];
-  kernels::Half scales[8][2];
+  using TopBits = Plane<0, 0, 2 * top_bits, false>;
+  using OtherBits = typename TopBits::template Next<2 * other_bits, false>;
+  using Scales = typename OtherBits::template Next<half_words, true>;
+  using GroupScales = typename Scales::template Next<byte_words, true>;
+  using Offsets = typename GroupScales::template Next<Asymmetric<Block> ? half_words : 0, true>;
+  using GroupOffsets = typename Offsets::template Next<Asymmetric<Block> ? byte_words : 0, true>;
+  std::byte bytes[GroupOffsets::tile_end];
 
   struct Share {
-    static constexpr int group = 16;
-    static constexpr float unit = 1.0F / 4;
-    NibblePlane::Share nibbles;
-    uint4 low_bits;
-    uint4 group_scales;
-    std::uint32_t scales;
+    static constexpr int group = group_weights;
+    static constexpr bool has_offsets = Asymmetric<Block>;
+    static constexpr float unit = 1.0F / (1 << shift);
+    std::uint32_t data[GroupOffsets::share_end];
 
     __device__ std::uint32_t word(int side, int i) const {
-      const std::uint32_t bits = component(low_bits, 2 * side + i / 4);
-      const std::uint32_t placed = i % 4 == 0 ? bits << 2 : bits >> (i % 4 * 2 - 2);
-      return nibbles.word(side, i) | (placed & 0x0C0C0C0C);
+      if constexpr (codebook) {
+        return look_up(TopBits::get(data, side, i / 2) >> i % 2 * 16);
+      } else if constexpr (other_bits == 0) {
+        return field<TopBits, top_bits, shift>(side, i);
+      } else {
+        return field<TopBits, top_bits, shift + other_bits>(side, i) |
+               field<OtherBits, other_bits, shift>(side, i);
+      }
     }
-    __device__ float scale(int side, int index) const {
-      // Bytes are stored plus 128. Under the exponent of 2^23 they read as floats, which avoids the
-      // slow conversion unit.
-      const std::uint32_t four = component(group_scales, 2 * side + index / 4);
-      const float biased = __uint_as_float(__byte_perm(four, 0x4B000000, 0x7440 + index % 4));
-      const float2 pair = unpack_f16(scales);
-      return (biased - (8388608.0F + 128)) * (side == 0 ? pair.x : pair.y);
+    __device__ float scale(int side, int g) const { return factor<Scales, GroupScales>(side, g); }
+    __device__ float offset(int side, int g) const {
+      return factor<Offsets, GroupOffsets>(side, g);
+    }
+
+   private:
+    template <class Codes, int width, int to>
+    __device__ std::uint32_t field(int side, int i) const {
+      const std::uint32_t fields = Codes::get(data, side, i / (8 / width));
+      const int from = i % (8 / width) * width;
+      constexpr std::uint32_t mask = 0x01010101U * (((1 << width) - 1) << to);
+      return (from > to ? fields >> (from - to) : fields << (to - from)) & mask;
+    }
+
+    /// Four nibbles to their levels. A permutation picks from eight bytes, so it takes three.
+    __device__ static std::uint32_t look_up(std::uint32_t nibbles) {
+      const auto from = [&](std::uint64_t table) {
+        return __byte_perm(table, table >> 32, nibbles);
+      };
+      return __byte_perm(from(kernels::codebook_low), from(kernels::codebook_high),
+                         0x3210 | (nibbles >> 1 & 0x4444));
+    }
+
+    template <class Halves, class Bytes>
+    __device__ float factor(int side, int g) const {
+      const float2 pair = unpack_f16(Halves::get(data, side, g / 2));
+      if constexpr (grouped) {
+        return biased_byte(Bytes::get(data, side, g / 4), g % 4) * (side == 0 ? pair.x : pair.y);
+      } else {
+        return g % 2 == 0 ? pair.x : pair.y;
+      }
     }
   };
+
   __device__ Share load(unsigned lane) const {
-    return {nibbles.load(lane), stream<uint4>(low_bits[lane]),
-            stream<uint4>(group_scales[lane / 4]), stream<unsigned>(scales[lane / 4])};
+    Share share;
+    TopBits::load(bytes, lane, share.data);
+    OtherBits::load(bytes, lane, share.data);
+    Scales::load(bytes, lane, share.data);
+    GroupScales::load(bytes, lane, share.data);
+    Offsets::load(bytes, lane, share.data);
+    GroupOffsets::load(bytes, lane, share.data);
+    return share;
   }
-  __device__ void pack(const Slice<Format::q6_k>& slice) {
-    nibbles.pack(slice, 6);
-    for (int half = 0; half < 2; ++half) {
-      std::uint32_t bits = 0;
-      for (int i = 0; i < 4; ++i) bits |= (slice.bytes(4 * half + i, 6) >> 2 & 0x03030303) << 2 * i;
-      low_bits[lane()][slice.side][half] = bits;
-      const int index = 2 * quad_lane() + half;
-      group_scales[fragment_row()][slice.side][index] =
-          slice.row.group_scale(slice.first_column + 16 * index) ^ 0x80;
+
+  __device__ void pack(const Slice<format>& slice) {
+    pack_codes<TopBits, top_bits>(slice, other_bits);
+    if constexpr (other_bits > 0) pack_codes<OtherBits, other_bits>(slice, 0);
+    pack_factors<Scales, GroupScales>(
+        slice, [](const Block& block) { return block.scale; },
+        [](const Block& block, int g) { return kernels::group_scale(block, g); });
+    if constexpr (Asymmetric<Block>) {
+      pack_factors<Offsets, GroupOffsets>(
+          slice, [](const auto& block) { return block.offset; },
+          [](const auto& block, int g) { return kernels::group_offset(block, g); });
     }
-    if (quad_lane() == 0) scales[fragment_row()][slice.side] = slice.row.scale(slice.first_column);
+  }
+
+ private:
+  template <class Codes, int width>
+  __device__ void pack_codes(const Slice<format>& slice, int lowest_bit) {
+    constexpr int fields = codebook ? 1 : 8 / width;
+    constexpr int zero = Block::coding.zero;
+    Codes::template pack<width>(bytes, [&](int side, int i) -> std::uint32_t {
+      const int column = slice.column(i / (4 * fields) * fields + i % fields) + i / fields % 4;
+      if (column >= slice.columns) return 0;
+      return (slice.row(side).block(column).code(column % FileRow<format>::block_weights) - zero) >>
+             lowest_bit;
+    });
+  }
+
+  template <class Halves, class Bytes, class OfBlock, class OfGroup>
+  __device__ void pack_factors(const Slice<format>& slice, OfBlock of_block, OfGroup of_group) {
+    Halves::template pack<16>(bytes, [&](int side, int g) -> std::uint32_t {
+      const int column = slice.first_column + g * group_weights;
+      return column < slice.columns ? of_block(slice.row(side).block(column)) : 0;
+    });
+    if constexpr (grouped) {
+      Bytes::template pack<8>(bytes, [&](int side, int g) -> std::uint32_t {
+        const int column = slice.first_column + g * group_weights;
+        return of_group(slice.row(side).block(column), FileRow<format>::group(column)) + 128;
+      });
+    }
   }
 };
 
 template <Format format>
 __device__ Tile<format>* strip_tiles(const Tiles& tiles, int strip) {
-  static_assert(sizeof(Tile<format>) == tile_bytes(format));
+  static_assert(sizeof(Tile<format>) == tile_bytes_of<format>);
   return reinterpret_cast<Tile<format>*>(tiles.data) +
          static_cast<std::size_t>(strip) * chunk_count(tiles.columns);
 }

@@ -32,7 +32,9 @@ kernels::test::Rounding rounding_of(cuda::Form form) {
 std::vector<kernels::test::Target> kernels::test::targets() {
   std::vector<Target> all;
   for (const std::string& family : families()) {
-    const auto make = [family](const Program& program) { return cuda::make_backend(program, {family}); };
+    const auto make = [family](const Program& program) {
+      return cuda::make_backend(program, {family});
+    };
     const auto rounding = [hardware = cuda::find_hardware({family})](Format format, int rows) {
       return rounding_of(cuda::operand_form(format, rows, hardware, true));
     };

@@ -77,12 +77,12 @@ TEST_CASE("rotation is right at the last position of the longest context", "[att
   CHECK(rig.error(rows_from(0, 262143, 1), 1) < shape.tolerance());
 }
 
-TEST_CASE("scores far past the range of exp are safe", "[attend]") {
+TEST_CASE("scores far past the range of exp are safe", "[attend][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   check_chunks(target, {.group = 8, .score_spread = 60}, {150, 1, 4});
 }
 
-TEST_CASE("a batch mixes sequences, in any order", "[attend]") {
+TEST_CASE("a batch mixes sequences, in any order", "[attend][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.cache_heads = 2, .window = GENERATE(0, 50)};
   AttentionRig rig(target, shape);

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <map>
+#include <numeric>
 
 #include "tests/kernels/harness.h"
 #include "tests/support/catch.h"
@@ -40,15 +42,21 @@ void check_products(const Target& target, const Matrix& matrix, const std::vecto
   Rig rig(target, projection.program);
   // Whatever scratch the backend has is left full of NaN.
   projection.run(rig, Table(counts.front(), matrix.columns, not_a_number));
+  const Table inputs = random.exact_table(counts.front(), matrix.columns);
+  std::map<Rounding, Table> expected;
   for (const int rows : counts) {
     CAPTURE(target.name, format_info(matrix.format).name, matrix.rows, matrix.columns, rows);
-    const Table input = random.exact_table(rows, matrix.columns);
-    CHECK(worst_row_error(projection.run(rig, input), expected_product(target, input, matrix)) <
-          float_tolerance);
+    const Rounding rounding = target.rounding(matrix.format, rows);
+    if (!expected.contains(rounding))
+      expected.emplace(rounding, reference::product(inputs, matrix, rounding));
+    // The last rows, so that no result is left over from the run before.
+    const int first = inputs.rows - rows;
+    CHECK(worst_row_error(projection.run(rig, inputs.row_range(first, rows)),
+                          expected.at(rounding).row_range(first, rows)) < float_tolerance);
   }
 }
 
-TEST_CASE("products match the reference for every format and row count", "[product]") {
+TEST_CASE("products match the reference for every format and row count", "[product][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   for (const Format format : all_formats) {
@@ -71,7 +79,7 @@ TEST_CASE("products match the reference for wide and for tall matrices", "[produ
   }
 }
 
-TEST_CASE("inputs are rounded to nearest, ties to even", "[product]") {
+TEST_CASE("inputs are rounded to nearest, ties to even", "[product][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(1, 130);
   Random random;
@@ -89,7 +97,7 @@ TEST_CASE("inputs are rounded to nearest, ties to even", "[product]") {
   }
 }
 
-TEST_CASE("the largest integers do not overflow a sum", "[product]") {
+TEST_CASE("the largest integers do not overflow a sum", "[product][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(2, 130);
   Table input(rows, 256, 127);
@@ -165,7 +173,15 @@ TEST_CASE("a residual and a norm come before the product", "[product]") {
   Random random;
   const Matrix matrix = random.matrix(Format::q4_0, 64, width);
   const Vector branch_norm = random.norm(width, size / 8);
-  const Vector norm = normalised ? random.block_norm(width, size / 8) : Vector();
+  // Every row has this one's length, up to a power of two, and the weights undo the division by it.
+  // The norm then leaves values where no rounding moves them.
+  const Table pattern = random.exact_table(1, width);
+  const double squares =
+      std::inner_product(pattern.values.begin(), pattern.values.end(), pattern.values.begin(), 0.0);
+  std::vector<float> weights(width);
+  for (int i = 0; i < width; ++i)
+    weights[i] = std::ldexp(std::sqrt(squares / width) * size, -3 - i / 32 % 3) * (i % 3 ? 1 : -1);
+  const Vector norm = normalised ? Vector(weights) : Vector();
 
   // Every buffer is a part of a wider slot.
   Program program;
@@ -180,7 +196,11 @@ TEST_CASE("a residual and a norm come before the product", "[product]") {
   for (const int rows : {1, 4, 9, 130, 300}) {
     CAPTURE(target.name, normalised, size, rows);
     // The source is chosen so that the sum lands where rounding leaves it.
-    const Table exact = random.exact_table(rows, width);
+    Table exact(rows, width);
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < width; ++i)
+        exact(row, i) = std::ldexp(pattern(0, (i + 32 * row) % width), row % 3);
+    }
     const Table expected_sum = reference::combine(exact, size, exact, 0);
     const Table branch_values = random.table(rows, width, 40);
     const Table added = reference::norm(branch_values, branch_norm, program.epsilon);

@@ -1,0 +1,74 @@
+// What can be checked without a GPU: the choice of kernels, and that they would fit each card.
+#include "cuda/layout.h"
+
+#include "carat/error.h"
+#include "cuda/geometry.h"
+#include "tests/support/catch.h"
+
+namespace carat::cuda {
+namespace {
+
+const std::vector<Hardware> cards = {{"GTX 1650 Ti", Family::dp4a, 16, 64 << 10, 1 << 20},
+                                     {"RTX 2060", Family::mma, 30, 64 << 10, 3 << 20},
+                                     {"RTX 4090", Family::mma, 128, 99 << 10, 72 << 20},
+                                     {"H100", Family::resident, 132, 227 << 10, 50 << 20}};
+
+TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
+  CHECK(best_family("NVIDIA GeForce GTX 1650 Ti", 75) == Family::dp4a);
+  CHECK(best_family("NVIDIA T1200 Laptop GPU", 75) == Family::dp4a);
+  CHECK(best_family("NVIDIA GeForce RTX 2060", 75) == Family::mma);
+  CHECK(best_family("Tesla T4", 75) == Family::mma);
+  CHECK(best_family("NVIDIA A100", 80) == Family::mma);
+  CHECK(best_family("NVIDIA H100", 90) == Family::resident);
+  CHECK_THROWS_WITH(best_family("GTX 1080", 61),
+                    "the GTX 1080 has compute capability 6.1, and carat needs 7.5 or more");
+}
+
+ProductTask spread(const Hardware& card, int outputs, int columns, int rows) {
+  ProductTask task{};
+  task.rows = rows;
+  task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
+  task.operand = {nullptr, operand_row_bytes(card.q8_form(), columns), card.q8_form()};
+  spread_product(task, card);
+  return task;
+}
+
+TEST_CASE("every product of the five sizes is covered, and fits each card", "[layout]") {
+  const Hardware card = GENERATE(from_range(cards));
+  for (const int columns : {256, 704, 1536, 2816, 3840, 12288, 21504}) {
+    for (const int outputs : {256, 1536, 5376, 43008, 262144}) {
+      const ProductTask single = spread(card, outputs, columns, 1);
+      for (const int rows : {1, 4, 8, 9, 64, 2048}) {
+        CAPTURE(card.name, columns, outputs, rows);
+        const ProductTask task = spread(card, outputs, columns, rows);
+        CHECK(shared_bytes(task) <= card.shared_bytes);
+        CHECK(task.row_groups * task.block_rows >= rows);
+        CHECK(task.round_strips << task.way_shift <= block_warps);
+        CHECK(task.way_tiles << task.way_shift >= chunk_count(columns));
+        if (rows <= kernels::max_exact_rows) CHECK(task.way_shift == single.way_shift);
+      }
+    }
+  }
+}
+
+TEST_CASE("attention fits each card for every head size and grouping", "[layout]") {
+  const Hardware card = GENERATE(from_range(cards));
+  for (const int head_size : {256, 512}) {
+    for (const int ratio : {1, 2, 4, 8, 16}) {
+      for (const int rows : {1, 8, 64, 2048}) {
+        CAPTURE(card.name, head_size, ratio, rows);
+        AttendTask task{};
+        task.rows = rows;
+        task.heads = 32;
+        task.cache.heads = task.heads / ratio;
+        task.cache.head_size = head_size;
+        spread_attention(task, 32768, true, card);
+        CHECK(shared_bytes(task, card) <= card.shared_bytes);
+        CHECK(task.blocks * task.tokens * task.group >= rows * task.heads * task.partials.splits);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace carat::cuda
