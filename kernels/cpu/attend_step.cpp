@@ -89,7 +89,7 @@ class AttendStep {
   }
 
   void store(const Store& store, int row, int head) const {
-    float* key = worker_.scratch.row;
+    float* key = worker_.scratch.rows;
     float* value = key + size_;
     normalise_and_rotate(head_of(store.keys, row, head), store.key_norm, row, key);
     worker_.normalise(head_of(store.values, row, head), nullptr, size_, value);

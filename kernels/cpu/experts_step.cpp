@@ -98,8 +98,9 @@ class ExpertsStep {
         if (group.rows == 0) return;
         if (std::exchange(prepared, unit / runs) != unit / runs) {
           operands.emplace(worker_.kernels, matrices, group.rows, worker_.scratch.operands);
-          for (int i = 0; i < group.rows; ++i)
-            operands->prepare(i, input(group.first + i), matrices[0]->columns);
+          const float* inputs[expert_group_rows];
+          for (int i = 0; i < group.rows; ++i) inputs[i] = input(group.first + i);
+          operands->prepare(0, std::span(inputs).first(group.rows));
         }
         const int first = unit % runs * run;
         work(group, *operands, first, std::min(count * run, outputs - first));

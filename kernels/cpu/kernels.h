@@ -25,6 +25,8 @@ struct ProductTask {
 
 /// Up to here, weights are multiplied as they arrive, and a row's bits do not depend on the others.
 inline constexpr int max_streamed_rows = 8;
+/// More rows are prepared in bands, whose size in every instruction set divides this.
+inline constexpr int band_multiple = 48;
 /// One cache line of output, so that threads never share one.
 inline constexpr int product_rows = 16;
 /// Unpacked weights that stay in a 256 KiB second-level cache while every operand passes by.
@@ -32,12 +34,25 @@ inline constexpr std::size_t panel_bytes = std::size_t{160} << 10;
 /// Weight rows in a panel: enough that fetching an operand once a panel costs nothing.
 inline constexpr int panel_rows = 64;
 
+/// Rounds `count` of a batch's `rows`, and puts them where `multiply` will look for them. A larger
+/// batch than max_streamed_rows comes in whole runs of prepared_together, but for its last.
+struct PrepareTask {
+  const float* const* inputs;
+  int columns;
+  int first;
+  int count;
+  int rows;
+  std::byte* operands;
+};
+
+/// The rows that share a cache line of a prepared input.
+inline constexpr int prepared_together = 16;
+
 struct FormatKernels {
   void (*dequantise)(const std::byte* weights, int count, float* output);
   /// The size of a prepared input, a multiple of 32.
   std::size_t (*operand_bytes)(int columns, int rows);
-  /// Rounds one of `rows` rows of input, and puts it where `multiply` will look for it.
-  void (*prepare)(const float* input, int columns, int row, int rows, std::byte* operands);
+  void (*prepare)(const PrepareTask& task);
   void (*multiply)(const ProductTask& task);
 };
 

@@ -18,17 +18,30 @@ class Operands {
     for (int i = 0; i < count_; ++i) {
       const Matrix& matrix = *matrices[i];
       const bool shares = i > 0 && matrix.format == matrices[i - 1]->format;
-      parts_[i] = {&kernels_for(kernels, matrix.format), shares ? parts_[i - 1].offset : bytes_};
+      parts_[i] = {&kernels_for(kernels, matrix.format), matrix.columns,
+                   shares ? parts_[i - 1].offset : bytes_};
       if (!shares) bytes_ += parts_[i].kernels->operand_bytes(matrix.columns, rows);
     }
   }
 
   std::size_t bytes() const { return bytes_; }
 
-  void prepare(int row, const float* values, int columns) const {
+  /// Of a large batch, more than max_streamed_rows rows, from a multiple of band_multiple on.
+  Operands row_range(int first, int count) const {
+    Operands range = *this;
+    range.rows_ = count;
+    for (Part& part : std::span(range.parts_).first(count_))
+      part.offset += part.kernels->operand_bytes(part.columns, first);
+    return range;
+  }
+
+  /// See PrepareTask.
+  void prepare(int first, std::span<const float* const> inputs) const {
     for (int i = 0; i < count_; ++i) {
-      if (i == 0 || parts_[i].offset != parts_[i - 1].offset)
-        parts_[i].kernels->prepare(values, columns, row, rows_, memory_ + parts_[i].offset);
+      const Part& part = parts_[i];
+      if (i > 0 && part.offset == parts_[i - 1].offset) continue;
+      part.kernels->prepare({inputs.data(), part.columns, first, static_cast<int>(inputs.size()),
+                             rows_, memory_ + part.offset});
     }
   }
 
@@ -49,6 +62,7 @@ class Operands {
  private:
   struct Part {
     const FormatKernels* kernels;
+    int columns;
     std::size_t offset;
   };
 

@@ -1,5 +1,6 @@
 // The steps that multiply matrices by an input: Project, Gate and Head.
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/candidates.h"
 #include "kernels/cpu/worker.h"
@@ -9,13 +10,21 @@ namespace {
 
 static_assert(max_streamed_rows >= max_exact_rows);
 
-/// Prepared rows may share cache lines in runs of this many, so one thread takes a whole run.
-constexpr int prepared_together = 16;
+int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
+/// Outputs [first, end) of some rows: what a thread takes of a step at a time.
+struct Piece {
+  Operands operands;
+  int first_row;
+  int rows;
+  int first;
+  int end;
+};
 
 /// One thread's part in the products of a step.
 ///
-/// The threads prepare the input of a large batch together, in a phase of its own. For a few rows
-/// that wait would cost more than the work, so each thread prepares a copy for itself.
+/// The threads prepare the input together, in a phase of its own. For one row that wait would cost
+/// more than the work, so each thread prepares a copy for itself.
 class Products {
  public:
   Products(Worker& worker, const Step& step, const Input& input)
@@ -24,52 +33,79 @@ class Products {
         factors_(step),
         rows_(worker.batch.count(step.rows)),
         operands_(worker.kernels, factors_.all(), rows_,
-                  few_rows() ? worker.scratch.operands : worker.workspace.operands) {}
+                  rows_ == 1 ? worker.scratch.operands : worker.workspace.operands) {}
 
-  int rows() const { return rows_; }
-
-  /// Calls `work(first, end)` for this thread's share of `outputs`, with the input prepared.
+  /// Calls `work(piece)` for this thread's share of `outputs`, with the input prepared.
   template <class Work>
   void share(int outputs, const Work& work) {
     if (rows_ == 0) return;
-    if (!few_rows()) {
-      share_runs(rows_, prepared_together, [&](int first, int end) {
-        for (int row = first; row < end; ++row) prepare(row, true);
+    const bool few_rows = rows_ <= max_streamed_rows;
+    if (rows_ > 1) {
+      const int run = few_rows ? 1 : prepared_together;
+      worker_.team.share_each(divide_up(rows_, run), [&](int unit) {
+        prepare(unit * run, std::min(run, rows_ - unit * run), true);
       });
     }
-    bool prepared = !few_rows();
-    share_runs(outputs, few_rows() ? product_rows : panel_rows, [&](int first, int end) {
-      for (int row = 0; !prepared && row < rows_; ++row) prepare(row, first == 0);
-      prepared = true;
-      work(first, end);
+
+    const int run = few_rows ? product_rows : panel_rows;
+    const int runs = divide_up(outputs, run);
+    const int part_rows = rows_in_part(runs);
+    // A remainder of a few rows joins the part before it.
+    const int parts = std::max(1, divide_up(rows_ - max_streamed_rows, part_rows));
+    bool prepared = rows_ > 1;
+    worker_.team.share(parts * runs, [&](int unit, int end_unit) {
+      if (!std::exchange(prepared, true)) prepare(0, 1, unit == 0);
+      for (int count = 0; unit < end_unit; unit += count) {
+        count = std::min(end_unit - unit, runs - unit % runs);
+        const int first_row = unit / runs * part_rows;
+        const int rows = unit / runs + 1 < parts ? part_rows : rows_ - first_row;
+        const int first = unit % runs * run;
+        work(Piece{operands_.row_range(first_row, rows), first_row, rows, first,
+                   std::min(first + count * run, outputs)});
+      }
     });
   }
 
-  /// Multiplies rows [first, end) of one of the step's matrices.
-  void multiply(int index, int first, int end, float* output, std::size_t stride) const {
-    operands_.multiply(index, factors_.matrices[index]->row_range(first, end - first), output,
-                       stride, worker_.scratch.panel);
+  float* row(const Piece& piece, Buffer buffer, int index = 0) const {
+    return worker_.workspace.row(buffer, piece.first_row + index);
   }
 
-  void multiply(int index, int first, int end, Buffer output) const {
-    const Workspace& workspace = worker_.workspace;
-    multiply(index, first, end, workspace.row(output, 0) + first, workspace.stride(output));
+  /// Multiplies rows [first, end) of one of the step's matrices.
+  void multiply(const Piece& piece, int index, int first, int end, float* output,
+                std::size_t stride) const {
+    piece.operands.multiply(index, factors_.matrices[index]->row_range(first, end - first), output,
+                            stride, worker_.scratch.panel);
+  }
+
+  void multiply(const Piece& piece, int index, int first, int end, Buffer output) const {
+    multiply(piece, index, first, end, row(piece, output) + first,
+             worker_.workspace.stride(output));
   }
 
  private:
-  bool few_rows() const { return rows_ <= max_streamed_rows; }
-
-  template <class Work>
-  void share_runs(int count, int run, const Work& work) {
-    worker_.team.share((count + run - 1) / run,
-                       [&](int first, int end) { work(first * run, std::min(end * run, count)); });
+  /// A large batch is cut into parts, so that a part's input stays in a core's cache and a narrow
+  /// matrix has work for every thread. Each part unpacks the weights again, so none is very small.
+  int rows_in_part(int runs) const {
+    constexpr int units_for_each_thread = 8;
+    constexpr std::size_t cached_bytes = 512 << 10;
+    constexpr int least_rows = 2 * band_multiple;
+    const int parts = std::max(divide_up(units_for_each_thread * worker_.team.threads(), runs),
+                               static_cast<int>(operands_.bytes() / cached_bytes) + 1);
+    return std::max(least_rows, divide_up(rows_, parts * band_multiple) * band_multiple);
   }
 
   /// Of the threads that prepare a row, exactly one writes its residual sum.
-  void prepare(int row, bool write_sum) const {
+  void prepare(int first, int count, bool write_sum) const {
+    const float* inputs[prepared_together];
+    for (int i = 0; i < count; ++i)
+      inputs[i] = normalise(first + i, write_sum, worker_.scratch.rows + i * input_.source.width);
+    operands_.prepare(first, std::span(inputs).first(count));
+  }
+
+  const float* normalise(int row, bool write_sum, float* scratch) const {
     const Workspace& workspace = worker_.workspace;
     const int width = input_.source.width;
-    float* scratch = worker_.scratch.row;
+
     const float* values = workspace.row(input_.source, row);
     if (const auto& residual = input_.residual) {
       float* sum = write_sum ? workspace.row(residual->sum, row) : scratch;
@@ -82,7 +118,7 @@ class Products {
       worker_.normalise(values, input_.norm.data(), width, scratch);
       values = scratch;
     }
-    operands_.prepare(row, values, width);
+    return values;
   }
 
   Worker& worker_;
@@ -96,13 +132,14 @@ class Products {
 
 void run(Worker& worker, const Step& step, const Project& project) {
   Products products(worker, step, project.input);
-  products.share(project.output.width, [&](int first, int end) {
+  products.share(project.output.width, [&](const Piece& piece) {
     int index = 0;
     int start = 0;
     for (const Matrix& matrix : project.matrices) {
-      const int from = std::max(first - start, 0);
-      const int to = std::min(end - start, matrix.rows);
-      if (from < to) products.multiply(index, from, to, project.output.columns(start, matrix.rows));
+      const int from = std::max(piece.first - start, 0);
+      const int to = std::min(piece.end - start, matrix.rows);
+      if (from < to)
+        products.multiply(piece, index, from, to, project.output.columns(start, matrix.rows));
       start += matrix.rows;
       ++index;
     }
@@ -110,20 +147,20 @@ void run(Worker& worker, const Step& step, const Project& project) {
 }
 
 void run(Worker& worker, const Step& step, const Gate& gate) {
-  const Workspace& workspace = worker.workspace;
   const Buffer* ready = std::get_if<Buffer>(&gate.factor);
+  float* const second = worker.scratch.factors;
   Products products(worker, step, gate.input);
-  products.share(gate.gate.rows, [&](int first, int end) {
+  products.share(gate.gate.rows, [&](const Piece& piece) {
     // As many outputs at a time as the scratch for the second product holds.
-    const int piece = worker.program.max_rows / products.rows() * panel_rows;
-    for (int from = first; from < end; from += piece) {
-      const int count = std::min(piece, end - from);
-      products.multiply(0, from, from + count, gate.output);
-      if (ready == nullptr) products.multiply(1, from, from + count, worker.scratch.factors, count);
-      for (int row = 0; row < products.rows(); ++row) {
-        const float* factors = ready != nullptr ? workspace.row(*ready, row) + from
-                                                : worker.scratch.factors + row * count;
-        worker.kernels.gate(workspace.row(gate.output, row) + from, factors, count);
+    const int most = worker.program.max_rows / piece.rows * panel_rows;
+    for (int from = piece.first; from < piece.end; from += most) {
+      const int count = std::min(most, piece.end - from);
+      products.multiply(piece, 0, from, from + count, gate.output);
+      if (ready == nullptr) products.multiply(piece, 1, from, from + count, second, count);
+      for (int row = 0; row < piece.rows; ++row) {
+        const float* factors =
+            ready != nullptr ? products.row(piece, *ready, row) + from : second + row * count;
+        worker.kernels.gate(products.row(piece, gate.output, row) + from, factors, count);
       }
     }
   });
@@ -134,11 +171,13 @@ void run(Worker& worker, const Step& step, const Head& head) {
   const int tokens = head.matrix.rows;
   const int candidates = std::min(worker.batch.candidates, tokens);
   Products products(worker, step, head.input);
-  products.share(tokens, [&](int first, int end) {
-    products.multiply(0, first, end, head.output);
+  products.share(tokens, [&](const Piece& piece) {
+    products.multiply(piece, 0, piece.first, piece.end, head.output);
     if (candidates > 0 || head.soft_cap == 0) return;
-    for (int row = 0; row < products.rows(); ++row)
-      worker.kernels.soft_cap(workspace.row(head.output, row) + first, head.soft_cap, end - first);
+    for (int row = 0; row < piece.rows; ++row) {
+      worker.kernels.soft_cap(products.row(piece, head.output, row) + piece.first, head.soft_cap,
+                              piece.end - piece.first);
+    }
   });
   if (candidates <= 0) return;
   worker.team.share_each(worker.batch.wanted, [&](int row) {

@@ -28,8 +28,8 @@ void run(Worker& worker, const Step& step, const Blend& blend) {
                        blend.branch_scale);
       const float* source = workspace.row(blend.source, row) + column;
       if (!blend.source_norm.empty()) {
-        worker.normalise(source, blend.source_norm.data(), size, worker.scratch.row);
-        source = worker.scratch.row;
+        worker.normalise(source, blend.source_norm.data(), size, worker.scratch.rows);
+        source = worker.scratch.rows;
       }
       worker.kernels.add(output, 1, source, blend.scale, size, output);
     }

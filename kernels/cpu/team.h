@@ -21,6 +21,8 @@ class TeamMember {
  public:
   TeamMember(TeamProgress& progress, int threads) : progress_(progress), threads_(threads) {}
 
+  int threads() const { return threads_; }
+
   /// Calls `work(first, end)` for this thread's share of `units`, and returns once all are done.
   /// A thread may be many phases behind, so it may touch shared data only inside `work`.
   template <class Work>

@@ -30,8 +30,9 @@ Needs find_needs(const Program& program, const Kernels& kernels) {
   for (const Step& step : program.steps) {
     const Factors factors(step);
     const int rows = program.capacity(step.rows);
-    for (const Matrix* matrix : factors.all()) at_least(needs.row_floats, matrix->columns);
-    at_least(needs.own_operand_bytes, operand_bytes(factors.all(), max_streamed_rows));
+    for (const Matrix* matrix : factors.all())
+      at_least(needs.row_floats, prepared_together * matrix->columns);
+    at_least(needs.own_operand_bytes, operand_bytes(factors.all(), 1));
     at_least(needs.shared_operand_bytes, operand_bytes(factors.all(), rows));
     if (const auto* blend = std::get_if<Blend>(&step.operation))
       at_least(needs.row_floats, blend->source_norm.size());
@@ -114,7 +115,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
 
   threads.resize(thread_count);
   for (ThreadScratch& scratch : threads) {
-    take(scratch.row, needs.row_floats);
+    take(scratch.rows, needs.row_floats);
     take(scratch.operands, needs.own_operand_bytes);
     take(scratch.panel, panel_bytes);
     take(scratch.factors, rows * panel_rows);

@@ -39,8 +39,8 @@ struct ExpertScratch {
 };
 
 struct ThreadScratch {
-  float* row;           ///< one input or two heads
-  std::byte* operands;  ///< the prepared input of a few rows, or of an expert's group
+  float* rows;          ///< prepared_together inputs, or two heads
+  std::byte* operands;  ///< the prepared input of one row, or of an expert's group
   std::byte* panel;     ///< see ProductTask
   float* factors;       ///< [max_rows][panel_rows] of a Gate's second product
   float* queries;       ///< [max_tile_queries][head_size]
@@ -67,7 +67,7 @@ class Workspace {
   std::vector<ThreadScratch> threads;
   std::vector<PagePool> pools;
   ExpertScratch experts{};
-  std::byte* operands = nullptr;    ///< the prepared input of a larger batch
+  std::byte* operands = nullptr;    ///< the prepared input of several rows
   float* part_sums = nullptr;       ///< [parts][cache heads][rows][group][head_size]
   Softmax* part_softmax = nullptr;  ///< [parts][cache heads][rows][group]
   Candidate* candidates = nullptr;  ///< [max_wanted][max_candidates]

@@ -26,40 +26,49 @@ class Attention {
     }
   }
 
-  [[gnu::flatten]] static void attend(const AttentionTask& task) {
-    alignas(cache_line) float weights[max_tile_queries][tile_keys];
-    float decays[max_tile_queries];
-    Lookahead ahead(task);
-    for (int key = 0; key < tile_keys; key += strip_width) {
-      for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
-        score<Count>(task, first, key, &weights[first], ahead);
-      });
-    }
-    for (int query = 0; query < task.count; ++query)
-      decays[query] = weigh(weights[query], task.visible[query], task.softmax[query]);
-    for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
-      for (int element = 0; element < task.head_size; element += strip_width) {
-        ahead.advance();
-        mix<Count>(task, first, element, &weights[first], &decays[first]);
-      }
-    });
+  static void attend(const AttentionTask& task) {
+    // With a constant size, one register addresses all the queries of a run.
+    if (task.head_size == 256) return attend<256>(task);
+    attend<512>(task);
   }
 
  private:
   using Floats = typename Isa::Floats;
   static constexpr int step = lanes<Isa>;
-  static constexpr int strip_vectors = strip_width / step;
-  /// Twelve sums, a line of the strip and a broadcast fill sixteen registers.
-  static constexpr int run_queries = 12 / strip_vectors;
+  /// A line is what one broadcast multiplies: two vectors at least, so AVX-512 spans two strips.
+  static constexpr int line_width = step == strip_width ? 2 * strip_width : strip_width;
+  static constexpr int line_vectors = line_width / step;
+  /// The sums, a line and a broadcast fill the registers.
+  static constexpr int run_queries = (step == 16 ? 24 : 12) / line_vectors;
 
-  /// Fetches the next tile at an even pace while this one is used: a share for every 32 lines of a
-  /// strip that a run of queries reads.
+  template <int Size>
+  [[gnu::flatten, gnu::noinline]] static void attend(const AttentionTask& task) {
+    alignas(cache_line) float weights[max_tile_queries][tile_keys];
+    float decays[max_tile_queries];
+    Lookahead ahead(task);
+    for (int key = 0; key < tile_keys; key += line_width) {
+      for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
+        score<Size, Count>(task, first, key, &weights[first], ahead);
+      });
+    }
+    for (int query = 0; query < task.count; ++query)
+      decays[query] = weigh(weights[query], task.visible[query], task.softmax[query]);
+    for_each_run<run_queries>(task.count, [&]<int Count>(int first) {
+      for (int element = 0; element < Size; element += line_width) {
+        ahead.advance();
+        mix<Size, Count>(task, first, element, &weights[first], &decays[first]);
+      }
+    });
+  }
+
+  /// Fetches the next tile at an even pace while this one is used: a share for every 32 lines that
+  /// a run of queries reads.
   class Lookahead {
    public:
     explicit Lookahead(const AttentionTask& task)
         : next_(reinterpret_cast<const std::byte*>(task.next_tile)),
           stream_bytes_(2 * sizeof(Half) * tile_keys * task.head_size / memory_streams),
-          share_(sizeof(Half) * tile_keys * strip_width / memory_streams /
+          share_(sizeof(Half) * tile_keys * line_width / memory_streams /
                  ((task.count + run_queries - 1) / run_queries)) {}
 
     void advance() {
@@ -77,40 +86,41 @@ class Attention {
     std::size_t fetched_ = 0;
   };
 
-  /// sums[q] += factors[q][i] * strip[i], for i in [first, end).
-  template <int Count>
-  static void accumulate(const float* factors, int stride, const Half* strip, int first, int end,
-                         Floats (&sums)[Count][strip_vectors]) {
+  /// sums[q] += factors[q][i] * line i, for i in [first, end). Strips are StripLines long.
+  template <int Stride, int StripLines, int Count>
+  static void accumulate(const float* factors, const Half* strip, int first, int end,
+                         Floats (&sums)[Count][line_vectors]) {
 #pragma GCC unroll 2
     for (std::ptrdiff_t i = first; i < end; ++i) {
-      Floats line[strip_vectors];
-      for (int v = 0; v < strip_vectors; ++v)
-        line[v] = Isa::load_f16(strip + i * strip_width + v * step);
+      Floats line[line_vectors];
+      for (int v = 0; v < line_vectors; ++v) {
+        line[v] = Isa::load_f16(strip + (v * step / strip_width * StripLines + i) * strip_width +
+                                v * step % strip_width);
+      }
       for (int q = 0; q < Count; ++q) {
-        const Floats factor(factors[q * stride + i]);
-        for (int v = 0; v < strip_vectors; ++v)
-          sums[q][v] = xsimd::fma(factor, line[v], sums[q][v]);
+        const Floats factor(factors[q * Stride + i]);
+        for (int v = 0; v < line_vectors; ++v) sums[q][v] = fused<Isa>(factor, line[v], sums[q][v]);
       }
     }
   }
 
-  template <int Count>
+  template <int Size, int Count>
   static void score(const AttentionTask& task, int first, int key, float (*scores)[tile_keys],
                     Lookahead& ahead) {
-    const int size = task.head_size;
-    Floats sums[Count][strip_vectors];
+    Floats sums[Count][line_vectors];
     for (int q = 0; q < Count; ++q) {
-      for (int v = 0; v < strip_vectors; ++v) sums[q][v] = Floats(0.0F);
+      for (int v = 0; v < line_vectors; ++v) sums[q][v] = Floats(0.0F);
     }
-    if (key < task.stored.end && key + strip_width > task.stored.first) {
-      for (int element = 0; element < size; element += tile_keys) {
+    if (key < task.stored.end && key + line_width > task.stored.first) {
+#pragma GCC unroll 1
+      for (int element = 0; element < Size; element += tile_keys) {
         ahead.advance();
-        accumulate(task.queries + first * size + element, size,
-                   task.tile + key * size + element * strip_width, 0, tile_keys, sums);
+        accumulate<Size, Size>(task.queries + first * Size, task.tile + key * Size, element,
+                               element + tile_keys, sums);
       }
     }
     for (int q = 0; q < Count; ++q) {
-      for (int v = 0; v < strip_vectors; ++v) sums[q][v].store_aligned(&scores[q][key + v * step]);
+      for (int v = 0; v < line_vectors; ++v) sums[q][v].store_aligned(&scores[q][key + v * step]);
     }
   }
 
@@ -142,21 +152,20 @@ class Attention {
                          power_of_two<Isa>(exponent * log2_e));
   }
 
-  template <int Count>
+  template <int Size, int Count>
   static void mix(const AttentionTask& task, int first, int element,
                   const float (*weights)[tile_keys], const float* decays) {
-    const int size = task.head_size;
-    float* output = task.sums + first * size + element;
-    Floats sums[Count][strip_vectors];
+    float* output = task.sums + first * Size + element;
+    Floats sums[Count][line_vectors];
     for (int q = 0; q < Count; ++q) {
-      for (int v = 0; v < strip_vectors; ++v)
-        sums[q][v] = Floats::load_unaligned(output + q * size + v * step) * decays[q];
+      for (int v = 0; v < line_vectors; ++v)
+        sums[q][v] = Floats::load_unaligned(output + q * Size + v * step) * decays[q];
     }
-    accumulate(weights[0], tile_keys, task.tile + tile_keys * (size + element), task.stored.first,
-               task.stored.end, sums);
+    accumulate<tile_keys, tile_keys>(weights[0], task.tile + tile_keys * (Size + element),
+                                     task.stored.first, task.stored.end, sums);
     for (int q = 0; q < Count; ++q) {
-      for (int v = 0; v < strip_vectors; ++v)
-        sums[q][v].store_unaligned(output + q * size + v * step);
+      for (int v = 0; v < line_vectors; ++v)
+        sums[q][v].store_unaligned(output + q * Size + v * step);
     }
   }
 };

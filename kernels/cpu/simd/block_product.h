@@ -53,36 +53,56 @@ class BlockProduct {
     return sizeof(RowOperand) * runs_of(tile_columns, columns) * padded_rows;
   }
 
-  [[gnu::flatten]] static void prepare(const float* input, int columns, int row, int rows,
-                                       std::byte* prepared) {
-    const int tiles = runs_of(tile_columns, columns);
-    float padded[tile_columns];
-    for (int tile = 0; tile < tiles; ++tile, input += tile_columns) {
-      if (const int left = columns - tile * tile_columns; left < tile_columns) {
-        std::memset(padded, 0, sizeof padded);
-        input = static_cast<float*>(std::memcpy(padded, input, sizeof(float) * left));
-      }
-      const RowOperand operand = Tiles::round(input);
-      if (rows <= max_streamed_rows) {
-        reinterpret_cast<RowOperand*>(prepared)[row * tiles + tile] = operand;
+  static void prepare(const PrepareTask& task) {
+    const int tiles = runs_of(tile_columns, task.columns);
+    for (int tile = 0; tile < tiles; ++tile) {
+      if (task.rows <= max_streamed_rows) {
+        auto* operands = reinterpret_cast<RowOperand*>(task.operands) + task.first * tiles + tile;
+        for (int i = 0; i < task.count; ++i) round(task, i, tile, operands[i * tiles]);
         continue;
       }
-      // The last row fills the spare lanes too, where stale bits could be slow subnormals.
-      auto* blocks = reinterpret_cast<BlockOperand*>(prepared) +
-                     (row / band_rows * tiles + tile) * band_operands;
-      for (int lane = row % width; lane < (row == rows - 1 ? width : row % width + 1); ++lane)
-        scatter(operand, lane, blocks + row % band_rows / width);
+      // Spare lanes are filled too, as stale bits could be slow subnormals.
+      for (int first = 0; first < runs_of(width, task.count) * width; first += 8) {
+        RowOperand rounded[8];
+        for (int i = 0; i < 8; ++i)
+          round(task, at_most(first + i, task.count - 1), tile, rounded[i]);
+        const int row = task.first + first;
+        auto* blocks = reinterpret_cast<BlockOperand*>(task.operands) +
+                       (row / band_rows * tiles + tile) * band_operands;
+        scatter(rounded, row % band_rows, blocks);
+      }
     }
   }
 
-  /// Copies each block of a row to the same lane of that block's own operand.
-  static void scatter(const RowOperand& operand, int lane, BlockOperand* blocks) {
-    constexpr int vectors = sizeof(BlockOperand) / sizeof(Floats);
-    for (int block = 0; block < tile_blocks; ++block) {
-      const auto* from = reinterpret_cast<const float*>(&operand) + block;
-      auto* to = reinterpret_cast<float*>(blocks + block * Isa::band_vectors) + lane;
-      for (int v = 0; v < vectors; ++v)
-        std::memcpy(to + v * width, from + v * tile_blocks, sizeof(float));
+  [[gnu::flatten, gnu::noinline]] static void round(const PrepareTask& task, int row, int tile,
+                                                    RowOperand& operand) {
+    const float* input = task.inputs[row] + tile * tile_columns;
+    float padded[tile_columns];
+    if (const int left = task.columns - tile * tile_columns; left < tile_columns) {
+      std::memset(padded, 0, sizeof padded);
+      input = static_cast<float*>(std::memcpy(padded, input, sizeof(float) * left));
+    }
+    prefetch(task.inputs[row] + (tile + 1) * tile_columns, sizeof padded);
+    operand = Tiles::round(input);
+  }
+
+  /// Transposes eight rows, from `first` on in their band, into lanes of each block's operands.
+  [[gnu::flatten]] static void scatter(const RowOperand (&rows)[8], int first,
+                                       BlockOperand* blocks) {
+    using Ints = typename Eight::Ints;
+    constexpr int run = width < 8 ? width : 8;
+#pragma GCC unroll 1
+    for (std::size_t v = 0; v < sizeof(RowOperand) / sizeof(Ints); ++v) {
+      Ints square[tile_blocks];
+      load_square<Eight>(reinterpret_cast<const Ints*>(rows) + v, sizeof(RowOperand), square);
+      for (int block = 0; block < tile_blocks; ++block) {
+        for (int i = 0; i < 8; i += run) {
+          auto* to =
+              reinterpret_cast<float*>(blocks + block * Isa::band_vectors + (first + i) / width);
+          std::memcpy(to + v * width + (first + i) % width,
+                      reinterpret_cast<const float*>(&square[block]) + i, sizeof(float) * run);
+        }
+      }
     }
   }
 

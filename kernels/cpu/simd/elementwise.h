@@ -20,7 +20,7 @@ struct Elementwise {
     for (int i = 0; i < count; i += dimension_multiple) {
       for (int chain = 0; chain < chains; ++chain) {
         const Floats value = load(x + i + chain * step);
-        sums[chain] = xsimd::fma(value, value, sums[chain]);
+        sums[chain] = fused<Isa>(value, value, sums[chain]);
       }
     }
     for (int chain = 1; chain < chains; ++chain) sums[0] += sums[chain];
@@ -37,7 +37,7 @@ struct Elementwise {
   static void add(const float* x, float factor, const float* y, float scale, int count,
                   float* output) {
     for (int i = 0; i < count; i += step)
-      (xsimd::fma(load(x + i), Floats(factor), load(y + i)) * scale).store_unaligned(output + i);
+      (fused<Isa>(load(x + i), Floats(factor), load(y + i)) * scale).store_unaligned(output + i);
   }
 
   // 0.5 (1 + tanh(u)) = 1 / (1 + exp(-2 u))
@@ -48,7 +48,7 @@ struct Elementwise {
     constexpr float limit = 64;
     for (int i = 0; i < count; i += step) {
       const Floats value = load(x + i);
-      const Floats exponent = value * xsimd::fma(value * value, Floats(cubic), Floats(linear));
+      const Floats exponent = value * fused<Isa>(value * value, Floats(cubic), Floats(linear));
       const Floats power = power_of_two<Isa>(xsimd::clip(exponent, Floats(-limit), Floats(limit)));
       (value / (power + 1.0F) * load(factors + i)).store_unaligned(x + i);
     }
@@ -66,8 +66,8 @@ struct Elementwise {
       const Floats sine = load(turns + half + i);
       const Floats low = load(head + i);
       const Floats high = load(head + half + i);
-      xsimd::fnma(high, sine, low * cosine).store_unaligned(head + i);
-      xsimd::fma(low, sine, high * cosine).store_unaligned(head + half + i);
+      fused<Isa>(-high, sine, low * cosine).store_unaligned(head + i);
+      fused<Isa>(low, sine, high * cosine).store_unaligned(head + half + i);
     }
   }
 };

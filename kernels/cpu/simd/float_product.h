@@ -41,8 +41,11 @@ class FloatProduct {
 
   static std::size_t operand_bytes(int columns, int rows) { return sizeof(float) * columns * rows; }
 
-  static void prepare(const float* input, int columns, int row, int /*rows*/, std::byte* operands) {
-    std::memcpy(operands + operand_bytes(columns, row), input, operand_bytes(columns, 1));
+  static void prepare(const PrepareTask& task) {
+    for (int i = 0; i < task.count; ++i) {
+      std::memcpy(task.operands + operand_bytes(task.columns, task.first + i), task.inputs[i],
+                  operand_bytes(task.columns, 1));
+    }
   }
 
   [[gnu::flatten]] static void multiply(const ProductTask& task) {
@@ -72,7 +75,7 @@ class FloatProduct {
         inputs[i] = Floats::load_unaligned(operands + i * operand_stride + column);
       for (int r = 0; r < tile_rows; ++r) {
         const Floats weight = load(weights + r * stream_bytes + column * weight_bytes);
-        for (int i = 0; i < Count; ++i) sums[i][r] = xsimd::fma(weight, inputs[i], sums[i][r]);
+        for (int i = 0; i < Count; ++i) sums[i][r] = fused<Isa>(weight, inputs[i], sums[i][r]);
       }
     }
     for (int i = 0; i < Count; ++i) {

@@ -39,6 +39,13 @@ template <class To, class From>
   return to;
 }
 
+/// a * b + c. In AVX-512, xsimd 8 would spend two instructions on it.
+template <class Isa, class Floats = typename Isa::Floats>
+[[gnu::always_inline]] inline Floats fused(Floats a, Floats b, Floats c) {
+  using Register = typename Floats::register_type;
+  return Register(Isa::fma(Register(a), Register(b), Register(c)));
+}
+
 /// 2^x within 3e-7, for x in [-126, 126]. Without special cases it is half the length of xsimd's.
 template <class Isa>
 [[gnu::always_inline]] inline typename Isa::Floats power_of_two(typename Isa::Floats x) {
@@ -52,7 +59,7 @@ template <class Isa>
   constexpr float terms[] = {
       1.5403530e-4F, 1.3333558e-3F, 9.6181291e-3F, 5.5504109e-2F, 0.24022651F, 0.69314718F, 1};
   Floats power(terms[0]);
-  for (int n = 1; n < 7; ++n) power = xsimd::fma(power, fraction, Floats(terms[n]));
+  for (int n = 1; n < 7; ++n) power = fused<Isa>(power, fraction, Floats(terms[n]));
   return power * with_bits_of<Floats>(with_bits_of<Ints>(whole) << 23);
 }
 
@@ -71,9 +78,11 @@ template <class Isa>
 [[gnu::always_inline]] inline float max_lane(typename Isa::Floats x) {
   float values[lanes<Isa>];
   x.store_unaligned(values);
-  float largest = values[0];
-  for (const float value : values) largest = value > largest ? value : largest;
-  return largest;
+  for (int half = lanes<Isa> / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i)
+      values[i] = values[i + half] > values[i] ? values[i + half] : values[i];
+  }
+  return values[0];
 }
 
 /// Calls `body.operator()<count>()`, for a count from 1 to Max known only at run time.
