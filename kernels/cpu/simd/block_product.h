@@ -44,6 +44,8 @@ class BlockProduct {
   static constexpr int panel_tiles = panel_bytes / panel_rows / sizeof(Weights);
   /// In each stream; together they cover the latency of memory. Further ahead is slower.
   static constexpr int prefetch_bytes = 768;
+  /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
+  static constexpr int far_prefetch_bytes = 2048;
 
   static int at_most(int value, int limit) { return value < limit ? value : limit; }
   static int runs_of(int run, int count) { return (count + run - 1) / run; }
@@ -106,9 +108,10 @@ class BlockProduct {
     }
   }
 
+  template <int Level = 1>
   static void prefetch(const void* start, int bytes) {
     for (int line = 0; line < bytes; line += cache_line)
-      __builtin_prefetch(static_cast<const std::byte*>(start) + line);
+      __builtin_prefetch(static_cast<const std::byte*>(start) + line, 0, 4 - Level);
   }
 
   static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
@@ -160,8 +163,12 @@ class BlockProduct {
           for (int i = 0; i < rows; ++i) Tiles::add(weights, operand[i * tiles], sums[i][stream]);
         }
       };
-      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes)
-        add([](const std::byte* at) { return unpack_ahead(at, prefetch_bytes); });
+      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
+        add([](const std::byte* at) {
+          if (MaxRows > 1) prefetch<2>(at + far_prefetch_bytes, tile_bytes);
+          return unpack_ahead(at, prefetch_bytes);
+        });
+      }
       if (whole_tiles < tiles) add([&](const std::byte* at) { return unpack_tail(task, at); });
 #pragma GCC unroll 1
       for (int i = 0; i < rows; ++i)
