@@ -20,7 +20,7 @@ OPTIONS = ["--quiet", "--extra-arg=-Wno-error", "--extra-arg=-Wno-unknown-warnin
 def objects_by_source(build: Path) -> dict[str, Path]:
     objects = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if entry["file"].endswith(".cpp"):
+        if entry["file"].endswith((".cpp", ".cxx")):
             words = shlex.split(entry["command"])
             objects[entry["file"]] = Path(entry["directory"], words[words.index("-o") + 1])
     return objects
@@ -31,7 +31,7 @@ def check(build: Path, source: str, compiled: Path, checker: str) -> bool:
     state = f"{checker}{compiled.stat().st_mtime_ns}"
     if stamp.exists() and stamp.read_text() == state:
         return True
-    command = ["clang-tidy", "-p", str(build), *OPTIONS, source]
+    command = ["clang-tidy", "-p", str(build), f"--config-file={CONFIG}", *OPTIONS, source]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.write_text(state)

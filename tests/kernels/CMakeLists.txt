@@ -9,8 +9,7 @@ add_library(carat_step_tests OBJECT
   reference.cpp)
 carat_compile_settings(carat_step_tests)
 target_link_libraries(carat_step_tests PRIVATE carat_test_main Eigen3::Eigen)
-set_source_files_properties(attend_test.cpp ends_test.cpp experts_test.cpp product_test.cpp
-  PROPERTIES COMPILE_OPTIONS -O1)
+target_compile_options(carat_step_tests PRIVATE -O1)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 carat_test(kernels
