@@ -13,8 +13,8 @@ class Executor {
   Executor(const Hardware& hardware, const Workspace& workspace, cudaStream_t stream)
       : hardware_(hardware), workspace_(workspace), stream_(stream) {}
 
-  /// Queues a stage of the plan for `shape`, which it makes first if it has not done so lately.
-  void run(const Resources& resources, const Shape& shape, int stage, const Blas* blas);
+  /// Queues stage `index` of the plan for `shape`, made first unless it was used lately.
+  void run(const Resources& resources, const Shape& shape, int index, const Blas* blas);
 
  private:
   /// Entries of a plan, from `first` on, that one launch of the resident kernel covers.
