@@ -5,6 +5,7 @@ find_package(Threads REQUIRED)
 carat_library(engine
   batcher.cpp
   chat.cpp
+  decoder.cpp
   engine.cpp
   graph.cpp
   host_memory.cpp
@@ -13,6 +14,10 @@ carat_library(engine
   page_allocator.cpp
   placement.cpp
   program_builder.cpp
+  scheduler/prefix_cache.cpp
+  scheduler/schedule.cpp
+  scheduler/scheduler.cpp
+  scheduler/worker.cpp
   sequence.cpp
   sequence_pages.cpp
   stream.cpp

@@ -25,6 +25,8 @@ struct Chunk {
   /// Either a row of logits for each wanted token, or the best candidates of the only one.
   std::span<float> logits = {};
   std::span<kernels::Candidate> candidates = {};
+
+  int end() const { return position + static_cast<int>(tokens.size()); }
 };
 
 /// What is left of a batch.

@@ -2,21 +2,25 @@
 
 #include <utility>
 
+#include "engine/decoder.h"
 #include "engine/engine.h"
 #include "engine/text/chat_format.h"
-#include "engine/text/reply_parser.h"
+#include "engine/text/reply_builder.h"
 
 namespace carat {
 
 struct Chat::State {
-  std::shared_ptr<const Engine> engine;
-  Sequence sequence;
+  State(std::shared_ptr<Engine> shared, ChatOptions initial)
+      : engine(std::move(shared)), stream(engine->runtime()), options(std::move(initial)) {}
+
+  std::shared_ptr<Engine> engine;
+  Stream stream;
   ChatOptions options;
-  std::vector<Message> history = {};
+  std::vector<Message> history;
 };
 
 Chat::Chat(const Model& model, ChatOptions options)
-    : state_(std::make_unique<State>(State{model.engine_, Sequence(model), std::move(options)})) {}
+    : state_(std::make_unique<State>(model.engine_, std::move(options))) {}
 
 Chat::Chat(Chat&& other) noexcept = default;
 Chat& Chat::operator=(Chat&& other) noexcept = default;
@@ -33,20 +37,16 @@ Reply Chat::send(std::string_view text, const OnDelta& on_delta, const Control& 
 }
 
 Reply Chat::respond(const OnDelta& on_delta, const Control& control) {
-  const auto deliver = [&](const Delta& delta) {
-    if (on_delta && !(delta.text.empty() && delta.thought.empty())) on_delta(delta);
-  };
-  ReplyParser parser(state_->engine->chat_format());
-  const Generation generation = state_->sequence.generate(
-      prompt(), {.sampling = options().sampling, .max_tokens = options().max_tokens},
-      [&](Token token) {
-        deliver(parser.push(token));
-        return true;
-      },
+  Engine& engine = *state_->engine;
+  const std::vector<Token> tokens = prompt();
+  ReplyBuilder builder(engine.chat_format(), tokens, options());
+  Decoder decoder(engine, tokens, options());
+  adopt_prompt(state_->stream, tokens);
+  const Generation generation = generate(
+      state_->stream, decoder, [&](const Draw& draw) { return builder.push(draw, on_delta); },
       control);
-  deliver(parser.finish());
 
-  Reply reply{parser.message(), generation.finish, generation.statistics};
+  Reply reply = std::move(builder).finish(generation, on_delta);
   history().push_back(reply.message);
   return reply;
 }

@@ -16,7 +16,9 @@ std::size_t PageBudget::promised_bytes() const {
 }
 
 PageAllocator::PageAllocator(const PageBudget& budget)
-    : spare_bytes_(budget.spare_bytes), total_bytes_(budget.promised_bytes() + spare_bytes_) {
+    : promised_bytes_(budget.promised_bytes()),
+      total_bytes_(promised_bytes_ + budget.spare_bytes),
+      claimed_bytes_(promised_bytes_) {
   for (std::size_t i = 0; i < pools_.size(); ++i) {
     pools_[i].budget = budget.pools[i];
     pools_[i].references.reserve(budget.pools[i].promised_pages);
@@ -25,9 +27,15 @@ PageAllocator::PageAllocator(const PageBudget& budget)
 }
 
 PageId PageAllocator::allocate(int pool) {
+  if (const PageId page = try_allocate(pool, total_bytes_); page != kernels::no_page) return page;
+  throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
+                          total_bytes_ >> 20));
+}
+
+PageId PageAllocator::try_allocate(int pool, std::size_t ceiling) {
   const std::scoped_lock lock(mutex_);
   Pool& from = pools_[pool];
-  if (from.free.empty()) return grow(from);
+  if (from.free.empty()) return grow(from, std::min(ceiling, total_bytes_));
   std::ranges::pop_heap(from.free, std::greater());
   const PageId page = from.free.back();
   from.free.pop_back();
@@ -35,16 +43,13 @@ PageId PageAllocator::allocate(int pool) {
   return page;
 }
 
-PageId PageAllocator::grow(Pool& pool) {
+PageId PageAllocator::grow(Pool& pool, std::size_t ceiling) {
   const auto page = static_cast<PageId>(pool.references.size());
   const std::size_t cost = page < pool.budget.promised_pages ? 0 : pool.budget.page_bytes;
-  if (cost > spare_bytes_) {
-    throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
-                            total_bytes_ >> 20));
-  }
+  if (cost > 0 && claimed_bytes_ + cost > ceiling) return kernels::no_page;
   pool.references.push_back(1);
   pool.free.reserve(pool.references.capacity());  // so that release never allocates
-  spare_bytes_ -= cost;
+  claimed_bytes_ += cost;
   return page;
 }
 
@@ -59,6 +64,11 @@ void PageAllocator::release(int pool, PageId page) noexcept {
   if (--to.references[page] > 0) return;
   to.free.push_back(page);
   std::ranges::push_heap(to.free, std::greater());
+}
+
+bool PageAllocator::is_shared(int pool, PageId page) const {
+  const std::scoped_lock lock(mutex_);
+  return pools_[pool].references[page] > 1;
 }
 
 int PageAllocator::pages_in_use(int pool) const {

@@ -32,10 +32,17 @@ class PageAllocator {
 
   /// A page with one reference. Throws Error if the budget is spent.
   PageId allocate(int pool);
+  /// The same, but gives `no_page` instead, as it does if the pools would outgrow `ceiling` bytes.
+  PageId try_allocate(int pool, std::size_t ceiling);
   void retain(int pool, PageId page);
   void release(int pool, PageId page) noexcept;
 
+  bool is_shared(int pool, PageId page) const;
   int pages_in_use(int pool) const;
+
+  std::size_t page_bytes(int pool) const { return pools_[pool].budget.page_bytes; }
+  std::size_t promised_bytes() const { return promised_bytes_; }
+  std::size_t total_bytes() const { return total_bytes_; }
 
  private:
   struct Pool {
@@ -44,12 +51,13 @@ class PageAllocator {
     std::vector<PageId> free;     ///< a heap with the lowest id on top
   };
 
-  PageId grow(Pool& pool);
+  PageId grow(Pool& pool, std::size_t ceiling);
 
   mutable std::mutex mutex_;
   std::array<Pool, kernels::max_pools> pools_;
-  std::size_t spare_bytes_;
+  std::size_t promised_bytes_;
   std::size_t total_bytes_;
+  std::size_t claimed_bytes_;  ///< what was promised, and the spare memory taken since
 };
 
 }  // namespace carat

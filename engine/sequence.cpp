@@ -3,27 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
+#include "engine/decoder.h"
 #include "engine/engine.h"
 #include "engine/stream.h"
 
 namespace carat {
 namespace {
-
-class Stopwatch {
- public:
-  /// The seconds since the last lap.
-  double lap() {
-    const Clock::time_point start = std::exchange(start_, Clock::now());
-    return std::chrono::duration<double>(start_ - start).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 constexpr int top_count = 64;
 
@@ -32,29 +19,6 @@ void want(Stream& stream, const Sequence::Feed& feed) {
   if (feed.logits == Logits::last) stream.want_logits(1);
   if (feed.logits == Logits::all) stream.want_logits(static_cast<int>(feed.tokens.size()));
   if (feed.logits == Logits::top) stream.want_candidates(top_count);
-}
-
-/// Makes `prompt` the whole stream. Its last token is computed even if it was, for its logits.
-void adopt_prompt(Stream& stream, std::span<const Token> prompt) {
-  if (prompt.empty()) throw Error("the prompt is empty: it needs at least the BOS token");
-  stream.check_splice(0, prompt);
-  const std::span<const Token> reusable = prompt.first(prompt.size() - 1);
-  const auto common = std::ranges::mismatch(reusable, stream.tokens()).in1 - reusable.begin();
-  stream.splice(static_cast<int>(common), prompt.subspan(common));
-  stream.pin();
-}
-
-/// Computes what the stream lacks and draws the token that follows, unless it is stopped.
-std::optional<Token> next_token(Stream& stream, Sampler& sampler, const Control& control) {
-  const int candidates = sampler.candidates_needed();
-  if (candidates > 0) {
-    stream.want_candidates(candidates);
-  } else {
-    stream.want_logits(1);
-  }
-  if (!stream.compute(control)) return {};
-  return candidates > 0 ? sampler.draw(stream.candidates(), stream.tokens())
-                        : sampler.draw(stream.logits(), stream.tokens());
 }
 
 }  // namespace
@@ -147,37 +111,14 @@ std::span<const ScoredToken> Sequence::top() const {
 
 Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptions& options,
                               const std::function<bool(Token)>& on_token, const Control& control) {
-  if (options.max_tokens.value_or(0) < 0)
-    throw Error(fmt::format("max_tokens: expected 0 or more, found {}", *options.max_tokens));
-  const Vocabulary& vocabulary = *state_->engine->vocabulary();
-  Sampler sampler(options.sampling, state_->engine->sampling_defaults(), vocabulary.suppressed());
-  Stream& stream = state_->stream;
-  adopt_prompt(stream, prompt);
+  Decoder decoder(*state_->engine,
+                  {.sampling = options.sampling, .max_tokens = options.max_tokens});
+  adopt_prompt(state_->stream, prompt);
   state_->has_results = false;
-
-  Stopwatch stopwatch;
-  Statistics statistics = {.prompt_tokens = stream.size(), .cached_tokens = stream.computed()};
-  const Control without_progress = {.stop = control.stop};
-  const auto step = [&]() -> std::optional<Finish> {
-    if (statistics.generated_tokens == options.max_tokens) return Finish::length;
-    if (stream.size() == stream.runtime().info().context) return Finish::context;
-
-    const bool is_first = statistics.generated_tokens == 0;
-    const std::optional<Token> token =
-        next_token(stream, sampler, is_first ? control : without_progress);
-    (is_first ? statistics.prompt_seconds : statistics.generation_seconds) += stopwatch.lap();
-    if (!token) return Finish::stopped;
-
-    stream.splice(stream.size(), {&*token, 1});
-    ++statistics.generated_tokens;
-    if (vocabulary.is_end(*token)) return Finish::end;
-    if (on_token && !on_token(*token)) return Finish::stopped;
-    return {};
+  const auto on_draw = [&](const Draw& draw) {
+    return draw.is_end || !on_token || on_token(draw.token);
   };
-
-  std::optional<Finish> finish;
-  while (!finish) finish = step();
-  return {*finish, statistics};
+  return carat::generate(state_->stream, decoder, on_draw, control);
 }
 
 void Sequence::rewind(int size) {

@@ -35,6 +35,28 @@ void SequencePages::reserve(int end) {
   }
 }
 
+std::optional<int> SequencePages::try_reserve(int end, std::size_t ceiling) {
+  for (const int pool : {global_pool, sliding_pool}) {
+    while (std::ssize(tables_[pool]) < geometry_.pages_for(end)) {
+      const PageId page = allocator_.try_allocate(pool, ceiling);
+      if (page == no_page) return pool;
+      tables_[pool].push_back(page);
+    }
+  }
+  return {};
+}
+
+void SequencePages::share(kernels::PageTables tables) {
+  drop_pages_from(0);
+  for (const int pool : {global_pool, sliding_pool}) {
+    tables_[pool].assign(tables[pool].begin(), tables[pool].end());
+    for (const PageId page : tables[pool]) {
+      if (page != no_page) allocator_.retain(pool, page);
+    }
+  }
+  size_ = static_cast<int>(tables[global_pool].size()) * geometry_.page_tokens;
+}
+
 void SequencePages::advance(int end) { reclaim_from(first_kept_page(std::exchange(size_, end))); }
 
 void SequencePages::pin(int position) {

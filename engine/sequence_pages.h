@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "engine/page_allocator.h"
@@ -42,6 +43,13 @@ class SequencePages {
 
   /// Finds pages for the positions below `end`. If it throws, it has taken none.
   void reserve(int end);
+
+  /// Takes what it can of the same pages, within `ceiling` bytes. Returns the pool that ran out.
+  std::optional<int> try_reserve(int end, std::size_t ceiling);
+
+  /// Trades its pages for a share in these, which are whole and computed. It never writes to them,
+  /// so it must not then be rewound into them, unless to 0.
+  void share(kernels::PageTables tables);
 
   /// Notes that the reserved positions below `end` are computed, and frees what left the window.
   void advance(int end);

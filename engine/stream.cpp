@@ -25,7 +25,9 @@ bool all_finite(std::span<const float> values) {
   return carries >> 31 == 0;
 }
 
-void check_finite(const Chunk& chunk) {
+}  // namespace
+
+void Stream::check_finite(const Chunk& chunk) {
   const auto is_finite = [](kernels::Candidate candidate) {
     return all_finite({&candidate.logit, 1});
   };
@@ -33,8 +35,6 @@ void check_finite(const Chunk& chunk) {
   throw Error(fmt::format("the logits are not finite by position {}: the model file may be damaged",
                           chunk.position + chunk.tokens.size() - 1));
 }
-
-}  // namespace
 
 Stream::Stream(Runtime& runtime)
     : runtime_(runtime),
@@ -78,11 +78,13 @@ void Stream::want_logits(int rows) {
   }
   logits_.resize(std::max(rows * row_size, logits_.size()));
   logit_count_ = rows * row_size;
+  candidates_.clear();
   wanted_ = rows;
 }
 
 void Stream::want_candidates(int count) {
   candidates_.resize(std::min(count, runtime_.vocabulary_size()));
+  logit_count_ = 0;
   wanted_ = 1;
 }
 
@@ -131,7 +133,7 @@ bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
 
     for (std::size_t i = 0; i < streams.size(); ++i) {
       if (!known_finite) check_finite(chunks[i]);
-      streams[i]->pages_.advance(chunks[i].position + static_cast<int>(chunks[i].tokens.size()));
+      streams[i]->pages_.advance(chunks[i].end());
     }
     done += batcher.room().rows - room.rows;
     if (control.on_progress) control.on_progress(done, total);

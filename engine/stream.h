@@ -21,6 +21,7 @@ class Stream {
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
   int computed() const { return pages_.size(); }
+  SequencePages& pages() { return pages_; }
 
   /// Throws unless `splice` can take the same arguments.
   void check_splice(int keep, std::span<const Token> tokens) const;
@@ -46,9 +47,13 @@ class Stream {
   std::span<const float> logits() const { return std::span(logits_).first(logit_count_); }
   std::span<const kernels::Candidate> candidates() const { return candidates_; }
 
- private:
+  /// The steps of `compute`, for a caller that forms its own batches: the next tokens that fit,
+  /// with pages for them; and, once they have run, a check that throws unless the results are
+  /// sound.
   Chunk next_chunk(Room room);
+  static void check_finite(const Chunk& chunk);
 
+ private:
   Runtime& runtime_;
   std::vector<Token> tokens_;
   SequencePages pages_;

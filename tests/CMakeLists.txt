@@ -3,6 +3,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 add_library(carat_test_main STATIC support/main.cpp)
 carat_compile_settings(carat_test_main)
+target_compile_options(carat_test_main PRIVATE -O0)  # optimising Catch2 itself takes a minute
 target_link_libraries(carat_test_main PUBLIC Catch2::Catch2)
 target_compile_definitions(carat_test_main PUBLIC CARAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -26,4 +27,6 @@ add_subdirectory(files)
 add_subdirectory(fuzz)
 add_subdirectory(demo)
 add_subdirectory(cuda)
-add_subdirectory(examples)
+if(TARGET carat)
+  add_subdirectory(examples)
+endif()

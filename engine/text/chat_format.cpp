@@ -1,8 +1,14 @@
 #include "engine/text/chat_format.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <string>
 #include <utility>
 
+#include "engine/text/constraint/lexicon.h"
+#include "engine/text/prompt_writer.h"
+#include "engine/text/tool_format.h"
 #include "engine/text/utf8.h"
 
 namespace carat {
@@ -13,8 +19,10 @@ constexpr std::string_view channel_end = "<channel|>";
 
 ChatMarkers find_markers(const gguf::File& file, const Vocabulary& vocabulary) {
   const auto find = [&](std::string_view spelling) { return vocabulary.require(file, spelling); };
-  return {find("<|turn>"), find("<turn|>"), find("<|think|>"), find(channel_begin),
-          find(channel_end)};
+  return {find("<|turn>"),          find("<turn|>"),          find("<|think|>"),
+          find(channel_begin),      find(channel_end),        find("<|tool>"),
+          find("<tool|>"),          find("<|tool_call>"),     find("<tool_call|>"),
+          find("<|tool_response>"), find("<tool_response|>"), find("<|\"|>")};
 }
 
 /// The 12B model and larger ones do; they are also those without per-layer embeddings.
@@ -39,112 +47,100 @@ std::string without_thoughts(std::string_view text) {
 }
 
 std::string_view role_name(Role role) {
-  return role == Role::system ? "system" : role == Role::user ? "user" : "model";
+  if (role == Role::system) return "system";
+  if (role == Role::developer) return "developer";
+  return role == Role::user ? "user" : "model";
 }
 
-/// Writes a prompt. All the text between two markers is encoded in one piece, as in training.
-class PromptWriter {
- public:
-  explicit PromptWriter(const ChatFormat& format)
-      : vocabulary_(format.vocabulary()), markers_(format.markers()), tokens_{vocabulary_.bos()} {}
+void begin_turn(PromptWriter& out, Role role) {
+  out.marker(out.markers().turn_begin).text(role_name(role)).text("\n");
+}
 
-  void begin_turn(Role role) {
-    marker(markers_.turn_begin);
-    text(role_name(role));
-    text("\n");
-  }
+void end_turn(PromptWriter& out) { out.marker(out.markers().turn_end).text("\n"); }
 
-  void end_turn() {
-    marker(markers_.turn_end);
-    text("\n");
-  }
-
-  void system_turn(std::string_view system, bool thinking) {
-    begin_turn(Role::system);
-    if (thinking) {
-      marker(markers_.think);
-      text("\n");
-    }
-    text(utf8::trim(system));
-    end_turn();
-  }
-
-  void thought(std::string_view content) {
-    marker(markers_.channel_begin);
-    text(thought_label);
-    text(content);
-    if (!content.empty()) text("\n");
-    marker(markers_.channel_end);
-  }
-
-  /// A run of the assistant's messages, which share one turn.
-  void model_turn(std::span<const Message> messages, bool with_thoughts) {
-    begin_turn(Role::assistant);
-    for (const Message& message : messages) {
-      if (with_thoughts && !message.thought.empty()) thought(message.thought);
-      text(utf8::trim(without_thoughts(message.text)));
-    }
-    end_turn();
-  }
-
-  void plain_turn(const Message& message) {
-    begin_turn(message.role);
-    text(utf8::trim(message.text));
-    end_turn();
-  }
-
-  std::vector<Token> finish() && {
-    flush();
-    return std::move(tokens_);
-  }
-
- private:
-  void text(std::string_view piece) { stretch_ += piece; }
-
-  void marker(Token token) {
-    flush();
-    tokens_.push_back(token);
-  }
-
-  void flush() {
-    const std::vector<Token> encoded = vocabulary_.encode(stretch_);
-    tokens_.insert(tokens_.end(), encoded.begin(), encoded.end());
-    stretch_.clear();
-  }
-
-  const Vocabulary& vocabulary_;
-  const ChatMarkers& markers_;
-  std::vector<Token> tokens_;
-  std::string stretch_;
-};
+void begin_thought(PromptWriter& out) {
+  out.marker(out.markers().channel_begin).text(thought_label);
+}
 
 /// Writes the system turn, if there is one, and returns the rest of the history.
-std::span<const Message> write_system(PromptWriter& writer, std::span<const Message> history,
+std::span<const Message> write_system(PromptWriter& out, std::span<const Message> history,
                                       const ChatOptions& options) {
-  if (options.system.empty() && !history.empty() && history.front().role == Role::system) {
-    writer.system_turn(history.front().text, options.thinking);
-    return history.subspan(1);
-  }
-  if (options.thinking || !options.system.empty()) {
-    writer.system_turn(options.system, options.thinking);
-  }
-  return history;
+  const bool is_in_history =
+      options.system.empty() && !history.empty() &&
+      (history.front().role == Role::system || history.front().role == Role::developer);
+  if (!is_in_history && !options.thinking && options.system.empty() && options.tools.empty())
+    return history;
+
+  begin_turn(out, Role::system);
+  if (options.thinking) out.marker(out.markers().think).text("\n");
+  out.text(utf8::trim(is_in_history ? history.front().text : options.system));
+  write_declarations(out, options.tools);
+  end_turn(out);
+  return history.subspan(is_in_history ? 1 : 0);
 }
 
-void write_turns(PromptWriter& writer, std::span<const Message> history) {
+void write_results(PromptWriter& out, std::span<const ToolCall> calls,
+                   std::span<const Message> results) {
+  if (results.size() > calls.size()) {
+    throw Error(fmt::format("{} tool results follow a message with {} tool calls", results.size(),
+                            calls.size()));
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Message& result = results[i];
+    // Some programs give every call the same id, or none.
+    auto call = calls.begin() + static_cast<std::ptrdiff_t>(i);
+    if (!result.call_id.empty() && call->id != result.call_id) {
+      const auto named = std::ranges::find(calls, result.call_id, &ToolCall::id);
+      if (named != calls.end()) call = named;
+    }
+    write_result(out, call->name, result.text);
+  }
+}
+
+/// Where the messages written so far have left off.
+enum class Place { between_turns, in_answer, before_results, after_results };
+
+Place write_answer(PromptWriter& out, const Message& message, std::span<const Message> results,
+                   bool with_thought) {
+  if (with_thought && !message.thought.empty()) {
+    begin_thought(out);
+    out.text(message.thought).text("\n").marker(out.markers().channel_end);
+  }
+  for (const ToolCall& call : message.calls) write_call(out, call);
+  write_results(out, message.calls, results);
+  const std::string text(utf8::trim(without_thoughts(message.text)));
+  out.text(text);
+
+  if (message.calls.empty()) return Place::in_answer;
+  if (!results.empty()) return text.empty() ? Place::after_results : Place::in_answer;
+  out.marker(out.markers().result_begin);
+  return Place::before_results;
+}
+
+Place write_turns(PromptWriter& out, std::span<const Message> history) {
   // Thoughts last only until the user next speaks.
   std::size_t thoughts_from = history.size();
   while (thoughts_from > 0 && history[thoughts_from - 1].role != Role::user) --thoughts_from;
 
-  for (std::size_t begin = 0, end = 0; begin < history.size(); begin = end) {
-    end = begin + 1;
-    if (history[begin].role == Role::assistant) {
-      while (end < history.size() && history[end].role == Role::assistant) ++end;
-      writer.model_turn(history.subspan(begin, end - begin), begin >= thoughts_from);
-    } else {
-      writer.plain_turn(history[begin]);
+  Place place = Place::between_turns;
+  for (std::size_t at = 0, end = 0; at < history.size(); at = end) {
+    const Message& message = history[at];
+    end = at + 1;
+    if (message.role == Role::tool) throw Error("a tool result must follow a message with calls");
+    if (message.role == Role::assistant) {
+      while (end < history.size() && history[end].role == Role::tool) ++end;
+      if (place == Place::between_turns) begin_turn(out, Role::assistant);
+      place =
+          write_answer(out, message, history.subspan(at + 1, end - at - 1), at >= thoughts_from);
+      continue;
     }
+    if (place == Place::in_answer || place == Place::after_results) end_turn(out);
+    begin_turn(out, message.role);
+    out.text(utf8::trim(message.text));
+    end_turn(out);
+    place = Place::between_turns;
   }
+  return place;
 }
 
 }  // namespace
@@ -156,11 +152,29 @@ ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary>
 
 std::vector<Token> ChatFormat::prompt(std::span<const Message> history,
                                       const ChatOptions& options) const {
-  PromptWriter writer(*this);
-  write_turns(writer, write_system(writer, history, options));
-  writer.begin_turn(Role::assistant);
-  if (needs_empty_thought_ && !options.thinking) writer.thought({});
-  return std::move(writer).finish();
+  PromptWriter out(*this);
+  const Place place = write_turns(out, write_system(out, history, options));
+  if (place == Place::after_results && options.thinking) begin_thought(out);
+  if (place == Place::in_answer) end_turn(out);
+  if (place == Place::in_answer || place == Place::between_turns) {
+    begin_turn(out, Role::assistant);
+    if (needs_empty_thought_ && !options.thinking) {
+      begin_thought(out);
+      out.marker(markers_.channel_end);
+    }
+  }
+  return std::move(out).finish();
+}
+
+bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {
+  const auto last = std::find_if(prompt.rbegin(), prompt.rend(),
+                                 [&](Token token) { return vocabulary_->is_special(token); });
+  return last != prompt.rend() && *last == markers_.channel_begin;
+}
+
+const Lexicon& ChatFormat::lexicon() const {
+  std::call_once(lexicon_is_made_, [&] { lexicon_ = std::make_shared<const Lexicon>(*this); });
+  return *lexicon_;
 }
 
 }  // namespace carat

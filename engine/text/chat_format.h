@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "engine/text/vocabulary.h"
 
 namespace carat {
+
+class Lexicon;
 
 /// The text with which a thought begins.
 inline constexpr std::string_view thought_label = "thought\n";
@@ -21,22 +24,36 @@ struct ChatMarkers {
   Token think;
   Token channel_begin;
   Token channel_end;
+  Token tool_begin;
+  Token tool_end;
+  Token call_begin;
+  Token call_end;
+  Token result_begin;
+  Token result_end;
+  Token quote;
 };
 
 /// Turns a conversation into a prompt, as Google's template of July 2026 does:
 ///
-///   <bos> <|turn> system \n [<|think|> \n] text <turn|> \n     if thinking, or there is text
-///         <|turn> role \n text <turn|> \n                      for each turn
-///         <|turn> model \n [<|channel> thought \n <channel|>]  12B and up, when not thinking
+///   <bos> <|turn> system \n [<|think|> \n] text tools <turn|> \n    unless it would be empty
+///         <|turn> role \n text <turn|> \n                           for each turn
+///         <|turn> model \n [<|channel> thought \n <channel|>]       12B and up, when not thinking
 ///
+/// Tool calls and their results stay inside the model's turn, which then goes on.
 /// Only the format writes markers. Marker strings inside a message stay text.
 class ChatFormat {
  public:
   /// Throws if the vocabulary lacks a marker.
   ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary);
 
-  /// The tokens that the model's next answer continues.
+  /// The tokens that the model's next answer continues. Throws for a bad tool, call or result.
   std::vector<Token> prompt(std::span<const Message> history, const ChatOptions& options) const;
+
+  /// Whether the prompt leaves the model inside a thought, as it does after a tool's result.
+  bool ends_in_thought(std::span<const Token> prompt) const;
+
+  /// Made when first asked for, as only constrained answers need it.
+  const Lexicon& lexicon() const;
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   const ChatMarkers& markers() const { return markers_; }
@@ -45,6 +62,8 @@ class ChatFormat {
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatMarkers markers_;
   bool needs_empty_thought_;  ///< to keep it from thinking
+  mutable std::once_flag lexicon_is_made_;
+  mutable std::shared_ptr<const Lexicon> lexicon_;
 };
 
 }  // namespace carat

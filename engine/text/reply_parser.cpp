@@ -5,11 +5,9 @@
 namespace carat {
 
 Delta ReplyParser::push(Token token) {
-  if (token == format_.markers().channel_begin) {
-    begin(Part::label);
-  } else if (token == format_.markers().channel_end) {
-    begin(Part::answer);
-  } else if (!format_.vocabulary().is_special(token)) {
+  if (!options_.raw && format_.vocabulary().is_special(token)) {
+    take_marker(token);
+  } else {
     std::string bytes;
     format_.vocabulary().append_bytes(token, bytes);
     add(bytes);
@@ -22,7 +20,25 @@ Delta ReplyParser::finish() {
   return take_delta();
 }
 
+void ReplyParser::take_marker(Token token) {
+  const ChatMarkers& markers = format_.markers();
+  if (token == markers.channel_begin) {
+    begin(Part::label);
+  } else if (token == markers.channel_end) {
+    begin(Part::answer);
+  } else if (token == markers.call_begin && options_.with_calls) {
+    begin(Part::answer);
+    call_.emplace();
+  } else if (token == markers.quote && call_) {
+    call_->quote();
+  } else if (token == markers.call_end && call_) {
+    message_.calls.push_back(call_->call());
+    call_.reset();
+  }
+}
+
 void ReplyParser::add(std::string_view bytes) {
+  if (call_) return call_->add(bytes);
   if (part_ != Part::label) {
     stream_.push(bytes, destination());
     return;
@@ -53,7 +69,8 @@ Delta ReplyParser::take_delta() {
   const auto take = [](std::string_view all, std::size_t& taken) {
     return all.substr(std::exchange(taken, all.size()));
   };
-  return {take(message_.text, text_taken_), take(message_.thought, thought_taken_)};
+  return {take(message_.text, text_taken_), take(message_.thought, thought_taken_),
+          std::span(message_.calls).subspan(std::exchange(calls_taken_, message_.calls.size()))};
 }
 
 }  // namespace carat

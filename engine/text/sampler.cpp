@@ -13,6 +13,7 @@ namespace {
 // Far past any useful setting, and small enough that no logit overflows.
 constexpr float max_temperature = 1e6F;
 constexpr float max_penalty = 100;
+constexpr double negligible_share = 1e-4;  // a hundredth of what rounding does to a probability
 constexpr int max_count = std::numeric_limits<int>::max();
 
 template <typename T>
@@ -36,6 +37,12 @@ Sampling resolve(Sampling s, const SamplingDefaults& defaults) {
   checked("presence_penalty", s.presence_penalty, -max_penalty, max_penalty);
   checked("frequency_penalty", s.frequency_penalty, -max_penalty, max_penalty);
   checked("penalty_window", s.penalty_window, 0, max_count);
+  for (const auto& [token, bias] : s.logit_bias)
+    checked("logit_bias", bias, -max_penalty, max_penalty);
+  std::stable_sort(s.logit_bias.begin(), s.logit_bias.end(),
+                   [](LogitBias a, LogitBias b) { return a.token < b.token; });
+  s.logit_bias.erase(std::ranges::unique(s.logit_bias, {}, &LogitBias::token).begin(),
+                     s.logit_bias.end());
   if (*s.temperature == 0) s.top_k = 1;
   if (!s.seed) s.seed = fresh_seed();
   return s;
@@ -61,6 +68,29 @@ double uniform(std::uint64_t seed, std::uint64_t position) {
 
 }  // namespace
 
+// One pass that keeps a superset of the best: nearly every logit is dismissed by one comparison.
+void find_best(std::span<const float> logits, std::size_t count,
+               std::vector<kernels::Candidate>& best) {
+  const auto better = [](kernels::Candidate a, kernels::Candidate b) {
+    return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
+  };
+  best.clear();
+  float bar = -std::numeric_limits<float>::infinity();
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    const float logit = logits[token];
+    if (!std::isfinite(logit)) fail_not_finite(token, logit);
+    if (logit <= bar) continue;
+    best.push_back({token, logit});
+    if (best.size() == 2 * count) {
+      std::ranges::nth_element(best, best.begin() + std::ssize(best) / 2 - 1, better);
+      best.resize(count);
+      bar = best.back().logit;
+    }
+  }
+  std::ranges::sort(best, better);
+  best.resize(std::min(count, best.size()));
+}
+
 SamplingDefaults SamplingDefaults::read(const gguf::File& file) {
   const auto take = [&]<typename T>(T& setting, std::string_view name, T min, T max) {
     const std::string key = fmt::format("general.sampling.{}", name);
@@ -78,15 +108,31 @@ SamplingDefaults SamplingDefaults::read(const gguf::File& file) {
 
 Sampler::Sampler(const Sampling& sampling, const SamplingDefaults& defaults,
                  std::span<const Token> suppressed)
-    : settings_(resolve(sampling, defaults)), suppressed_(suppressed) {}
+    : settings_(resolve(sampling, defaults)), suppressed_(suppressed) {
+  for (const auto& [token, bias] : settings_.logit_bias) {
+    if (bias > 0) lifted_.push_back(token);
+  }
+}
 
 int Sampler::candidates_needed() const {
   const std::size_t count = decisive_count();
-  return count <= kernels::max_candidates ? static_cast<int>(count) : 0;
+  return lifted_.empty() && count <= kernels::max_candidates ? static_cast<int>(count) : 0;
 }
 
 Token Sampler::draw(std::span<const float> logits, std::span<const Token> history) {
-  gather_best(logits, std::min(decisive_count(), logits.size()));
+  options_.clear();
+  if (const std::size_t count = decisive_count(); count < logits.size()) {
+    find_best(logits, count, best_);
+    for (const auto& [token, logit] : best_) {
+      if (!std::ranges::binary_search(lifted_, token)) options_.push_back({token, logit});
+    }
+    for (const Token token : lifted_) options_.push_back({token, logits[token]});
+  } else {
+    for (Token token = 0; token < std::ssize(logits); ++token) {
+      if (!std::isfinite(logits[token])) fail_not_finite(token, logits[token]);
+      options_.push_back({token, logits[token]});
+    }
+  }
   return choose(history);
 }
 
@@ -99,6 +145,27 @@ Token Sampler::draw(std::span<const kernels::Candidate> best, std::span<const To
   return choose(history);
 }
 
+Token Sampler::draw_among(std::span<const float> logits, std::span<const Token> allowed,
+                          std::span<const Token> history) {
+  options_.clear();
+  for (const Token token : allowed) options_.push_back({token, logits[token]});
+  return choose(history);
+}
+
+std::optional<Token> Sampler::try_draw(std::span<const kernels::Candidate> best,
+                                       const Filter& allows, std::span<const Token> history) {
+  if (!lifted_.empty()) return {};
+  const std::size_t enough = decisive_count();
+  options_.clear();
+  for (const auto& [token, logit] : best) {
+    if (is_negligible(logit)) return choose(history);
+    if (is_suppressed(token) || !allows(token)) continue;
+    options_.push_back({token, logit});
+    if (options_.size() == enough) return choose(history);
+  }
+  return {};
+}
+
 bool Sampler::better(const Option& a, const Option& b) {
   return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
 }
@@ -109,37 +176,37 @@ bool Sampler::penalises() const {
           settings_.frequency_penalty != 0);
 }
 
-/// Among this many of the best logits, `top_k` are neither suppressed nor penalised, and they beat
-/// all the rest. No number will do if a penalty can lift a token from anywhere in the row.
+/// Among this many of the best logits, `top_k` are neither suppressed, penalised nor biased, and
+/// they beat all the rest that have no positive bias. No number will do if a penalty can lift a
+/// token from anywhere in the row.
 std::size_t Sampler::decisive_count() const {
   const bool lifts = settings_.repeat_penalty < 1 || settings_.presence_penalty < 0 ||
                      settings_.frequency_penalty < 0;
   if (*settings_.top_k == 0 || (penalises() && lifts)) return SIZE_MAX;
-  return suppressed_.size() + *settings_.top_k + (penalises() ? settings_.penalty_window : 0);
+  return suppressed_.size() + settings_.logit_bias.size() + *settings_.top_k +
+         (penalises() ? settings_.penalty_window : 0);
 }
 
-/// One pass that keeps a superset of the best: nearly every logit is dismissed by one comparison.
-void Sampler::gather_best(std::span<const float> logits, std::size_t count) {
-  options_.clear();
-  double bar = -std::numeric_limits<double>::infinity();
-  for (Token token = 0; token < std::ssize(logits); ++token) {
-    const float logit = logits[token];
-    if (!std::isfinite(logit)) fail_not_finite(token, logit);
-    if (logit <= bar) continue;
-    options_.push_back({token, logit});
-    if (options_.size() == 2 * count) {
-      keep_best(count);
-      bar = options_.back().logit;
-    }
-  }
+bool Sampler::is_suppressed(Token token) const {
+  return std::ranges::binary_search(suppressed_, token);
+}
+
+/// Whether the options so far would outweigh any number of further ones that are no better than
+/// this.
+bool Sampler::is_negligible(float logit) const {
+  if (options_.empty() || penalises() || !settings_.logit_bias.empty()) return false;
+  if (*settings_.temperature == 0) return true;
+  constexpr int any_vocabulary = 1 << 18;
+  const int count = *settings_.top_k > 0 ? *settings_.top_k : any_vocabulary;
+  return count * std::exp((logit - options_.front().logit) / *settings_.temperature) <
+         negligible_share;
 }
 
 Token Sampler::choose(std::span<const Token> history) {
-  std::erase_if(options_, [&](const Option& option) {
-    return std::ranges::binary_search(suppressed_, option.token);
-  });
+  std::erase_if(options_, [&](const Option& option) { return is_suppressed(option.token); });
   if (options_.empty()) throw Error("every token is suppressed");
   if (penalises()) penalise(history);
+  if (!settings_.logit_bias.empty()) add_biases();
   // Sorting also makes what follows independent of how the options were gathered.
   if (*settings_.top_k > 0) keep_best(*settings_.top_k);
   if (options_.size() == 1) return options_.front().token;
@@ -171,6 +238,14 @@ void Sampler::penalise(std::span<const Token> history) {
   }
 }
 
+void Sampler::add_biases() {
+  const std::vector<LogitBias>& biases = settings_.logit_bias;
+  for (Option& option : options_) {
+    const auto found = std::ranges::lower_bound(biases, option.token, {}, &LogitBias::token);
+    if (found != biases.end() && found->token == option.token) option.logit += found->bias;
+  }
+}
+
 /// Leaves them sorted, best first.
 void Sampler::keep_best(std::size_t count) {
   if (count < options_.size()) {
@@ -178,7 +253,7 @@ void Sampler::keep_best(std::size_t count) {
     std::nth_element(options_.begin(), cut, options_.end(), better);
     options_.erase(cut, options_.end());
   }
-  std::ranges::sort(options_, better);
+  if (!std::ranges::is_sorted(options_, better)) std::ranges::sort(options_, better);
 }
 
 void Sampler::weigh() {
@@ -194,7 +269,7 @@ void Sampler::keep_nucleus() {
   // Options this light weigh less, all together, than may be dropped. They need not be sorted.
   const double light = (1.0 - *settings_.top_p) * total / static_cast<double>(options_.size());
   std::erase_if(options_, [&](const Option& option) { return option.weight < light; });
-  std::ranges::sort(options_, better);
+  if (!std::ranges::is_sorted(options_, better)) std::ranges::sort(options_, better);
 
   std::size_t kept = 1;
   double weight = options_.front().weight;

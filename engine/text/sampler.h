@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +24,10 @@ struct SamplingDefaults {
   static SamplingDefaults read(const gguf::File& file);
 };
 
+/// Fills `best` with a row's `count` best logits, best first. Throws if a logit is not finite.
+void find_best(std::span<const float> logits, std::size_t count,
+               std::vector<kernels::Candidate>& best);
+
 /// Draws the tokens of one generation. A draw depends only on the seed, the logits and `history`,
 /// the tokens before the one drawn, so it can be repeated, or made out of order.
 class Sampler {
@@ -41,6 +47,16 @@ class Sampler {
   /// Draws from a row's best logits: at least `candidates_needed`, which must not be 0.
   Token draw(std::span<const kernels::Candidate> best, std::span<const Token> history);
 
+  /// Draws from a whole row as if the `allowed` tokens were the only ones.
+  Token draw_among(std::span<const float> logits, std::span<const Token> allowed,
+                   std::span<const Token> history);
+
+  /// The same from a row's best logits, best first. Gives nothing if the allowed tokens past them
+  /// could have more than a ten-thousandth of the probability.
+  using Filter = std::function<bool(Token)>;
+  std::optional<Token> try_draw(std::span<const kernels::Candidate> best, const Filter& allows,
+                                std::span<const Token> history);
+
  private:
   struct Option {
     Token token;
@@ -51,18 +67,22 @@ class Sampler {
   static bool better(const Option& a, const Option& b);
   bool penalises() const;
   std::size_t decisive_count() const;
-  void gather_best(std::span<const float> logits, std::size_t count);
+  bool is_suppressed(Token token) const;
+  bool is_negligible(float logit) const;
   Token choose(std::span<const Token> history);
   void penalise(std::span<const Token> history);
+  void add_biases();
   void keep_best(std::size_t count);
   void weigh();
   void keep_nucleus();
   double total_weight() const;
 
-  Sampling settings_;  ///< with every field set
+  Sampling settings_;  ///< with every field set, and the biases in order
   std::span<const Token> suppressed_;
+  std::vector<Token> lifted_;  ///< those with a positive bias
 
   // Kept between draws, so that they allocate nothing.
+  std::vector<kernels::Candidate> best_;
   std::vector<Option> options_;
   std::vector<Token> recent_;
 };

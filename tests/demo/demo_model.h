@@ -11,6 +11,6 @@ constexpr const char* draft_path = CARAT_SOURCE_DIR "/demo/carat-demo-draft.gguf
 constexpr int demo_window = 128;
 
 /// The limit only cuts short the babble of a broken backend.
-constexpr GenerateOptions greedily = {.sampling = {.temperature = 0}, .max_tokens = 300};
+inline const GenerateOptions greedily = {.sampling = {.temperature = 0}, .max_tokens = 300};
 
 }  // namespace carat::test

@@ -117,7 +117,7 @@ struct Replies {
 
   /// Also checks that the deltas are valid and add up to the message.
   Parts parse(const Tokens& tokens) const {
-    ReplyParser parser(format);
+    ReplyParser parser(format, {});
     Parts joined(2);
     bool valid = true;
     const auto add = [&](const Delta& delta) {
@@ -151,7 +151,7 @@ TEST_CASE_METHOD(Replies, "a reply is split into thought and answer") {
 }
 
 TEST_CASE_METHOD(Replies, "a character is held back until it is whole") {
-  ReplyParser parser(format);
+  ReplyParser parser(format, {});
   for (const Token token : bytes("\xF0\x9F\xA6")) CHECK(parser.push(token).text.empty());
   CHECK(parser.push(first_byte_token + 0x99).text == "🦙");
 }

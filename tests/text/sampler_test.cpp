@@ -54,6 +54,33 @@ TEST_CASE("tokens are drawn in the right proportions") {
   check_shares({.min_p = 0.2F}, {10, 40, 0, 30, 15});
 }
 
+TEST_CASE("a bias can ban a token, or lift one from outside the top-k") {
+  check_shares({.top_k = 2, .logit_bias = {{1, -100}}}, {0, 0, 0, 30, 15});
+  check_shares({.top_k = 1, .logit_bias = {{2, 3}}}, {0, 0, 1, 0, 0});
+  check_shares({.logit_bias = {{0, std::log(2.F)}}}, {20, 40, 5, 30, 15});
+}
+
+TEST_CASE(
+    "a filter comes before top-k, and the best logits settle a draw only if the rest cannot") {
+  Row logits(1000);
+  const float slope = GENERATE(0.001F, 1.F);
+  for (std::size_t token = 0; token < logits.size(); ++token) logits[token] = -slope * token;
+  for (const int spacing : {2, 40}) {
+    Tokens allowed;
+    for (Token token = 1; token < 1000; token += spacing) allowed.push_back(token);
+    Sampler sampler({.top_k = 8, .seed = 1}, unfiltered, {});
+    const auto allows = [&](Token token) { return token % spacing == 1; };
+    for (Tokens history; history.size() < 50;) {
+      const Token drawn = sampler.draw_among(logits, allowed, history);
+      const bool is_settled = spacing == 2 || slope == 1;
+      REQUIRE((allows(drawn) && drawn < 8 * spacing));
+      REQUIRE(sampler.try_draw(best_of(logits, 100), allows, history).value_or(-1) ==
+              (is_settled ? drawn : -1));
+      history.push_back(drawn);
+    }
+  }
+}
+
 TEST_CASE("temperature comes first, then top-k, top-p and min-p") {
   check_shares({.temperature = 0.5F, .top_p = 0.8F}, {0, 1600, 0, 900, 0});
   check_shares({.top_k = 3, .top_p = 0.8F}, {0, 40, 0, 30, 0});

@@ -5,5 +5,7 @@
 #include "carat/error.h"
 #include "carat/model.h"
 #include "carat/sampling.h"
+#include "carat/scheduler.h"
 #include "carat/sequence.h"
 #include "carat/tokenizer.h"
+#include "carat/tools.h"

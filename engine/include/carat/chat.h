@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,27 +11,46 @@
 #include "carat/model.h"
 #include "carat/sampling.h"
 #include "carat/sequence.h"
+#include "carat/tools.h"
 
 namespace carat {
 
-enum class Role { system, user, assistant };
+enum class Role { system, user, assistant, tool, developer };
 
 struct Message {
   Role role = Role::user;
   std::string text = {};
   std::string thought = {};  ///< the assistant's reasoning; dropped once the user replies
+  /// The assistant's. Each is answered by one of the `tool` messages that follow.
+  std::vector<ToolCall> calls = {};
+  std::string call_id = {};  ///< of the call that a `tool` message answers; else they go in order
+};
+
+/// A token's probability as the model gave it, before any bias, constraint or temperature.
+struct Logprob {
+  Token token = 0;
+  std::string bytes;  ///< which need not be whole characters
+  float logprob = 0;
+};
+
+struct Logprobs {
+  Logprob chosen;
+  std::vector<Logprob> best;
 };
 
 /// The next piece of an answer. Each string is valid UTF-8.
 struct Delta {
   std::string_view text = {};
   std::string_view thought = {};
+  std::span<const ToolCall> calls = {};  ///< each comes whole
+  std::span<const Logprobs> logprobs = {};
 };
 
 struct Reply {
   Message message;
   Finish finish = Finish::end;
   Statistics statistics;
+  std::vector<Logprobs> logprobs = {};  ///< of the text's tokens, if they were asked for
 };
 
 struct ChatOptions {
@@ -38,6 +58,13 @@ struct ChatOptions {
   bool thinking = false;
   Sampling sampling = {};
   std::optional<int> max_tokens = {};  ///< in one answer, thoughts included
+  std::vector<std::string> stop = {};  ///< the text ends just before the first of these
+  std::optional<int> logprobs = {};    ///< asks for them, with those of up to 20 best tokens
+
+  /// A JSON Schema. The text of an answer that ends by itself is JSON that satisfies it.
+  std::optional<std::string> schema = {};
+  std::vector<Tool> tools = {};
+  ToolUse tool_use = {};
 };
 
 /// A conversation. Its options and history may be edited freely between answers: the cache keeps

@@ -81,6 +81,7 @@ class Model {
 
  private:
   friend class Chat;
+  friend class Scheduler;
   friend class Sequence;
   explicit Model(std::shared_ptr<Engine> engine);
 

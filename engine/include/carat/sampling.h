@@ -2,11 +2,19 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
+
+#include "carat/tokenizer.h"
 
 namespace carat {
 
-/// How the next token is drawn: penalties, then temperature, top-k, top-p and min-p. A field left
-/// unset takes the model file's value, else the one given here.
+struct LogitBias {
+  Token token = 0;
+  float bias = 0;  ///< from -100 to 100, added to the token's logit
+};
+
+/// How the next token is drawn: penalties and biases, then temperature, top-k, top-p and min-p. A
+/// field left unset takes the model file's value, else the one given here.
 struct Sampling {
   std::optional<float> temperature = {};  ///< 1.0; 0 always takes the best token
   std::optional<int> top_k = {};          ///< 64; 0 keeps every token
@@ -19,6 +27,8 @@ struct Sampling {
   int penalty_window = 64;      ///< how many of the latest tokens count as recent
 
   std::optional<std::uint64_t> seed = {};  ///< unset draws a fresh one
+
+  std::vector<LogitBias> logit_bias = {};  ///< of a token that is listed twice, the first counts
 };
 
 }  // namespace carat

@@ -24,7 +24,7 @@ struct ScoredToken {
 };
 
 enum class Finish {
-  end,      ///< the model ended its turn
+  end,      ///< the model ended its turn, or wrote a stop string
   length,   ///< `max_tokens` was reached
   context,  ///< the context is full
   stopped,  ///< the caller asked to stop

@@ -1,0 +1,184 @@
+#include "engine/decoder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/engine.h"
+
+namespace carat {
+namespace {
+
+constexpr int max_logprobs = 20;
+
+// Where any text will do, a constraint forbids only markers, and few of those are ever near the
+// top.
+constexpr int spare_candidates = 8;
+
+// A miss costs a whole step, so a model that keeps missing pays for one in ever more draws.
+constexpr int first_distrust_span = 32;
+
+void check(const CompletionOptions& options, int vocabulary_size) {
+  if (options.max_tokens.value_or(0) < 0)
+    throw Error(fmt::format("max_tokens: expected 0 or more, found {}", *options.max_tokens));
+  if (const int count = options.logprobs.value_or(0); count < 0 || count > max_logprobs)
+    throw Error(fmt::format("logprobs: expected 0 to {}, found {}", max_logprobs, count));
+  for (const auto& [token, bias] : options.sampling.logit_bias) {
+    if (token >= 0 && token < vocabulary_size) continue;
+    throw Error(fmt::format("logit_bias: expected a token from 0 to {}, found {}",
+                            vocabulary_size - 1, token));
+  }
+}
+
+/// The logarithm of the softmax's denominator.
+float log_total(std::span<const float> logits, float best) {
+  constexpr float out_of_reach = 24;  // 262,144 such tokens weigh 1e-5 together
+  double total = 0;
+  for (const float logit : logits) {
+    if (logit > best - out_of_reach) total += std::exp(logit - best);
+  }
+  return best + static_cast<float>(std::log(total));
+}
+
+}  // namespace
+
+Decoder::Decoder(const Engine& engine, const CompletionOptions& options)
+    : vocabulary_(*engine.vocabulary()),
+      sampler_(options.sampling, engine.sampling_defaults(), vocabulary_.suppressed()),
+      max_tokens_(options.max_tokens),
+      logprobs_(options.logprobs) {
+  check(options, vocabulary_.size());
+}
+
+Decoder::Decoder(Engine& engine, std::span<const Token> prompt, const ChatOptions& options)
+    : Decoder(engine, {options.sampling, options.max_tokens, {}, options.logprobs}) {
+  if (options.tools.empty() && !options.schema &&
+      options.tool_use.mode != ToolUse::Mode::required) {
+    return;
+  }
+  const int room = engine.runtime().info().context - static_cast<int>(prompt.size());
+  constraint_.emplace(engine.chat_format(), prompt, options,
+                      std::min(room, max_tokens_.value_or(room)));
+}
+
+std::optional<Finish> Decoder::finish(const Stream& stream) const {
+  if (ended_) return Finish::end;
+  if (generated_ == max_tokens_) return Finish::length;
+  if (stream.size() == stream.runtime().info().context) return Finish::context;
+  return {};
+}
+
+bool Decoder::ask(Stream& stream) {
+  const int candidates = candidates_needed();
+  if (candidates > 0) {
+    stream.want_candidates(candidates);
+  } else {
+    stream.want_logits(1);
+  }
+  return candidates == 0;
+}
+
+int Decoder::candidates_needed() {
+  const int needed = logprobs_ ? 0 : sampler_.candidates_needed();
+  if (needed == 0 || !constraint_) return needed;
+  if (missed_at_ == generated_) return 0;
+  if (constraint_->allows_any_text())
+    return std::min(needed + spare_candidates, kernels::max_candidates);
+  const bool is_distrusted = generated_ < missed_at_ + distrust_span_;
+  return is_distrusted && !constraint_->is_roomy() ? 0 : kernels::max_candidates;
+}
+
+std::optional<Draw> Decoder::draw(Stream& stream) {
+  const std::optional<Token> token = choose(stream);
+  if (!token) {
+    missed_at_ = generated_;
+    distrust_span_ = std::max(generated_ * 3, first_distrust_span);
+    stream.splice(stream.size() - 1, stream.tokens().last(1));
+    return {};
+  }
+
+  ended_ = vocabulary_.is_end(*token);
+  Draw draw = {*token, ended_};
+  if (logprobs_) draw.logprobs = score(stream.logits(), *token);
+  if (constraint_) constraint_->accept(*token);
+  stream.splice(stream.size(), {&*token, 1});
+  ++generated_;
+  return draw;
+}
+
+std::optional<Token> Decoder::choose(const Stream& stream) {
+  const std::span<const float> logits = stream.logits();
+  if (!constraint_) {
+    return logits.empty() ? sampler_.draw(stream.candidates(), stream.tokens())
+                          : sampler_.draw(logits, stream.tokens());
+  }
+  if (logits.empty()) return choose_allowed(stream.candidates(), stream);
+  // Listing the allowed tokens is quick only where they are few.
+  if (constraint_->is_roomy()) {
+    find_best(logits, kernels::max_candidates, best_);
+    if (const std::optional<Token> token = choose_allowed(best_, stream)) return token;
+  }
+  return sampler_.draw_among(logits, constraint_->allowed(), stream.tokens());
+}
+
+std::optional<Token> Decoder::choose_allowed(std::span<const kernels::Candidate> best,
+                                             const Stream& stream) {
+  const auto allows = [this](Token token) { return constraint_->allows(token); };
+  return sampler_.try_draw(best, allows, stream.tokens());
+}
+
+Logprobs Decoder::score(std::span<const float> logits, Token chosen) {
+  const int count = logprobs_.value_or(0);
+  find_best(logits, std::max(count, 1), best_);
+  const float total = log_total(logits, best_.front().logit);
+  const auto describe = [&](Token token) {
+    Logprob entry = {token, {}, logits[token] - total};
+    vocabulary_.append_bytes(token, entry.bytes);
+    return entry;
+  };
+  Logprobs scores = {describe(chosen), {}};
+  for (const auto& best : std::span(best_).first(count))
+    scores.best.push_back(describe(best.token));
+  return scores;
+}
+
+void Stopwatch::lap(bool is_prompt, Statistics& statistics) {
+  const Clock::time_point start = std::exchange(start_, Clock::now());
+  (is_prompt ? statistics.prompt_seconds : statistics.generation_seconds) +=
+      std::chrono::duration<double>(start_ - start).count();
+}
+
+void adopt_prompt(Stream& stream, std::span<const Token> prompt) {
+  if (prompt.empty()) throw Error("the prompt is empty: it needs at least the BOS token");
+  stream.check_splice(0, prompt);
+  const std::span<const Token> reusable = prompt.first(prompt.size() - 1);
+  const auto common = std::ranges::mismatch(reusable, stream.tokens()).in1 - reusable.begin();
+  stream.splice(static_cast<int>(common), prompt.subspan(common));
+}
+
+Generation generate(Stream& stream, Decoder& decoder,
+                    const std::function<bool(const Draw&)>& on_draw, const Control& control) {
+  stream.pin();
+  Stopwatch stopwatch;
+  Statistics statistics = {.prompt_tokens = stream.size(), .cached_tokens = stream.computed()};
+  const Control without_progress = {.stop = control.stop};
+  const auto step = [&]() -> std::optional<Finish> {
+    if (const std::optional<Finish> finish = decoder.finish(stream)) return finish;
+    const bool is_first = decoder.generated() == 0;
+    decoder.ask(stream);
+    const bool computed = stream.compute(is_first ? control : without_progress);
+    const std::optional<Draw> draw = computed ? decoder.draw(stream) : std::nullopt;
+    stopwatch.lap(is_first, statistics);
+    if (!computed || (draw && !on_draw(*draw))) return Finish::stopped;
+    return {};
+  };
+
+  std::optional<Finish> finish;
+  while (!finish) finish = step();
+  statistics.generated_tokens = decoder.generated();
+  return {*finish, statistics};
+}
+
+}  // namespace carat

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "carat/chat.h"
+
+namespace carat {
+
+struct SchedulerOptions {
+  /// The most bytes of keys and values, running and kept for reuse together: at least the memory
+  /// plan's `cache`. 0 takes what is left of a GPU, or a quarter of what is left of main memory.
+  std::size_t cache = 0;
+  /// The most requests that run at once; 0 takes as many as one batch has results for.
+  int parallel = 0;
+  /// How many more may wait.
+  int queue = 256;
+};
+
+/// For continuing tokens as they are, with no chat format. The fields are those of ChatOptions.
+struct CompletionOptions {
+  Sampling sampling = {};
+  std::optional<int> max_tokens = {};
+  std::vector<std::string> stop = {};
+  std::optional<int> logprobs = {};
+};
+
+struct SchedulerStatus {
+  int running = 0;
+  int waiting = 0;
+
+  std::size_t budget_bytes = 0;
+  std::size_t used_bytes = 0;      ///< by all of the model's pages
+  std::size_t reusable_bytes = 0;  ///< of those, by the prefix cache
+
+  // Totals since the start.
+  std::uint64_t batches = 0;
+  std::uint64_t computed_tokens = 0;  ///< prompts, answers and recomputation
+  std::uint64_t cached_tokens = 0;
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t preemptions = 0;  ///< times that a request gave up its pages for an older one
+};
+
+/// As many requests as the options allow are already running or waiting.
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An answer that is being generated, whether or not anybody waits for it. Destroying it stops the
+/// work within one batch. One thread at a time may use it.
+class Request {
+ public:
+  Request(Request&& other) noexcept;
+  Request& operator=(Request&& other) noexcept;
+  ~Request();
+
+  /// Delivers the answer from its start, on the calling thread. It can be called once.
+  Reply wait(const Chat::OnDelta& on_delta = {}, const Control& control = {});
+
+ private:
+  friend class Scheduler;
+  struct State;
+  explicit Request(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+/// Answers many independent requests, on a thread of its own. They share batches, and the cache of
+/// any prefix that they have in common with an earlier one. When memory runs out they wait, and
+/// none fails. Copies share it, and any number of threads may use it at once.
+class Scheduler {
+ public:
+  explicit Scheduler(const Model& model, const SchedulerOptions& options = {});
+
+  /// Queue a request and return. They throw for bad input, ContextFull and QueueFull.
+  Request chat(std::span<const Message> history, const ChatOptions& options = {}) const;
+  Request complete(std::span<const Token> prompt, const CompletionOptions& options = {}) const;
+
+  SchedulerStatus status() const;
+
+ private:
+  friend class Request;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace carat

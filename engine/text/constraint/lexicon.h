@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/text/chat_format.h"
+#include "engine/text/constraint/matcher.h"
+
+namespace carat {
+
+/// The vocabulary as a grammar sees it: each token is bytes or a marker. It never changes.
+class Lexicon {
+ public:
+  explicit Lexicon(const ChatFormat& format);
+
+  /// Empty for a special token.
+  std::string_view bytes(Token token) const {
+    return std::string_view(bytes_).substr(starts_[token], starts_[token + 1] - starts_[token]);
+  }
+
+  /// The special tokens that a grammar can ask for.
+  std::span<const std::pair<Token, Symbol>> markers() const { return markers_; }
+
+  /// Appends every token that can follow the state. It takes time in proportion to their number.
+  void find_allowed(Matcher& matcher, Matcher::State state, std::vector<Token>& allowed) const;
+
+ private:
+  void walk(Matcher& matcher, Matcher::State state, std::span<const Token> tokens,
+            std::size_t depth, std::vector<Token>& allowed) const;
+
+  std::string bytes_;
+  std::vector<std::uint32_t> starts_;
+  std::vector<Token> sorted_;  ///< by their bytes, so that it serves as a trie
+  std::vector<std::pair<Token, Symbol>> markers_;
+};
+
+}  // namespace carat
