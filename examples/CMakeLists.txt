@@ -45,6 +45,24 @@ target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
 # The program spends its time in the library; optimising its own code further only slows the build.
 target_compile_options(carat PRIVATE -O1)
 
+pkg_check_modules(httplib IMPORTED_TARGET cpp-httplib>=0.11)
+if(httplib_FOUND AND httplib_VERSION VERSION_LESS 0.19)
+  target_sources(carat PRIVATE
+    serve/acceptor.cpp
+    serve/access.cpp
+    serve/connection.cpp
+    serve/field.cpp
+    serve/http.cpp
+    serve/requests.cpp
+    serve/responses.cpp
+    serve/serve.cpp
+    serve/service.cpp)
+  target_link_libraries(carat PRIVATE PkgConfig::httplib)
+  set(CARAT_HAS_SERVER TRUE PARENT_SCOPE)
+else()
+  target_sources(carat PRIVATE serve/absent.cpp)
+endif()
+
 # The program looks for the bundled model in ../share/carat, whether installed or not.
 set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/carat)

@@ -121,8 +121,10 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
   add_choice(app, "--device", load.device,
              {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
              "Where the model runs (default auto)");
-  add_text(app, "--isa", "NAME", load.isa, "CPU kernels: auto (the default), portable, avx2");
-  add_text(app, "--gpu-isa", "NAME", load.gpu_isa, "GPU kernels: auto (the default) or a family");
+  add_text(app, "--isa", "NAME", load.isa,
+           "CPU kernels: auto (the default), avx512, avx-vnni, avx2, neon, portable");
+  add_text(app, "--gpu-isa", "NAME", load.gpu_isa,
+           "GPU kernels: auto (the default), resident, mma, dp4a");
   add_number_or_none(app, "--n-gpu-layers,--gpu-layers", load.gpu_layers, 0, max_tokens,
                      "Also -ngl. Layers to run on the GPU (default -1: what fits)");
   const auto take_vram = [&load](const std::string& text) {
@@ -167,16 +169,41 @@ void add_sampling_flags(CLI::App& app, Sampling& sampling) {
                      "Makes answers repeatable (default -1: random)");
 }
 
+void add_answer_flags(CLI::App& app, ChatOptions& options) {
+  app.add_flag("--think", options.thinking, "Let the model think before it answers");
+  add_number_or_none(app, "-n,--n-predict", options.max_tokens, 1, max_tokens,
+                     "Most tokens in an answer, with its thoughts (default -1: no limit)");
+  add_sampling_flags(app, options.sampling);
+}
+
 void add_flags(CLI::App& app, ChatCommand& chat) {
   add_model_flags(app, chat.model);
   add_text(app, "-p,--prompt", "TEXT", chat.prompt, "Answer this message and exit");
   add_text(app, "-f,--file", "FILE", chat.file, "Answer this file, after -p; - is standard input");
   add_text(app, "--system-prompt", "TEXT", chat.chat.system, "Also -sys. The system prompt");
-  app.add_flag("--think", chat.chat.thinking, "Let the model think before it answers");
-  add_number_or_none(app, "-n,--n-predict", chat.chat.max_tokens, 1, max_tokens,
-                     "Most tokens in an answer, with its thoughts (default -1: no limit)");
-  add_sampling_flags(app, chat.chat.sampling);
+  add_text(app, "-j,--json-schema", "SCHEMA", chat.schema,
+           "Answer in JSON that satisfies this schema, or the one in this file");
+  add_answer_flags(app, chat.chat);
   add_load_flags(app, chat.load);
+}
+
+void add_flags(CLI::App& app, ServeCommand& serve) {
+  add_model_flags(app, serve.model);
+  add_text(app, "--host", "ADDRESS", serve.host, "Where to listen (default 127.0.0.1)");
+  add_number(app, "--port", serve.port, 0, 65535, "Default 8080; 0 takes any that is free");
+  add_text(app, "--api-key", "KEY", serve.api_key, "Clients must send it (default: CARAT_API_KEY)");
+  add_text(app, "-a,--alias", "NAME", serve.alias, "The model's name (default: the file's)");
+  add_number(app, "--parallel", serve.scheduler.parallel, 0, max_streams,
+             "Also -np. Most answers generated at once (default 0: auto)");
+  add_number(app, "--queue", serve.scheduler.queue, 0, 1 << 20,
+             "How many more may wait before the server answers 429 (default 256)");
+  const auto take_cache = [&serve](const std::string& text) {
+    serve.scheduler.cache = parse_size("--cache", text);
+  };
+  add_value(app, "--cache", "SIZE", take_cache,
+            "Most memory for the KV cache, as 1450M or 3.5G (default: auto)");
+  add_answer_flags(app, serve.defaults);
+  add_load_flags(app, serve.load);
 }
 
 void add_flags(CLI::App& app, PullCommand& pull) {
@@ -252,8 +279,10 @@ void add_command(CLI::App& app, Command& chosen, const std::string& name, const 
 
 /// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
 void spell_out_flags(const CLI::App& command, std::vector<std::string>& arguments) {
-  const std::map<std::string, std::string> long_names = {
-      {"-hf", "--hf-repo"}, {"-ngl", "--n-gpu-layers"}, {"-sys", "--system-prompt"}};
+  const std::map<std::string, std::string> long_names = {{"-hf", "--hf-repo"},
+                                                         {"-ngl", "--n-gpu-layers"},
+                                                         {"-np", "--parallel"},
+                                                         {"-sys", "--system-prompt"}};
   for (std::size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
     std::string& argument = arguments[i];
     if (long_names.contains(argument)) argument = long_names.at(argument);
@@ -284,6 +313,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "carat " CARAT_VERSION);
   app.require_subcommand(1);
   add_command<ChatCommand>(app, chosen, "chat", "Talk with a model, or get one answer");
+  add_command<ServeCommand>(app, chosen, "serve", "Answer OpenAI's HTTP API");
   add_command<PullCommand>(app, chosen, "pull", "Download or update a model and print its path");
   add_command<InspectCommand>(app, chosen, "inspect", "Show a file's contents and memory plan");
   add_command<BenchCommand>(app, chosen, "bench", "Measure tokens a second");

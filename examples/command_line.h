@@ -10,6 +10,7 @@
 #include "examples/inspect/inspect.h"
 #include "examples/logits/logits.h"
 #include "examples/pull/pull.h"
+#include "examples/serve/serve.h"
 #include "examples/synth/synth.h"
 #include "examples/tokenize/tokenize.h"
 
@@ -23,7 +24,7 @@ struct PrintCommand {
 void run(const PrintCommand& command);
 
 using Command = std::variant<PrintCommand, BenchCommand, ChatCommand, InspectCommand, LogitsCommand,
-                             PullCommand, SynthCommand, TokenizeCommand>;
+                             PullCommand, ServeCommand, SynthCommand, TokenizeCommand>;
 
 class UsageError : public Error {
  public:

@@ -28,6 +28,13 @@ std::optional<std::string> single_message(const ChatCommand& command) {
   return message;
 }
 
+ChatOptions options_of(const ChatCommand& command) {
+  ChatOptions options = command.chat;
+  if (const auto& schema = command.schema)
+    options.schema = trim(*schema).starts_with('{') ? *schema : read_text(*schema);
+  return options;
+}
+
 std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
   try {
     return locate(choice);
@@ -46,12 +53,16 @@ std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
 
 void run(const ChatCommand& command) {
   const std::optional<std::string> message = single_message(command);
+  const ChatOptions options = options_of(command);
   const Model model = Model::load(locate_or_fall_back(command.model), command.load);
-  Chat chat(model, command.chat);
+  Chat chat(model, options);
   if (!message) return converse(model, chat);
 
   chat.history().push_back({.role = Role::user, .text = *message});
-  if (print_answer(chat) == Finish::context) {
+  const Finish finish = print_answer(chat);
+  if (finish == Finish::length && options.schema)
+    throw Error("the JSON is not whole: it was cut at the limit of -n");
+  if (finish == Finish::context) {
     throw Error(fmt::format("the answer was cut short: it filled the context of {} tokens",
                             model.info().context));
   }

@@ -16,6 +16,7 @@ struct ChatCommand {
   ChatOptions chat;
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
+  std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
 };
 
 void run(const ChatCommand& command);

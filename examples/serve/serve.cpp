@@ -1,0 +1,48 @@
+#include "examples/serve/serve.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "examples/common/terminal.h"
+#include "examples/serve/access.h"
+#include "examples/serve/http.h"
+#include "examples/serve/service.h"
+
+namespace carat::cli {
+namespace {
+
+/// Other users can read a process's arguments, but not its environment.
+std::optional<std::string> api_key_of(const ServeCommand& command) {
+  std::optional<std::string> key = command.api_key;
+  if (const char* variable = std::getenv("CARAT_API_KEY"); variable && !key) key = variable;
+  if (key && key->empty()) throw Error("the API key is empty");
+  return key;
+}
+
+}  // namespace
+
+void run(const ServeCommand& command) {
+  const std::optional<std::string> api_key = api_key_of(command);
+  const std::filesystem::path file = locate(command.model);
+  // Before the slow part, so that a port in use is told at once.
+  serve::HttpServer server(command.host, command.port);
+  const serve::Access access = {server.is_loopback(), api_key};
+  const Model model = Model::load(file, command.load);
+  const std::string name = command.alias.value_or(file.stem().string());
+  serve::Service service(model, command.scheduler, name, command.defaults);
+
+  if (!access.is_local && !api_key)
+    notify("anybody who can reach this address can use the server; --api-key would prevent that");
+  server.run(
+      {.on_start =
+           [&] {
+             notify(fmt::format("serving {} on {}, with a context of {} tokens, at {}/v1", name,
+                                model.backend(), model.info().context, server.url()));
+           },
+       .on_drain = [] { notify("finishing the requests under way; a second signal drops them"); },
+       .admit = [&](serve::Exchange& exchange) { access.admit(exchange); },
+       .respond = [&](serve::Exchange& exchange) { service.respond(exchange); }});
+}
+
+}  // namespace carat::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "carat/scheduler.h"
+#include "examples/common/models.h"
+
+namespace carat::cli {
+
+/// Answers OpenAI's HTTP API until it is told to stop.
+struct ServeCommand {
+  ModelChoice model;
+  LoadOptions load;
+  SchedulerOptions scheduler;
+  ChatOptions defaults;  ///< for what a request leaves out
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::optional<std::string> api_key;
+  std::optional<std::string> alias;
+};
+
+void run(const ServeCommand& command);
+
+}  // namespace carat::cli

@@ -1,0 +1,207 @@
+"""`carat serve` with the bundled model, through OpenAI's own client."""
+
+import json
+import math
+import unittest
+from typing import Literal
+
+import openai
+import pydantic
+from server import Server, user
+
+SUM = user("What is 23 + 45?")
+TIDE = {
+    "type": "function",
+    "function": {
+        "name": "tide",
+        "description": "Tide height.",
+        "parameters": {
+            "type": "object",
+            "properties": {"port": {"type": "string", "description": "Port name"}},
+            "required": ["port"],
+        },
+    },
+}
+
+
+class OpenAITest(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.server = cls.enterClassContext(Server("demo", "--temp", 0))
+        cls.client = cls.enterClassContext(cls.server.client())
+
+    def chat(self, messages, **options):
+        return self.client.chat.completions.create(model="any", messages=messages, **options)
+
+    def streamed(self, messages, **options):
+        """What the client makes of the events."""
+        with self.client.chat.completions.stream(
+            model="any", messages=messages, **options
+        ) as stream:
+            return stream.get_final_completion()
+
+    def test_a_plain_answer(self):
+        reply = self.chat(SUM)
+        self.assertEqual((reply.object, reply.model), ("chat.completion", "carat-demo"))
+        self.assertEqual(reply.choices[0].message.content, "23 + 45 = 68.")
+        self.assertEqual(reply.choices[0].finish_reason, "stop")
+        usage = reply.usage
+        self.assertEqual(usage.total_tokens, usage.prompt_tokens + usage.completion_tokens)
+        parts = user([{"type": "text", "text": "What is 23 + 45?"}])
+        self.assertEqual(self.chat(parts).usage, usage)
+
+    def test_a_stream_adds_up_to_the_plain_answer(self):
+        messages = user("Repeat: Un café, 5 € naïve 🦙")
+        *chunks, last = self.chat(messages, stream=True, stream_options={"include_usage": True})
+        pieces = [chunk.choices[0].delta.content or "" for chunk in chunks]
+        self.assertEqual("".join(pieces), "Un café, 5 € naïve 🦙")
+        self.assertGreater(len(pieces), 5)
+        self.assertEqual(chunks[0].choices[0].delta.role, "assistant")
+        self.assertEqual(chunks[-1].choices[0].finish_reason, "stop")
+        self.assertEqual((last.choices, last.usage), ([], self.chat(messages).usage))
+
+    def test_a_tool_loop(self):
+        for ask in (self.chat, self.streamed):
+            for effort in ("none", "high"):
+                with self.subTest(ask=ask.__name__, effort=effort):
+                    self.check_tool_loop(ask, tools=[TIDE], reasoning_effort=effort)
+
+    def check_tool_loop(self, ask, **options):
+        messages = user("Tide at Brest?")
+        choice = ask(messages, **options).choices[0]
+        (call,) = choice.message.tool_calls
+        self.assertEqual(choice.finish_reason, "tool_calls")
+        self.assertFalse(choice.message.content)
+        self.assertEqual(call.function.name, "tide")
+        self.assertEqual(json.loads(call.function.arguments), {"port": "Brest"})
+
+        messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "4.2 m"}]
+        reply = ask(messages, **options)
+        message = reply.choices[0].message
+        self.assertEqual(message.content, "The result is 4.2 m.")
+        thought = "I should report the result.\n" if options["reasoning_effort"] == "high" else None
+        self.assertEqual(getattr(message, "reasoning_content", None), thought)
+
+    def test_tool_choice_overrules_the_model(self):
+        message = self.chat(user("Tide at Brest?"), tools=[TIDE], tool_choice="none", max_tokens=30)
+        self.assertIsNone(message.choices[0].message.tool_calls)
+        bell = {"type": "function", "function": {"name": "bell"}}
+        for tools, choice in (([bell], "required"), ([TIDE, bell], bell)):
+            calls = self.chat(SUM, tools=tools, tool_choice=choice).choices[0].message.tool_calls
+            self.assertEqual((calls[0].function.name, calls[0].function.arguments), ("bell", "{}"))
+
+    def test_a_parsed_schema(self):
+        class Term(pydantic.BaseModel):
+            value: int = pydantic.Field(ge=0, lt=100)
+
+        class Sum(pydantic.BaseModel):
+            kind: Literal["sum", "product"]
+            terms: list[Term] = pydantic.Field(min_length=2, max_length=2)
+            note: str | None = pydantic.Field(max_length=12)
+
+        for effort in ("none", "low"):
+            reply = self.client.chat.completions.parse(
+                model="any", messages=SUM, response_format=Sum, reasoning_effort=effort
+            )
+            self.assertIsInstance(reply.choices[0].message.parsed, Sum)
+
+    def test_the_token_limit_inside_a_thought(self):
+        choice = self.chat(SUM, reasoning_effort="medium", max_completion_tokens=8).choices[0]
+        self.assertEqual((choice.message.content, choice.finish_reason), ("", "length"))
+        self.assertTrue(choice.message.reasoning_content)
+
+    def test_stop_strings(self):
+        for ask in (self.chat, self.streamed):
+            choice = ask(SUM, stop=["never", "5 = "]).choices[0]
+            self.assertEqual((choice.message.content, choice.finish_reason), ("23 + 4", "stop"))
+
+    def test_choices_differ_and_a_seed_repeats_them(self):
+        def texts(ask, seed):
+            reply = ask(SUM, n=3, seed=seed, temperature=50, max_tokens=1, extra_body={"top_k": 0})
+            return [(choice.index, choice.message.content) for choice in reply.choices]
+
+        first = texts(self.chat, 1)
+        self.assertEqual([index for index, _ in first], [0, 1, 2])
+        self.assertEqual(len({text for _, text in first}), 3)
+        self.assertEqual(texts(self.chat, 1), first)
+        self.assertNotEqual(texts(self.chat, 100), first)
+
+    def test_logprobs(self):
+        for ask in (self.chat, self.streamed):
+            entries = (
+                ask(SUM, logprobs=True, top_logprobs=3, reasoning_effort="low")
+                .choices[0]
+                .logprobs.content
+            )
+            self.assertEqual(b"".join(bytes(entry.bytes) for entry in entries), b"23 + 45 = 68.")
+            for entry in entries:
+                self.assertEqual(len(entry.top_logprobs), 3)
+                self.assertEqual(entry.top_logprobs[0].logprob, entry.logprob)
+                self.assertTrue(
+                    0.5 < sum(math.exp(top.logprob) for top in entry.top_logprobs) < 1.001
+                )
+
+    def test_logit_bias(self):
+        (seven,) = json.loads(self.server.fetch("/tokenize", {"content": "7"}).text)["tokens"]
+        reply = self.chat(SUM, logit_bias={seven: 100}, max_tokens=4)
+        self.assertEqual(reply.choices[0].message.content, "7777")
+
+    def test_a_second_turn_reuses_the_first(self):
+        messages = [{"role": "system", "content": "You are a careful assistant. " * 20}, *SUM]
+        first = self.chat(messages)
+        second = self.chat([*messages, first.choices[0].message, *user("add 58 and 67")])
+        self.assertEqual(second.choices[0].message.content, "58 + 67 = 125.")
+        self.assertEqual(first.usage.prompt_tokens_details.cached_tokens, 0)
+        cached = second.usage.prompt_tokens_details.cached_tokens
+        self.assertGreater(cached, max(first.usage.prompt_tokens - 64, 0))
+
+    def test_completions(self):
+        def ids(text):
+            return json.loads(self.server.fetch("/tokenize", {"prompt": text}).text)["tokens"]
+
+        def complete(prompt, **options):
+            return self.client.completions.create(model="any", prompt=prompt, **options)
+
+        turn = [105, *ids("user\nWhat is 23 + 45?"), 106, *ids("\n"), 105, *ids("model\n")]
+        reply = complete(turn, logprobs=2)
+        choice = reply.choices[0]
+        self.assertEqual((choice.text, choice.finish_reason), ("23 + 45 = 68.", "stop"))
+        self.assertEqual(reply.usage.prompt_tokens, len(turn) + 1)
+        self.assertEqual("".join(choice.logprobs.tokens), choice.text)
+        self.assertEqual(choice.logprobs.text_offset[-1], len(choice.text) - 1)
+        self.assertEqual(
+            "".join(chunk.choices[0].text for chunk in complete(turn, stream=True)), choice.text
+        )
+        self.assertEqual(len(complete(["one", "two"], n=2, max_tokens=1).choices), 4)
+
+    def test_models(self):
+        (model,) = self.client.models.list().data
+        self.assertEqual(self.client.models.retrieve("carat-demo"), model)
+        self.assertRaises(openai.NotFoundError, self.client.models.retrieve, "other")
+
+    def test_errors_say_what_is_wrong(self):
+        schema = {"name": "s", "schema": {"type": "object", "patternProperties": {}}}
+        image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
+        cases = [
+            (
+                "'patternProperties'",
+                SUM,
+                {"response_format": {"type": "json_schema", "json_schema": schema}},
+            ),
+            ("context of 1024", user("7" * 1024), {"stream": True}),
+            ("temperature", SUM, {"temperature": -1}),
+            ("n: expected", SUM, {"n": 0}),
+            ("messages: expected", [], {}),
+            (r"messages\[0\].role", [{"role": "cat", "content": ""}], {}),
+            (r"content\[0\].type", image, {}),
+            ("not declared", SUM, {"tools": [TIDE], "tool_choice": {"function": {"name": "x"}}}),
+        ]
+        for complaint, messages, options in cases:
+            with self.subTest(complaint), self.assertRaises(openai.BadRequestError) as caught:
+                self.chat(messages, **options)
+            self.assertRegex(caught.exception.body["message"], complaint)
+            self.assertEqual(caught.exception.type, "invalid_request_error")
+            is_context = complaint.startswith("context")
+            self.assertEqual(
+                caught.exception.code, "context_length_exceeded" if is_context else None
+            )

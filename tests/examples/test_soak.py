@@ -1,0 +1,91 @@
+"""64 clients, some of whom hang up, on a cache too small for them all.
+
+It lasts a few seconds, or CARAT_SOAK_SECONDS.
+"""
+
+import json
+import os
+import random
+import re
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from server import Server, read_all, user
+
+SECONDS = float(os.environ.get("CARAT_SOAK_SECONDS", 4))
+CLIENTS = 64
+CACHE_MIB = 12
+ANSWERS = {
+    "What is 23 + 45?": "23 + 45 = 68.",
+    "add 58 and 67": "58 + 67 = 125.",
+    "76+19": "76 + 19 = 95.",
+    "What does umbrella mean?": (
+        "The word umbrella means a lightweight handheld collapsible canopy."
+    ),
+}
+
+
+def resident_mib(process):
+    return (
+        int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    )
+
+
+def converse(server, seed, deadline):
+    """Returns how many answers were right, how many were abandoned, and the wrong ones."""
+    rng = random.Random(seed)
+    right, abandoned, wrong = 0, 0, []
+    messages = []
+    while time.monotonic() < deadline:
+        if len(messages) > 10:
+            messages = []
+        question = rng.choice(list(ANSWERS))
+        fields = {
+            "messages": messages + user(question),
+            "reasoning_effort": rng.choice(["none", "low"]),
+        }
+        if rng.random() < 0.25:
+            with server.begin(stream=rng.random() < 0.7, **fields) as client:
+                if rng.random() < 0.5:
+                    time.sleep(rng.random())
+                else:
+                    client.settimeout(None)
+                    with client.makefile("rb") as stream:
+                        stream.read(rng.randrange(2000))
+            abandoned += 1
+            continue
+        client = server.begin(**fields)
+        client.settimeout(None)
+        message = json.loads(read_all(client).partition("\r\n\r\n")[2])["choices"][0]["message"]
+        if message["content"] == ANSWERS[question]:
+            right += 1
+        else:
+            wrong.append((fields, message))
+        messages = [*fields["messages"], message]
+    return right, abandoned, wrong
+
+
+class SoakTest(unittest.TestCase):
+    def test_answers_stay_right_and_memory_level(self):
+        server = self.enterContext(Server("demo", "--temp", 0, "--cache", f"{CACHE_MIB}M"))
+        deadline = time.monotonic() + SECONDS
+        memory = []
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            clients = [pool.submit(converse, server, seed, deadline) for seed in range(CLIENTS)]
+            for _ in range(10):
+                time.sleep(SECONDS / 10)
+                memory.append(round(resident_mib(server.process), 1))
+                self.assertLessEqual(server.metrics()["cache_used_bytes"], CACHE_MIB << 20)
+        right, abandoned, wrong = zip(*(client.result() for client in clients), strict=True)
+        server.wait_for(running=0)
+        metrics = server.metrics()
+        print(f"{sum(right)} right, {sum(abandoned)} abandoned; resident MiB: {memory}; {metrics}")
+
+        self.assertEqual(sum(wrong, []), [])
+        self.assertGreater(min(sum(right), sum(abandoned)), 0)
+        self.assertEqual(metrics["cache_used_bytes"], metrics["cache_reusable_bytes"])
+        if SECONDS >= 60:  # a shorter run is all warming up
+            self.assertGreater(min(metrics["preemptions_total"], metrics["tokens_cached_total"]), 0)
+            self.assertLess(max(memory[5:]), 1.1 * max(memory[:5]))
