@@ -9,11 +9,11 @@ namespace carat {
 namespace {
 
 constexpr Token no_token = -1;
-constexpr int no_symbol = -1;
+constexpr int no_link = -1;
 
 /// A stretch of the text, in a list linked by index. One that has joined its left neighbour is
 /// empty.
-struct Symbol {
+struct Link {
   int begin;
   int end;
   Token token;
@@ -21,11 +21,11 @@ struct Symbol {
   int next;
 };
 
-/// A merge that applied when it was queued. It is stale once either symbol has changed.
+/// A merge that applied when it was queued. It is stale once either link has changed.
 struct Proposal {
   std::uint32_t rank;
   int left;
-  int end;  ///< of the right symbol
+  int end;  ///< of the right link
   Token result;
 
   bool operator>(const Proposal& other) const {
@@ -55,23 +55,23 @@ class Encoder {
     const Token token = character.kind == utf8::Kind::valid
                             ? spellings_.find(text_.substr(at, character.size)).value_or(no_token)
                             : no_token;
-    const int index = static_cast<int>(symbols_.size());
-    symbols_.push_back({.begin = static_cast<int>(at),
-                        .end = static_cast<int>(at + character.size),
-                        .token = token,
-                        .previous = index > 0 ? index - 1 : no_symbol,
-                        .next = no_symbol});
+    const int index = static_cast<int>(links_.size());
+    links_.push_back({.begin = static_cast<int>(at),
+                      .end = static_cast<int>(at + character.size),
+                      .token = token,
+                      .previous = index > 0 ? index - 1 : no_link,
+                      .next = no_link});
     if (index > 0) {
-      symbols_[index - 1].next = index;
+      links_[index - 1].next = index;
       propose(index - 1);
     }
     return character.size;
   }
 
   void propose(int index) {
-    if (index == no_symbol || symbols_[index].next == no_symbol) return;
-    const Symbol& left = symbols_[index];
-    const Symbol& right = symbols_[left.next];
+    if (index == no_link || links_[index].next == no_link) return;
+    const Link& left = links_[index];
+    const Link& right = links_[left.next];
     if (left.token == no_token || right.token == no_token) return;
     const std::string_view joined = text_.substr(left.begin, right.end - left.begin);
     if (const auto merge = merges_.find(joined, left.end - left.begin)) {
@@ -80,14 +80,14 @@ class Encoder {
   }
 
   void join_unless_stale(const Proposal& proposal) {
-    Symbol& left = symbols_[proposal.left];
-    if (left.next == no_symbol || symbols_[left.next].end != proposal.end) return;
-    Symbol& right = symbols_[left.next];
+    Link& left = links_[proposal.left];
+    if (left.next == no_link || links_[left.next].end != proposal.end) return;
+    Link& right = links_[left.next];
     left.end = right.end;
     left.token = proposal.result;
     left.next = right.next;
-    if (right.next != no_symbol) symbols_[right.next].previous = proposal.left;
-    right = {right.end, right.end, no_token, no_symbol, no_symbol};
+    if (right.next != no_link) links_[right.next].previous = proposal.left;
+    right = {right.end, right.end, no_token, no_link, no_link};
     propose(left.previous);
     propose(proposal.left);
   }
@@ -98,16 +98,16 @@ class Encoder {
       queue_.pop();
       join_unless_stale(best);
     }
-    for (const Symbol& symbol : symbols_) emit(symbol);
-    symbols_.clear();
+    for (const Link& link : links_) emit(link);
+    links_.clear();
   }
 
-  void emit(const Symbol& symbol) {
-    if (symbol.token != no_token) {
-      tokens_.push_back(symbol.token);
+  void emit(const Link& link) {
+    if (link.token != no_token) {
+      tokens_.push_back(link.token);
       return;
     }
-    for (int at = symbol.begin; at < symbol.end; ++at) {
+    for (int at = link.begin; at < link.end; ++at) {
       tokens_.push_back(byte_tokens_[static_cast<std::uint8_t>(text_[at])]);
     }
   }
@@ -116,7 +116,7 @@ class Encoder {
   const SpellingTable& spellings_;
   const MergeTable& merges_;
   const ByteTokens& byte_tokens_;
-  std::vector<Symbol> symbols_;
+  std::vector<Link> links_;
   std::priority_queue<Proposal, std::vector<Proposal>, std::greater<>> queue_;
   std::vector<Token> tokens_;
 };

@@ -8,7 +8,7 @@
 namespace carat {
 namespace {
 
-using Kind = Grammar::Definition::Kind;
+using Form = Grammar::Form;
 
 // A property takes about 40 parts, so this is room for some 25,000.
 constexpr std::size_t max_parts = 1 << 20;
@@ -27,7 +27,7 @@ SymbolSet bytes_in(std::string_view list) {
   return set;
 }
 
-Rule Grammar::one_of(const SymbolSet& set) { return add({.kind = Kind::set, .set = set}); }
+Rule Grammar::one_of(const SymbolSet& set) { return add({.form = Form::set, .set = set}); }
 
 Rule Grammar::symbol(Symbol symbol) {
   if (singles_[symbol] == 0) singles_[symbol] = one_of(SymbolSet().set(symbol)) + 1;
@@ -40,12 +40,12 @@ Rule Grammar::text(std::string_view bytes) {
   return sequence(std::move(parts));
 }
 
-Rule Grammar::sequence(std::vector<Rule> parts) { return add({Kind::sequence, std::move(parts)}); }
+Rule Grammar::sequence(std::vector<Rule> parts) { return add({Form::sequence, std::move(parts)}); }
 
-Rule Grammar::choice(std::vector<Rule> options) { return add({Kind::choice, std::move(options)}); }
+Rule Grammar::choice(std::vector<Rule> options) { return add({Form::choice, std::move(options)}); }
 
 Rule Grammar::repeat(Rule part, int min, int max) {
-  return min > max ? never() : add({.kind = Kind::repeat, .parts = {part}, .min = min, .max = max});
+  return min > max ? never() : add({.form = Form::repeat, .parts = {part}, .min = min, .max = max});
 }
 
 Rule Grammar::add(Definition definition) {
@@ -61,17 +61,17 @@ void Grammar::settle() {
   for (bool changed = true; std::exchange(changed, false);) {
     for (Definition& rule : rules_) {
       if (rule.can_end) continue;
-      switch (rule.kind) {
-        case Kind::set:
+      switch (rule.form) {
+        case Form::set:
           rule.can_end = rule.set.any();
           break;
-        case Kind::sequence:
+        case Form::sequence:
           rule.can_end = std::ranges::all_of(rule.parts, can_end);
           break;
-        case Kind::choice:
+        case Form::choice:
           rule.can_end = std::ranges::any_of(rule.parts, can_end);
           break;
-        case Kind::repeat:
+        case Form::repeat:
           rule.can_end = rule.min == 0 || can_end(rule.parts.front());
           break;
       }

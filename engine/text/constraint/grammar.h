@@ -27,10 +27,10 @@ class Grammar {
  public:
   static constexpr int unbounded = std::numeric_limits<int>::max();
 
-  struct Definition {
-    enum class Kind { set, sequence, choice, repeat };
+  enum class Form { set, sequence, choice, repeat };
 
-    Kind kind;
+  struct Definition {
+    Form form;
     std::vector<Rule> parts = {};
     SymbolSet set = {};
     int min = 0;

@@ -8,7 +8,7 @@
 namespace carat {
 namespace {
 
-using Kind = Grammar::Definition::Kind;
+using Form = Grammar::Form;
 
 // Frames visited for one answer, which bounds its time and memory. Only new states count, and a
 // character of a string with a limit on its length takes about 30.
@@ -58,7 +58,7 @@ Matcher::State Matcher::state_after(const std::vector<FrameId>& continuations) {
       throw Error("the schema is too ambiguous to enforce: too many alternatives begin alike");
     if (id == done || std::exchange(frames_[id].visited_for, state) == state) continue;
     const Grammar::Definition& rule = grammar_[frames_[id].rule];
-    if (rule.kind == Kind::set) {
+    if (rule.form == Form::set) {
       paths.waiting.push_back(id);
       paths.next |= rule.set;
     } else {
@@ -76,9 +76,9 @@ void Matcher::descend(Frame from, std::vector<FrameId>& pending) {
   const auto enter = [&](Rule part, FrameId then) {
     if (grammar_[part].can_end) pending.push_back(frame(part, 0, then));
   };
-  if (rule.kind == Kind::choice) {
+  if (rule.form == Form::choice) {
     for (const Rule option : rule.parts) enter(option, from.parent);
-  } else if (rule.kind == Kind::repeat) {
+  } else if (rule.form == Form::repeat) {
     if (from.progress >= rule.min) pending.push_back(from.parent);
     // With no upper limit, counting past the lower one would only make states differ.
     const bool counts = rule.max != Grammar::unbounded || from.progress < rule.min;
