@@ -1,2 +1,3 @@
 carat_library(gguf
-  file.cpp identify.cpp layout.cpp parser.cpp printable.cpp system.cpp value.cpp writer.cpp)
+  file.cpp identify.cpp layout.cpp parser.cpp printable.cpp shards.cpp system.cpp value.cpp
+  writer.cpp)

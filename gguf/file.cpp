@@ -1,18 +1,17 @@
 #include <fmt/format.h>
 
 #include "carat/gguf.h"
-#include "gguf/parser.h"
 #include "gguf/printable.h"
-#include "gguf/system.h"
+#include "gguf/shards.h"
 
 namespace carat::gguf {
 
 struct File::State {
   explicit State(const std::filesystem::path& source)
-      : path(source), mapping(source), header(parse(mapping.bytes(), path.native())) {}
+      : path(source), shards(open_shards(source)), header(join(shards)) {}
 
   std::filesystem::path path;
-  Mapping mapping;
+  Shards shards;
   Header header;
 };
 

@@ -33,6 +33,7 @@ inline constexpr std::uint64_t default_alignment = 32;
 // damaged header can cost.
 inline constexpr std::uint64_t max_keys = 1 << 16;
 inline constexpr std::uint64_t max_tensors = 1 << 16;
+inline constexpr std::uint64_t max_shards = 1 << 12;
 inline constexpr std::uint64_t max_name_bytes = 65535;
 inline constexpr std::uint64_t max_array_size = 1 << 24;
 inline constexpr std::uint64_t max_string_bytes = 1 << 28;

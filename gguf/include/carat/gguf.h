@@ -129,6 +129,7 @@ class Value {
 /// lasts, with every view into it, as long as any of them. Safe to share between threads.
 class File {
  public:
+  /// Given any shard of a split model, it finds the others beside it and presents them as one.
   explicit File(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const;
