@@ -15,23 +15,27 @@ namespace {
 std::vector<Shape> shapes() {
   // clang-format off
   return {
-      //                                      KV heads     global         shared  per-  wide
-      // name      layers width  FFN   heads sliding global every  window layers  layer FFN    tokens
-      {"e2b",        35,  1536,  6144,   8,     1,    1,     5,     512,    20,   256,  true},
-      {"e4b",        42,  2560, 10240,   8,     2,    2,     6,     512,    18,   256},
-      {"12b",        48,  3840, 15360,  16,     8,    1,     6,    1024},
-      {"31b",        60,  5376, 21504,  32,    16,    4,     6,    1024},
-      {"tiny-e",      6,   256,   512,   4,     1,    1,     3,      24,     3,   256,  true,  2048},
-      {"tiny-dense",  4,   256,   768,   4,     2,    1,     2,      40,     0,     0,  false, 2048},
+      //                                KV heads  global       shared per- wide          experts:
+      // name     layers width FFN heads slid. gl. every window layers layer FFN  tokens count used width
+      {"e2b",       35, 1536,  6144,  8,   1,  1,   5,    512,   20,   256, true},
+      {"e4b",       42, 2560, 10240,  8,   2,  2,   6,    512,   18,   256},
+      {"12b",       48, 3840, 15360, 16,   8,  1,   6,   1024},
+      {"26b",       30, 2816,  2112, 16,   8,  2,   6,   1024,    0,     0, false, 262144, {128, 8, 704}},
+      {"31b",       60, 5376, 21504, 32,  16,  4,   6,   1024},
+      {"tiny-e",     6,  256,   512,  4,   1,  1,   3,     24,    3,   256, true,    2048},
+      {"tiny-dense", 4,  256,   768,  4,   2,  1,   2,     40,    0,     0, false,   2048},
+      {"tiny-moe",   4,  256,   352,  4,   2,  2,   2,     24,    0,     0, false,   2048, {16, 8, 96}},
   };
   // clang-format on
 }
 
 std::vector<TypeMix> type_mixes() {
   using enum gguf::TensorType;
-  std::vector<TypeMix> mixes = {{"qat", q4_0, q6_k, f16}};
-  for (const gguf::TensorType type : {f32, f16, bf16, q4_0, q8_0, q6_k})
-    mixes.push_back({std::string(gguf::type_info(type).name), type, type, type});
+  std::vector<TypeMix> mixes = {{"qat", q4_0, q4_0, q6_k, f16}, {"Q4_K_M", q4_k, q6_k, q6_k, bf16}};
+  for (const gguf::TensorType type : {f32, f16, bf16, q8_0, q6_k, q5_k, q5_1, q5_0, q4_k, q4_1,
+                                      q4_0, iq4_nl, iq4_xs, q3_k, q2_k}) {
+    mixes.push_back({std::string(gguf::type_info(type).name), type, type, type, type});
+  }
   return mixes;
 }
 
@@ -87,6 +91,10 @@ void set_metadata(gguf::Writer& writer, const Shape& shape) {
   set("rope.freq_base", 1e6F);
   set("rope.freq_base_swa", 1e4F);
   set("final_logit_softcapping", 30.0F);
+  if (shape.experts.count == 0) return;
+  set_count("expert_count", shape.experts.count);
+  set_count("expert_used_count", shape.experts.used);
+  set_count("expert_feed_forward_length", shape.experts.width);
 }
 
 /// Passes the tensor's data to `emit`, in pieces.

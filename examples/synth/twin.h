@@ -16,7 +16,8 @@ struct Options {
   std::uint64_t seed = 0;
 };
 
-/// The published sizes, then "tiny-e" and "tiny-dense": a few MB with every feature of a family.
+/// The published sizes, then "tiny-e", "tiny-dense" and "tiny-moe": a few MB with every feature of
+/// a family.
 std::vector<std::string> shape_names();
 std::vector<std::string> type_names();
 

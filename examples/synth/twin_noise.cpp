@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 namespace carat::twin {
 namespace {
@@ -25,13 +26,46 @@ std::uint32_t field_bits(TensorType type, float value) {
   return half_bits(value);
 }
 
-/// A field for weights whose root mean square is 1.
-float unit_field(TensorType type, Random& random) {
+/// What becomes of random bytes in a quantised block.
+struct Block {
+  float rms = 0;             ///< of its weights, if the scale is 1
+  std::size_t scale_at = 0;  ///< in bytes
+  float offset = 0;          ///< the half after the scale, as a multiple of it that centres them
+};
+
+std::optional<Block> block_of(TensorType type) {
   // Integers spread evenly over n values have a root mean square of about n / sqrt(12).
-  const auto rms_of = [](float values) { return values / std::sqrt(12.0F); };
-  if (type == TensorType::q4_0) return random.between(0.5F, 1.5F) / rms_of(16);
-  if (type == TensorType::q8_0) return random.between(0.5F, 1.5F) / rms_of(256);
-  if (type == TensorType::q6_k) return random.between(0.5F, 1.5F) / (rms_of(64) * rms_of(256));
+  const auto even = [](float values) { return values / std::sqrt(12.0F); };
+  constexpr float codebook = 67.6F;
+  // With codes q, group scales s and minima m, a weight is s q - mean(q) m.
+  const auto with_minima = [&](float codes, float factors, std::size_t scale_at) {
+    const float mean = (codes - 1) / 2;
+    const float spread = even(codes) * 2 * even(factors);
+    const float drift = mean * even(factors);
+    return Block{std::sqrt(spread * spread + 2 * drift * drift), scale_at, mean};
+  };
+  // clang-format off
+  switch (type) {
+    case TensorType::q4_0: return Block{even(16)};
+    case TensorType::q4_1: return Block{even(16), 0, -7.5F};
+    case TensorType::q5_0: return Block{even(32)};
+    case TensorType::q5_1: return Block{even(32), 0, -15.5F};
+    case TensorType::q8_0: return Block{even(256)};
+    case TensorType::q2_k: return with_minima(4, 16, 80);
+    case TensorType::q3_k: return Block{even(8) * even(64), 108};
+    case TensorType::q4_k: return with_minima(16, 64, 0);
+    case TensorType::q5_k: return with_minima(32, 64, 0);
+    case TensorType::q6_k: return Block{even(64) * even(256), 208};
+    case TensorType::iq4_nl: return Block{codebook};
+    case TensorType::iq4_xs: return Block{codebook * even(64)};
+    default: return {};
+  }
+  // clang-format on
+}
+
+/// A field for weights whose root mean square is 1.
+float unit_field(const std::optional<Block>& block, Random& random) {
+  if (block) return random.between(0.5F, 1.5F) / block->rms;
   float bell = 0;
   for (int i = 0; i < 3; ++i) bell += random.between(-1, 1);
   return bell;
@@ -41,18 +75,22 @@ float unit_field(TensorType type, Random& random) {
 
 MatrixNoise::MatrixNoise(TensorType type, float rms, std::uint64_t seed)
     : type_(type), random_(seed) {
+  const std::optional<Block> block = block_of(type);
+  const float offset = block ? block->offset : 0;
+  field_at_ = block ? block->scale_at : 0;
+  wide_field_ = type == TensorType::f32 || offset != 0;
   while (palette_.size() < palette_size) {
-    const float field = rms * unit_field(type, random_);
-    palette_.push_back(field_bits(type, field));
-    palette_.push_back(field_bits(type, -field));
+    const float size = rms * unit_field(block, random_);
+    for (const float field : {size, -size})
+      palette_.push_back(field_bits(type, field) |
+                         (offset != 0 ? half_bits(offset * field) << 16 : 0));
   }
 }
 
 template <typename Field>
 void MatrixNoise::paint(std::span<std::byte> blocks) const {
   const std::size_t block_bytes = gguf::type_info(type_).block_bytes;
-  const std::size_t field_at = type_ == TensorType::q6_k ? block_bytes - sizeof(Field) : 0;
-  for (std::size_t at = field_at; at < blocks.size(); at += block_bytes) {
+  for (std::size_t at = field_at_; at < blocks.size(); at += block_bytes) {
     Field field = 0;
     std::memcpy(&field, &blocks[at], sizeof field);
     field = static_cast<Field>(palette_[field % palette_size]);
@@ -70,7 +108,7 @@ void MatrixNoise::fill(std::span<std::byte> blocks) {
     // No quantiser writes -128, and kernels rely on that.
     for (std::byte& value : blocks) value = value == std::byte{0x80} ? std::byte{0} : value;
   }
-  if (type_ == TensorType::f32) {
+  if (wide_field_) {
     paint<std::uint32_t>(blocks);
   } else {
     paint<std::uint16_t>(blocks);

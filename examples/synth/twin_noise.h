@@ -31,8 +31,9 @@ class Random {
   std::uint64_t state_;
 };
 
-/// The blocks of one matrix. Each is random bytes, but for its one floating-point field, the scale
-/// or the weight itself, which is drawn from a palette. That is about as fast as a disk takes them.
+/// The blocks of one matrix. Each is random bytes, but for its one floating-point field, the weight
+/// itself or the scale with any offset, which is drawn from a palette. That is about as fast as a
+/// disk takes them.
 class MatrixNoise {
  public:
   /// The weights come to a root mean square of about `rms`.
@@ -46,6 +47,8 @@ class MatrixNoise {
   void paint(std::span<std::byte> blocks) const;
 
   gguf::TensorType type_;
+  std::size_t field_at_ = 0;
+  bool wide_field_ = false;  ///< 32 bits rather than 16
   Random random_;
   std::vector<std::uint32_t> palette_;
 };

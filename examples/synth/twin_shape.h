@@ -22,6 +22,13 @@ struct Shape {
   bool wide_shared_ffn = false;  ///< shared layers have twice the `ffn_width`
   int vocabulary = 262144;
 
+  struct Experts {
+    int count = 0;
+    int used = 0;
+    int width = 0;
+  };
+  Experts experts = {};
+
   static constexpr int sliding_head_size = 256;
   static constexpr int global_head_size = 512;
 

@@ -13,6 +13,7 @@ namespace carat::twin {
 struct TypeMix {
   std::string name;
   gguf::TensorType matrices;
+  gguf::TensorType sensitive;             ///< about half of the `attn_v` and `ffn_down`
   gguf::TensorType tables;                ///< of embeddings
   gguf::TensorType per_layer_projection;  ///< `per_layer_model_proj`
 };
