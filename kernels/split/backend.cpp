@@ -1,0 +1,87 @@
+#include "kernels/split/backend.h"
+
+#include <algorithm>
+
+namespace carat::kernels::split {
+namespace {
+
+class SplitBackend final : public Backend {
+ public:
+  SplitBackend(Plan plan, const MakePart& make_part)
+      : plan_(std::move(plan)),
+        backends_{make_part(host, plan_.parts[host].program),
+                  make_part(gpu, plan_.parts[gpu].program)},
+        last_(plan_.turns.back().side),
+        crossing_(plan_.crossing_floats, backends_[gpu]->host_memory()) {
+    for (const Side side : sides) tables_[side].reserve(plan_.parts[side].program.max_rows);
+  }
+
+  std::string description() const override {
+    return backends_[gpu]->description() + " + " + backends_[host]->description();
+  }
+
+  void run(const Batch& batch, int /*stage*/) override {
+    const std::array batches = {batch_for(host, batch), batch_for(gpu, batch)};
+    for (const Turn& turn : plan_.turns) {
+      for (const Buffer buffer : turn.crossing) copy_to(turn.side, buffer, batch);
+      backends_[turn.side]->run(batches[turn.side], turn.stage);
+    }
+  }
+
+  std::span<const Candidate> candidates(int row) const override {
+    return backends_[last_]->candidates(row);
+  }
+
+  bool logits_known_finite() const override { return backends_[last_]->logits_known_finite(); }
+
+  void read(Buffer buffer, int first_row, std::span<float> values) override {
+    backends_[last_]->read(plan_.parts[last_].own(buffer), first_row, values);
+  }
+
+  void write(Buffer buffer, int first_row, std::span<const float> values) override {
+    backends_[last_]->write(plan_.parts[last_].own(buffer), first_row, values);
+  }
+
+  std::pmr::memory_resource* host_memory() override { return backends_[last_]->host_memory(); }
+
+ private:
+  /// The same rows, with the page tables of that side's pools.
+  Batch batch_for(Side side, Batch batch) {
+    const std::vector<int>& pools = plan_.parts[side].pools;
+    tables_[side].clear();
+    for (const PageTables& whole : batch.sequences) {
+      std::ranges::transform(pools, tables_[side].emplace_back().begin(),
+                             [&](int pool) { return whole[pool]; });
+    }
+    batch.sequences = tables_[side];
+    if (side != last_) batch.candidates = 0;
+    return batch;
+  }
+
+  void copy_to(Side side, Buffer buffer, const Batch& batch) {
+    const Part& part = plan_.parts[side];
+    const Buffer own = part.own(buffer);
+    const std::size_t rows = batch.count(part.program.slots[own.slot].rows);
+    if (rows == 0) return;
+    const std::span values = std::span(crossing_).first(rows * buffer.width);
+    backends_[other(side)]->read(plan_.parts[other(side)].own(buffer), 0, values);
+    backends_[side]->write(own, 0, values);
+  }
+
+  Plan plan_;
+  std::array<std::unique_ptr<Backend>, sides.size()> backends_;
+  Side last_;
+  std::pmr::vector<float> crossing_;
+  std::array<std::vector<PageTables>, sides.size()> tables_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> step_sides,
+                                      const MakePart& make_part) {
+  const Side first = step_sides.front();
+  if (std::ranges::count(step_sides, other(first)) == 0) return make_part(first, whole);
+  return std::make_unique<SplitBackend>(divide(whole, step_sides), make_part);
+}
+
+}  // namespace carat::kernels::split

@@ -1,0 +1,60 @@
+#include "kernels/split/operands.h"
+
+namespace carat::kernels::split {
+namespace {
+
+void add(Operands& operands, Input& input) {
+  operands.read.push_back(&input.source);
+  if (!input.residual) return;
+  operands.read.push_back(&input.residual->branch);
+  operands.written.push_back(&input.residual->sum);
+}
+
+void add(Operands&, Gather&) {}
+
+void add(Operands& operands, Project& project) {
+  add(operands, project.input);
+  operands.multiplied = project.matrices;
+}
+
+void add(Operands& operands, Gate& gate) {
+  add(operands, gate.input);
+  operands.multiplied = {gate.gate};
+  if (auto* factor = std::get_if<Buffer>(&gate.factor)) {
+    operands.read.push_back(factor);
+  } else {
+    operands.multiplied.push_back(std::get<Matrix>(gate.factor));
+  }
+}
+
+void add(Operands& operands, Experts& experts) {
+  operands.read = {&experts.source, &experts.scores};
+  operands.multiplied = {experts.gate.first, experts.up.first, experts.down.first};
+}
+
+void add(Operands& operands, Blend& blend) { operands.read = {&blend.source, &blend.branch}; }
+
+void add(Operands& operands, Attend& attend) {
+  operands.read = {&attend.queries};
+  if (!attend.store) return;
+  operands.read.push_back(&attend.store->keys);
+  operands.read.push_back(&attend.store->values);
+}
+
+void add(Operands& operands, Head& head) {
+  add(operands, head.input);
+  operands.multiplied = {head.matrix};
+}
+
+}  // namespace
+
+Operands::Operands(Step& step) {
+  std::visit(
+      [this](auto& operation) {
+        add(*this, operation);
+        written.push_back(&operation.output);
+      },
+      step.operation);
+}
+
+}  // namespace carat::kernels::split

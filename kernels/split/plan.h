@@ -1,0 +1,56 @@
+// Cuts a program in two. Each device gets a program of its own, and a batch takes turns on them:
+//
+//   step      0  1  2 | 3 | 4  5 | 6
+//   GPU       stage 0 |   | stage 1
+//   host              | 0 |      | 1
+//                     ^ before a turn, what it reads of the other's results is copied across
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/program.h"
+
+namespace carat::kernels::split {
+
+enum Side : std::uint8_t { host, gpu };
+inline constexpr std::array sides = {host, gpu};
+
+constexpr Side other(Side side) { return side == host ? gpu : host; }
+
+/// One device's share. It has only the slots, caches and pools that its steps use.
+struct Part {
+  Program program;
+  // For each of its slots and pools, the index in the whole program.
+  std::vector<int> slots;
+  std::vector<int> pools;
+  std::vector<Matrix> multiplied;  ///< of experts, the first one's
+
+  bool empty() const { return program.steps.empty(); }
+
+  /// Its name for a buffer of the whole program that it uses.
+  Buffer own(Buffer whole) const;
+
+  /// Its share of a page in one of the whole program's pools. Page ids are the same on both sides.
+  std::size_t page_bytes(int whole_pool) const;
+};
+
+struct Turn {
+  Side side = host;
+  int stage = 0;
+  std::vector<Buffer> crossing;  ///< of the whole program
+};
+
+struct Plan {
+  std::array<Part, sides.size()> parts;
+  std::vector<Turn> turns;
+  std::size_t crossing_floats = 0;  ///< in the largest copy
+};
+
+/// `whole` has one stage, and `step_sides` a side for each step. A cache is kept on every side that
+/// attends to it; throws Error if one of them never stores to it.
+Plan divide(const Program& whole, std::span<const Side> step_sides);
+
+}  // namespace carat::kernels::split
