@@ -1,7 +1,10 @@
 // Gemma 4, written once. There are no biases, and no norm adds 1 to its weights.
 #include "engine/graph.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "engine/program_builder.h"
 #include "engine/sequence_pages.h"
@@ -13,10 +16,13 @@ namespace {
 using kernels::Buffer;
 using kernels::Matrix;
 using kernels::Rows;
+using kernels::split::Side;
 
 float root(int n) { return std::sqrt(static_cast<float>(n)); }
 
 int pool_of(const LayerShape& layer) { return layer.sliding ? sliding_pool : global_pool; }
+
+Side side_of(int layer, int on_gpu) { return layer < on_gpu ? Side::gpu : Side::host; }
 
 class Gemma4 {
  public:
@@ -25,9 +31,13 @@ class Gemma4 {
         shape_(weights.shape),
         // Once the last keys and values are stored, a row matters only if its logits do.
         narrowing_layer_(options.all_layers ? shape_.layer_count() : shape_.kv_layers - 1),
+        division_(options.division),
         steps_(program) {}
 
+  const std::vector<Side>& sides() const { return steps_.sides(); }
+
   Buffer forward() {
+    steps_.run_on(side_of(0, division_.gpu_layers));
     const Buffer embedding =
         steps_.gather(Place::residual_even, model_.token_embd, root(shape_.width));
     const std::vector<Buffer> per_layer = per_layer_inputs(embedding);
@@ -35,12 +45,14 @@ class Gemma4 {
     ResidualStream x(steps_, embedding);
     for (int l = 0; l < shape_.layer_count(); ++l) {
       const LayerWeights& w = model_.layers[l];
+      steps_.run_on(side_of(l, division_.gpu_layers));
 
       const Buffer attended = attention(l, x.read(w.attn_norm));
       x.add_normed(branch(w.attn_output, attended), w.post_attention_norm);
 
       const Buffer hidden = steps_.gate(x.read(w.ffn_norm), w.ffn_gate, w.ffn_up);
-      x.add_normed(branch(w.ffn_down, hidden), w.post_ffw_norm);
+      const Buffer dense = branch(w.ffn_down, hidden);
+      x.add_normed(w.experts ? with_experts(l, x.read().source, dense) : dense, w.post_ffw_norm);
 
       if (w.per_layer) {
         const Buffer gated = steps_.gate(x.read(), w.per_layer->inp_gate, per_layer[l]);
@@ -63,7 +75,10 @@ class Gemma4 {
     std::vector<Matrix> matrices = {w.attn_q};
     if (w.kv) matrices.push_back(w.kv->attn_k);
     if (w.kv && w.kv->attn_v) matrices.push_back(*w.kv->attn_v);
-    const Buffer qkv = steps_.project(Place::expanded, input, matrices);
+    const int pool = pool_of(shape_.layers[l]);
+    const bool mirrored = is_read_on_other_device(l);
+    const Place shared = pool == sliding_pool ? Place::shared_sliding : Place::shared_global;
+    const Buffer qkv = steps_.project(mirrored ? shared : Place::expanded, input, matrices);
 
     std::optional<kernels::Store> store;
     if (w.kv) {
@@ -71,15 +86,47 @@ class Gemma4 {
       store = {.keys = qkv.columns(w.attn_q.rows, width),
                .values = qkv.columns(qkv.width - width, width),  // the keys, if there is no attn_v
                .key_norm = w.kv->attn_k_norm};
+      if (mirrored) mirrors_[pool] = store;
+    } else if (l >= division_.gpu_layers) {
+      store = std::exchange(mirrors_[pool], std::nullopt);
     }
 
     if (l == narrowing_layer_) steps_.compute(Rows::wanted);
     return steps_.attend({.queries = qkv.columns(0, w.attn_q.rows),
                           .query_norm = w.attn_q_norm,
                           .store = store,
-                          .rotation = pool_of(shape_.layers[l]),
+                          .rotation = pool,
                           .cache = shape_.layers[l].kv_source,
                           .output = {}});
+  }
+
+  bool is_read_on_other_device(int l) const {
+    const std::span on_host = std::span(shape_.layers).subspan(division_.gpu_layers);
+    return l < division_.gpu_layers && std::ranges::count(on_host, l, &LayerShape::kv_source) > 0;
+  }
+
+  /// norm(dense) + norm(what the router's choice of experts makes of x)
+  Buffer with_experts(int l, Buffer x, Buffer dense) {
+    const LayerWeights::Experts& w = model_.layers[l].experts.value();
+    const Buffer scores = steps_.project(Place::scores, {.source = x, .norm = w.ffn_gate_inp_scale},
+                                         {w.ffn_gate_inp});
+    steps_.run_on(side_of(l, division_.gpu_expert_layers));
+    const Buffer routed = steps_.experts({.source = x,
+                                          .norm = w.pre_ffw_norm_2,
+                                          .scores = scores.columns(0, shape_.experts.count),
+                                          .score_scale = 1 / root(shape_.width),
+                                          .used = shape_.experts.used,
+                                          .gate = w.ffn_gate_exps,
+                                          .up = w.ffn_up_exps,
+                                          .down = w.ffn_down_exps,
+                                          .scales = w.ffn_down_exps_scale,
+                                          .output = {}});
+    steps_.run_on(side_of(l, division_.gpu_layers));
+    return steps_.blend(Place::attended, {.source = dense,
+                                          .source_norm = w.post_ffw_norm_1,
+                                          .branch = routed,
+                                          .norm = w.post_ffw_norm_2,
+                                          .output = {}});
   }
 
   /// For each layer, with D the model's width and P the per-layer one:
@@ -94,8 +141,7 @@ class Gemma4 {
     const auto add_layers = [&](int first, int end, Rows rows) {
       if (first == end) return;
       steps_.compute(rows);
-      const Matrix part = {w.model_proj.format, (end - first) * width, shape_.width,
-                           w.model_proj.row(first * width)};
+      const Matrix part = w.model_proj.row_range(first * width, (end - first) * width);
       const Buffer projected = steps_.project(Place::attended, {embedding}, {part});
       const Buffer blended = steps_.blend(Place::per_layer_inputs,
                                           {.source = gathered.columns(first * width, part.rows),
@@ -115,6 +161,9 @@ class Gemma4 {
   const Weights& model_;
   const Hyperparameters& shape_;
   int narrowing_layer_;  ///< from its attention on, only wanted rows are computed
+  Division division_;
+  /// For each pool, the GPU's store that the host repeats into its own copy of a shared cache.
+  std::array<std::optional<kernels::Store>, kernels::max_pools> mirrors_;
   ProgramBuilder steps_;
 };
 
@@ -145,8 +194,9 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   for (const LayerShape& layer : std::span(shape.layers).first(shape.kv_layers))
     program.caches.push_back({pool_of(layer), layer.kv_heads, layer.head_size});
 
-  const Buffer logits = Gemma4(weights, options, program).forward();
-  return {std::move(program), logits};
+  Gemma4 model(weights, options, program);
+  const Buffer logits = model.forward();
+  return {std::move(program), model.sides(), logits};
 }
 
 }  // namespace carat

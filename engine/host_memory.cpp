@@ -57,6 +57,8 @@ void read_ahead(std::span<const std::byte> mapped) {
   advise(mapped, MADV_WILLNEED);
 }
 
+void release(std::span<const std::byte> mapped) { advise(mapped, MADV_DONTNEED); }
+
 void expect_random_reads(std::span<const std::byte> mapped) { advise(mapped, MADV_RANDOM); }
 
 }  // namespace carat

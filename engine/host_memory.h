@@ -12,6 +12,9 @@ std::size_t host_memory_bytes();
 /// Has part of a mapped file read now, in large pieces, rather than fault by fault.
 void read_ahead(std::span<const std::byte> mapped);
 
+/// Takes part of a mapped file out of the process's memory, until it is next read.
+void release(std::span<const std::byte> mapped);
+
 /// Keeps a fault in part of a mapped file from reading its surroundings too.
 void expect_random_reads(std::span<const std::byte> mapped);
 

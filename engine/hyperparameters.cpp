@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "gguf/printable.h"
-#include "kernels/format.h"
+#include "kernels/program.h"
 
 namespace carat {
 namespace {
@@ -82,8 +82,9 @@ class Keys {
 
 /// What the file is, if it is not something that carat runs.
 std::optional<std::string> unsupported_kind(const gguf::File& file) {
-  if (file.get<int>("split.count", 1) > 1)
-    return "one shard of a split model, which is not supported: join it with llama-gguf-split";
+  const auto type = file.get<std::string_view>("general.type", "model");
+  if (type == "adapter") return "a LoRA adapter, not a whole model";
+  if (type == "imatrix") return "an importance matrix for quantising, not a model";
   const auto architecture = file.get<std::string_view>("general.architecture");
   if (architecture == "clip") return "a vision or audio projector (mmproj), not a text model";
   const std::string name = gguf::printable(architecture);
@@ -93,8 +94,6 @@ std::optional<std::string> unsupported_kind(const gguf::File& file) {
   }
   if (architecture != "gemma4")
     return fmt::format("a model of architecture '{}', and carat runs only 'gemma4'", name);
-  if (file.get<int>("gemma4.expert_count", 0) != 0)
-    return "a mixture of experts, which is not supported: use E2B, E4B, 12B or 31B";
   return {};
 }
 
@@ -103,6 +102,13 @@ AttentionShape read_attention(const Keys& keys, const std::string& suffix) {
   for (const char* key : {"attention.value_length", "rope.dimension_count"})
     keys.integer(key + suffix, {head_size, head_size}, head_size);
   return {head_size, keys.positive("rope.freq_base" + suffix)};
+}
+
+ExpertShape read_experts(const Keys& keys) {
+  const int count = keys.integer("expert_count", {0, kernels::max_experts}, 0);
+  if (count == 0) return {};
+  return {count, keys.integer("expert_used_count", {1, std::min(count, kernels::max_used_experts)}),
+          keys.integer("expert_feed_forward_length", widths)};
 }
 
 std::vector<LayerShape> read_layers(const Keys& keys, const Hyperparameters& shape, int count) {
@@ -148,17 +154,20 @@ void check_head_counts(const Keys& keys, const std::vector<LayerShape>& layers) 
 
 }  // namespace
 
-std::string Hyperparameters::size_name() const {
+std::optional<std::string> Hyperparameters::published_size() const {
   struct Size {
     const char* name;
     int layers;
     int width;
   };
-  for (const Size& size :
-       {Size{"E2B", 35, 1536}, {"E4B", 42, 2560}, {"12B", 48, 3840}, {"31B", 60, 5376}}) {
+  for (const Size& size : {Size{"E2B", 35, 1536},
+                           {"E4B", 42, 2560},
+                           {"12B", 48, 3840},
+                           {"26B-A4B", 30, 2816},
+                           {"31B", 60, 5376}}) {
     if (size.layers == layer_count() && size.width == width) return size.name;
   }
-  return "custom";
+  return {};
 }
 
 Hyperparameters read_hyperparameters(const gguf::File& file) {
@@ -177,6 +186,7 @@ Hyperparameters read_hyperparameters(const gguf::File& file) {
   shape.soft_cap = keys.positive_or_zero("final_logit_softcapping");
   shape.sliding = read_attention(keys, "_swa");
   shape.global = read_attention(keys, "");
+  shape.experts = read_experts(keys);
   shape.layers = read_layers(keys, shape, layers);
   check_head_counts(keys, shape.layers);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,13 @@ struct LayerShape {
   int kv_source = 0;  ///< the layer whose cache this one reads: itself, if it owns one
 };
 
+/// Where there are any, every layer has them beside its own feed-forward network.
+struct ExpertShape {
+  int count = 0;
+  int used = 0;  ///< by one token
+  int width = 0;
+};
+
 struct Hyperparameters {
   int vocabulary = 0;
   int width = 0;
@@ -33,12 +41,13 @@ struct Hyperparameters {
   float soft_cap = 0;  ///< 0 for none
   AttentionShape sliding;
   AttentionShape global;
+  ExpertShape experts;
   std::vector<LayerShape> layers;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
 
-  /// "E2B", "12B" and so on, or "custom": the name that a file gives itself is seldom of use.
-  std::string size_name() const;
+  /// "E2B", "12B" and so on: the name that a file gives itself is seldom of use.
+  std::optional<std::string> published_size() const;
 };
 
 /// Throws Error, naming the key, unless the file is a Gemma 4 text model that the kernels can run.

@@ -2,22 +2,22 @@
 #pragma once
 
 #include <functional>
-#include <string>
+#include <span>
+#include <vector>
 
 #include "carat/model.h"
 #include "engine/graph.h"
+#include "engine/placement/machine.h"
 #include "engine/sequence_pages.h"
 #include "engine/weights.h"
 
 namespace carat {
 
-/// A device, as far as fitting a model into it goes.
-struct Hardware {
-  Device device = Device::cpu;
-  std::string name;
-  std::size_t bytes = 0;  ///< for all that `footprint` counts, and the KV cache
-  int preferred_batch = 0;
-  std::function<kernels::Footprint(const kernels::Program&)> footprint;
+/// The file's tensors, by what the host does with them.
+struct MappedWeights {
+  std::vector<std::span<const std::byte>> resident = {};
+  std::vector<std::span<const std::byte>> lazy = {};
+  std::vector<std::span<const std::byte>> uploaded = {};  ///< read once, for the GPU
 };
 
 struct Placement {
@@ -25,14 +25,22 @@ struct Placement {
   Graph graph;
   PageGeometry geometry;
   PageBudget budget;
+  Machine machine;
+  MappedWeights mapped;
+
+  /// It refers to `graph`.
+  std::unique_ptr<kernels::Backend> make_backend() const;
 };
 
-/// Settles the batch and the context. Throws Error, with the numbers, if the model does not fit.
-Placement fit(const Weights& weights, const LoadOptions& options, const Hardware& hardware);
+/// Settles the GPU's share, the batch and the context. Throws Error, with the numbers, if the model
+/// does not fit. On a machine with a GPU, only `gpu_layers` can leave that idle.
+Placement fit(const Weights& weights, const LoadOptions& options, const Machine& machine);
 
-/// Calls `use` with a placement on the device that the options ask for. If that is `automatic` and
-/// the GPU fails, even within `use`, it gives a notice and does the same for the CPU.
+/// Calls `use` with a placement on the devices that the options ask for, and gives a notice of any
+/// work that falls to the CPU unasked. If the device is `automatic` and the GPU fails, even within
+/// `use`, it does the same for the CPU alone.
 void place(const Weights& weights, const LoadOptions& options,
-           const std::function<void(Placement)>& use);
+           const std::function<void(Placement)>& use,
+           const std::function<Hardware(const LoadOptions&)>& find_gpu = gpu_hardware);
 
 }  // namespace carat

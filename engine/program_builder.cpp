@@ -19,6 +19,7 @@ Buffer ProgramBuilder::append(Operation operation, Place place, int width) {
   const Buffer output = buffer(place, width);
   operation.output = output;
   program_.steps.push_back({std::move(operation), rows_});
+  sides_.push_back(side_);
   return output;
 }
 
@@ -39,6 +40,10 @@ Buffer ProgramBuilder::gate(const Input& input, const Matrix& gate,
 
 Buffer ProgramBuilder::blend(Place place, kernels::Blend step) {
   return append(step, place, step.source.width);
+}
+
+Buffer ProgramBuilder::experts(kernels::Experts step) {
+  return append(step, Place::expanded, step.source.width);
 }
 
 Buffer ProgramBuilder::attend(kernels::Attend step) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/program.h"
+#include "kernels/split/plan.h"
 
 namespace carat {
 
@@ -18,9 +19,13 @@ enum class Place : std::uint8_t {
   residual_even,
   residual_odd,
   branch,    ///< what is about to join the residual
-  expanded,  ///< queries, keys and values; gated activations
-  attended,
+  expanded,  ///< queries, keys and values; gated activations; the experts' output
+  attended,  ///< also what is about to be blended, or has been
+  scores,    ///< the router's
   per_layer_inputs,
+  // Queries, keys and values that a later layer on another device stores again.
+  shared_global,
+  shared_sliding,
   logits,
 };
 
@@ -36,12 +41,17 @@ class ProgramBuilder {
   /// Chooses the rows that the following steps compute.
   void compute(kernels::Rows rows) { rows_ = rows; }
 
+  /// Chooses the device that the following steps run on.
+  void run_on(kernels::split::Side side) { side_ = side; }
+  const std::vector<kernels::split::Side>& sides() const { return sides_; }
+
   Buffer gather(Place place, const Matrix& table, float scale);
   Buffer project(Place place, const Input& input, std::vector<Matrix> matrices);
   Buffer gate(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
 
   // These take a step that lacks only its output.
   Buffer blend(Place place, kernels::Blend step);
+  Buffer experts(kernels::Experts step);
   Buffer attend(kernels::Attend step);
   Buffer head(kernels::Head step);
 
@@ -53,6 +63,8 @@ class ProgramBuilder {
 
   kernels::Program& program_;
   kernels::Rows rows_ = kernels::Rows::all;
+  kernels::split::Side side_ = kernels::split::host;
+  std::vector<kernels::split::Side> sides_;
   std::map<std::pair<Place, kernels::Rows>, int> slots_;
 };
 

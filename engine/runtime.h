@@ -5,15 +5,13 @@
 
 namespace carat {
 
-/// A model at work on a device: what its sequences share, on whichever threads they are.
+/// A model at work on its devices: what its sequences share, on whichever threads they are.
 class Runtime {
  public:
-  using MakeBackend = std::function<std::unique_ptr<kernels::Backend>(const kernels::Program&)>;
-
-  Runtime(Placement placement, const MakeBackend& make_backend)
+  explicit Runtime(Placement placement)
       : placement_(std::move(placement)),
         pages_(placement_.budget),
-        batcher_(placement_.graph, make_backend(placement_.graph.program)) {}
+        batcher_(placement_.graph, placement_.make_backend()) {}
 
   const ModelInfo& info() const { return placement_.info; }
   const PageGeometry& geometry() const { return placement_.geometry; }

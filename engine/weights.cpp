@@ -1,98 +1,17 @@
 #include "engine/weights.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 #include <string>
 
-#include "gguf/printable.h"
+#include "engine/tensors.h"
 
 namespace carat {
 namespace {
 
-using kernels::Format;
 using kernels::Matrix;
 using kernels::Vector;
-
-std::optional<Format> format_of(gguf::TensorType type) {
-  for (const kernels::FormatInfo& info : kernels::formats) {
-    if (gguf::type_info(type).name == info.name) return info.format;
-  }
-  return {};
-}
-
-/// How much of a tensor one token reads.
-enum class Use { whole, one_row, nothing };
-
-/// Finds tensors by their name, less ".weight", and their expected shape. The file has already
-/// checked that their data is aligned, lies inside it, and is whole blocks.
-class Tensors {
- public:
-  explicit Tensors(const gguf::File& file) : file_(file) {}
-
-  bool has(const std::string& name) const { return file_.find_tensor(name + ".weight") != nullptr; }
-
-  Matrix matrix(const std::string& name, int inputs, int outputs, Use use = Use::whole) {
-    const gguf::Tensor& tensor = take(name, {inputs, outputs}, use);
-    const std::optional<Format> format = format_of(tensor.type);
-    if (!format) {
-      fail(tensor.name, "type Q4_0, Q6_K, Q8_0, BF16, F16 or F32, as in Google's QAT files",
-           gguf::type_info(tensor.type).name);
-    }
-    return {*format, outputs, inputs, tensor.data.data()};
-  }
-
-  Vector vector(const std::string& name, int size) {
-    const gguf::Tensor& tensor = take(name, {size}, Use::whole);
-    if (tensor.type != gguf::TensorType::f32)
-      fail(tensor.name, "type F32", gguf::type_info(tensor.type).name);
-    return {reinterpret_cast<const float*>(tensor.data.data()), static_cast<std::size_t>(size)};
-  }
-
-  void ignore(const std::string& name) {
-    uses_[file_.find_tensor(name + ".weight")] = Use::nothing;
-  }
-
-  /// To pass over a layer's tensor, such as a scale, would give wrong output without a word.
-  void refuse_unknown() const {
-    for (const gguf::Tensor& tensor : file_.tensors()) {
-      if (tensor.name.starts_with("blk.") && !uses_.contains(&tensor))
-        fail(tensor.name, "only the tensors of a dense Gemma 4 layer", "this unknown one");
-    }
-  }
-
-  /// In the file's order.
-  std::vector<std::span<const std::byte>> data(Use wanted) const {
-    std::vector<std::span<const std::byte>> ranges;
-    for (const auto& [tensor, use] : uses_) {
-      if (use == wanted) ranges.push_back(tensor->data);
-    }
-    return ranges;
-  }
-
-  [[noreturn]] void fail(std::string_view name, std::string_view expected,
-                         std::string_view found) const {
-    throw Error(fmt::format("{}: tensor '{}': expected {}, found {}", file_.path().string(),
-                            gguf::printable(name), expected, found));
-  }
-
- private:
-  const gguf::Tensor& take(const std::string& name, const std::vector<std::int64_t>& shape,
-                           Use use) {
-    const gguf::Tensor& tensor = file_.tensor(name + ".weight");
-    if (tensor.shape != shape) {
-      fail(tensor.name, fmt::format("shape {}", fmt::join(shape, " x ")),
-           fmt::format("{}", fmt::join(tensor.shape, " x ")));
-    }
-    uses_[&tensor] = use;
-    return tensor;
-  }
-
-  const gguf::File& file_;
-  std::map<const gguf::Tensor*, Use> uses_;
-};
 
 std::string layer_prefix(int layer) { return fmt::format("blk.{}.", layer); }
 
@@ -102,6 +21,61 @@ bool global_keys_are_values(const Tensors& tensors, const Hyperparameters& shape
     if (!shape.layers[l].sliding && tensors.has(layer_prefix(l) + "attn_v")) return false;
   }
   return true;
+}
+
+/// A file of this size that carat runs.
+std::string alternative_to(const Hyperparameters& shape) {
+  const std::optional<std::string> size = shape.published_size();
+  if (!size) return "a Q4_K_M, Q4_0 or Q8_0 file";
+  return fmt::format("a Q4_K_M, Q4_0 or Q8_0 file, such as google/gemma-4-{}-it-qat-q4_0-gguf",
+                     *size);
+}
+
+/// Products need whole groups of rows, so a router for a few experts is copied above rows of zeros.
+void pad_router(LayerWeights::Experts& w) {
+  constexpr int multiple = kernels::dimension_multiple;
+  Matrix& router = w.ffn_gate_inp;
+  if (router.rows % multiple == 0) return;
+  const std::span rows(router.data, router.bytes());
+  router.rows += multiple - router.rows % multiple;
+  w.padded_router = std::make_unique<std::byte[]>(router.bytes());
+  router.data = w.padded_router.get();
+  std::ranges::copy(rows, w.padded_router.get());
+}
+
+LayerWeights::Experts find_experts(Tensors& tensors, const Hyperparameters& shape,
+                                   const std::string& prefix) {
+  const int width = shape.width;
+  const int count = shape.experts.count;
+  const int hidden = shape.experts.width;
+  const auto vector = [&](const char* name, int size) {
+    return tensors.vector(prefix + name, size);
+  };
+  const auto stack = [&](const char* name, int inputs, int outputs) {
+    const Matrix all = tensors.stack(prefix + name, inputs, outputs, count);
+    return kernels::ExpertMatrices{all.row_range(0, outputs), outputs};
+  };
+
+  LayerWeights::Experts w;
+  w.ffn_gate_inp = tensors.matrix(prefix + "ffn_gate_inp", width, count);
+  pad_router(w);
+  w.ffn_gate_inp_scale = vector("ffn_gate_inp.scale", width);
+  w.pre_ffw_norm_2 = vector("pre_ffw_norm_2", width);
+  if (tensors.has(prefix + "ffn_gate_exps")) {
+    w.ffn_gate_exps = stack("ffn_gate_exps", width, hidden);
+    w.ffn_up_exps = stack("ffn_up_exps", width, hidden);
+  } else {
+    const auto [fused, stride] = stack("ffn_gate_up_exps", width, 2 * hidden);
+    w.ffn_gate_exps = {fused.row_range(0, hidden), stride};
+    w.ffn_up_exps = {fused.row_range(hidden, hidden), stride};
+  }
+  w.ffn_down_exps = stack("ffn_down_exps", hidden, width);
+  const char* ollama_name = "ffn_gate_inp.per_expert_scale";
+  w.ffn_down_exps_scale =
+      vector(tensors.has(prefix + ollama_name) ? ollama_name : "ffn_down_exps.scale", count);
+  w.post_ffw_norm_1 = vector("post_ffw_norm_1", width);
+  w.post_ffw_norm_2 = vector("post_ffw_norm_2", width);
+  return w;
 }
 
 LayerWeights find_layer(Tensors& tensors, const Hyperparameters& shape, int l,
@@ -136,6 +110,7 @@ LayerWeights find_layer(Tensors& tensors, const Hyperparameters& shape, int l,
   w.ffn_up = matrix("ffn_up", width, layer.ffn_width);
   w.ffn_down = matrix("ffn_down", layer.ffn_width, width);
   w.post_ffw_norm = vector("post_ffw_norm", width);
+  if (shape.experts.count > 0) w.experts = find_experts(tensors, shape, prefix);
 
   if (shape.per_layer_width > 0) {
     w.per_layer = {matrix("inp_gate", width, shape.per_layer_width),
@@ -161,7 +136,7 @@ Weights find_weights(const gguf::File& file) {
   Weights w;
   w.shape = read_hyperparameters(file);
   const Hyperparameters& shape = w.shape;
-  Tensors tensors(file);
+  Tensors tensors(file, alternative_to(shape));
 
   const bool tied = !tensors.has("output");
   w.token_embd =

@@ -1,11 +1,12 @@
 // A Gemma 4 as it lies in its file: views of the mapping, every one checked against its shape.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "engine/hyperparameters.h"
-#include "kernels/format.h"
+#include "kernels/program.h"
 
 namespace carat {
 
@@ -18,6 +19,19 @@ struct LayerWeights {
     Matrix attn_k;
     Vector attn_k_norm;
     std::optional<Matrix> attn_v;  ///< absent where the keys' projection gives the values too
+  };
+
+  struct Experts {
+    Matrix ffn_gate_inp;  ///< the router: a row for each expert, then any padding
+    Vector ffn_gate_inp_scale;
+    Vector pre_ffw_norm_2;
+    kernels::ExpertMatrices ffn_gate_exps;
+    kernels::ExpertMatrices ffn_up_exps;
+    kernels::ExpertMatrices ffn_down_exps;
+    Vector ffn_down_exps_scale;
+    Vector post_ffw_norm_1;
+    Vector post_ffw_norm_2;
+    std::unique_ptr<std::byte[]> padded_router;  ///< null for the published sizes
   };
 
   struct PerLayerInput {
@@ -37,6 +51,7 @@ struct LayerWeights {
   Matrix ffn_gate;
   Matrix ffn_up;
   Matrix ffn_down;
+  std::optional<Experts> experts;
   Vector post_ffw_norm;
 
   std::optional<PerLayerInput> per_layer;
@@ -61,11 +76,11 @@ struct Weights {
   Vector output_norm;
   Matrix output;  ///< the embedding table, unless the file has a head of its own
 
-  std::vector<std::span<const std::byte>> resident;  ///< what every token reads
+  std::vector<std::span<const std::byte>> resident;  ///< what any token may read whole
   std::vector<std::span<const std::byte>> lazy;      ///< tables of which a token reads one row
 };
 
-/// Reads no matrix. Throws Error, naming the field, unless the kernels can run the file.
+/// Throws Error, naming the field, unless the kernels can run the file.
 Weights find_weights(const gguf::File& file);
 
 }  // namespace carat

@@ -1,0 +1,1 @@
+target_sources(carat_engine PRIVATE candidate.cpp fit.cpp machine.cpp)

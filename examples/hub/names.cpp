@@ -14,7 +14,8 @@ namespace carat::hub {
 namespace {
 
 /// With no quantisation named, the first of these that a repository has: the fastest to run first.
-constexpr std::array preferred_quantisations = {"q4_0", "q6_k", "q8_0", "bf16", "f16"};
+constexpr std::array preferred_quantisations = {"q4_0", "q4_k_m", "q4_k_xl", "q5_k_m",
+                                                "q6_k", "q8_0",   "bf16",    "f16"};
 
 /// GGUF files that accompany a model: image encoders, drafters and calibration data.
 constexpr std::array companion_marks = {"mmproj", "mtp-", "dflash-", "imatrix."};

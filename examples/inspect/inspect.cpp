@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <functional>
 #include <map>
 
 #include "carat/gguf.h"
@@ -96,18 +97,39 @@ std::string type_section(const gguf::File& file) {
   return text;
 }
 
+std::string devices(const ModelInfo& model) {
+  if (model.gpu_layers == 0) return "on the CPU";
+  std::string text = "on the GPU";
+  if (model.gpu_layers < model.layers)
+    text += fmt::format(" for {} of {} layers", model.gpu_layers, model.layers);
+  if (model.cpu_expert_layers > 0)
+    text += fmt::format(", less the experts of {}", model.cpu_expert_layers);
+  return text;
+}
+
 std::string memory_section(const ModelInfo& model) {
-  const auto row = [](std::string_view name, std::size_t bytes, std::string_view remark) {
-    return fmt::format("  {:<8} {:>10}  {}\n", name, format_size(bytes), remark);
+  const auto line = [&](std::string_view name, std::string_view host, std::string_view gpu,
+                        std::string_view remark) {
+    std::string text = fmt::format("  {:<8} {:>10}", name, host);
+    if (model.device == Device::cuda) text += fmt::format(" {:>10}", gpu);
+    return remark.empty() ? text + "\n" : fmt::format("{}  {}\n", text, remark);
   };
-  const MemoryPlan& plan = model.memory;
-  return fmt::format("\nMemory for Gemma 4 {} on the {}, with a context of {} tokens\n",
-                     printable_line(model.name), model.device == Device::cuda ? "GPU" : "CPU",
-                     model.context) +
-         row("resident", plan.resident, "weights that every token reads") +
-         row("lazy", plan.lazy, "tables left in the file; only the rows used are read") +
-         row("KV", plan.cache, "at a full context; taken as a sequence grows") +
-         row("scratch", plan.scratch, "working buffers");
+  const MemoryPlan& host = model.host_memory;
+  const MemoryPlan& gpu = model.gpu_memory;
+  const auto row = [&](std::string_view name, auto bytes_of, std::string_view remark) {
+    return line(name, format_size(std::invoke(bytes_of, host)),
+                format_size(std::invoke(bytes_of, gpu)), remark);
+  };
+  const auto total = [](const MemoryPlan& plan) {
+    return plan.resident + plan.cache + plan.scratch;
+  };
+  return fmt::format("\nMemory for Gemma 4 {} {}, with a context of {} tokens\n",
+                     printable_line(model.name), devices(model), model.context) +
+         line("", "host", "GPU", "") +
+         row("resident", &MemoryPlan::resident, "weights that stay in memory") +
+         row("KV", &MemoryPlan::cache, "at a full context; taken as a sequence grows") +
+         row("scratch", &MemoryPlan::scratch, "working buffers") + row("total", total, "") +
+         row("lazy", &MemoryPlan::lazy, "tables left in the file; only the rows used are read");
 }
 
 }  // namespace

@@ -28,10 +28,11 @@ Floats stored_part(std::span<const float> rows) {
   return part;
 }
 
-double worst_row_error(std::span<const float> found, std::span<const float> expected, int columns) {
+double row_error(std::span<const float> found, std::span<const float> expected, int columns,
+                 double share) {
   constexpr double incomparable = std::numeric_limits<double>::infinity();
   if (found.size() != expected.size() || found.empty()) return incomparable;
-  double worst = 0;
+  std::vector<double> rows;
   double scale = 0;
   for (std::size_t start = 0; start < found.size(); start += columns) {
     double squares = 0;
@@ -40,9 +41,15 @@ double worst_row_error(std::span<const float> found, std::span<const float> expe
       scale += expected[i] * expected[i];
     }
     if (!std::isfinite(squares)) return incomparable;
-    worst = std::max(worst, squares / columns);
+    rows.push_back(squares / columns);
   }
-  return std::sqrt(worst / (scale / expected.size()));
+  std::ranges::sort(rows);
+  const auto rank = static_cast<std::size_t>(std::ceil(share * rows.size())) - 1;
+  return std::sqrt(rows[rank] / (scale / expected.size()));
+}
+
+double worst_row_error(std::span<const float> found, std::span<const float> expected, int columns) {
+  return row_error(found, expected, columns, 1);
 }
 
 double worst_row_error(std::span<const float> found, std::span<const float> expected) {

@@ -13,6 +13,10 @@ namespace carat::test {
 inline constexpr double float_tolerance = 0.01;
 inline constexpr double quantised_tolerance = 0.1;
 
+/// With experts, rounding may swap two whose scores nearly tie, and the row then differs by much.
+/// So only this share of the rows is held to the bounds.
+inline constexpr double most_rows = 0.9;
+
 inline constexpr int stored_positions = 200;
 inline constexpr int stored_columns = 16;
 
@@ -28,6 +32,10 @@ Floats stored_part(std::span<const float> rows);
 /// Infinite if the sizes differ, they are empty, or a value is not finite.
 double worst_row_error(std::span<const float> found, std::span<const float> expected, int columns);
 double worst_row_error(std::span<const float> found, std::span<const float> expected);
+
+/// The same for the row that a `share` of them are no worse than.
+double row_error(std::span<const float> found, std::span<const float> expected, int columns,
+                 double share);
 
 /// Every position's logits from a new sequence, fed `step` tokens at a time.
 Floats all_logits(const Model& model, std::span<const Token> tokens, int step = 1 << 20);

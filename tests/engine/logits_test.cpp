@@ -13,7 +13,8 @@ double tolerance_of(const std::string& model) {
 }
 
 double error_against_stored(const Floats& rows, const std::string& model) {
-  return worst_row_error(stored_part(rows), stored_logits(model), stored_columns);
+  const double share = model.starts_with("tiny-moe") ? most_rows : 1;
+  return row_error(stored_part(rows), stored_logits(model), stored_columns, share);
 }
 
 TEST_CASE("logits equal those of transformers for every shape, type and head ratio") {
@@ -28,8 +29,9 @@ TEST_CASE("logits equal those of transformers for every shape, type and head rat
 
 TEST_CASE("decoding one token at a time equals transformers") {
   CARAT_FOR_EACH_TARGET(options);
-  for (const std::string name : {"tiny-e.qat", "tiny-dense.F32", "extreme.F16", "extreme.qat",
-                                 "ratio-1-16.F32", "ratio-16-1.F32", "ratio-8-8.F32"}) {
+  for (const std::string name :
+       {"tiny-e.qat", "tiny-dense.Q4_K_M", "tiny-dense.F32", "tiny-moe.F32", "tiny-moe.qat",
+        "extreme.F16", "extreme.qat", "ratio-1-16.F32", "ratio-16-1.F32", "ratio-8-8.F32"}) {
     CAPTURE(name);
     const Model model = Model::load(model_path(name), options);
     const Floats rows = all_logits(model, sample_tokens(stored_positions), 1);
@@ -68,7 +70,7 @@ TEST_CASE("skipping the layers that no logit depends on changes nothing") {
 TEST_CASE("a few rows at once have the same bits as one at a time") {
   CARAT_FOR_EACH_TARGET(options);
   const std::vector<Token> tokens = sample_tokens(72);
-  for (const std::string name : {"tiny-e.qat", "tiny-dense.qat"}) {
+  for (const std::string name : {"tiny-e.qat", "tiny-dense.qat", "tiny-moe.Q4_K_M"}) {
     const Model model = Model::load(model_path(name), options);
     const Floats singly = all_logits(model, tokens, 1);
     for (int step = 2; step <= kernels::max_exact_rows; ++step) {
@@ -153,16 +155,26 @@ TEST_CASE("the stored logits would notice any one norm or scale left out") {
     return stored_part(
         all_logits(Model::load(path, targets().front()), std::span(tokens).first(30)));
   };
-  const Floats whole = logits_of(model_path("tiny-e.qat"));
-  for (const std::string name :
-       {"output_norm", "per_layer_proj_norm", "blk.1.attn_norm", "blk.1.attn_q_norm",
-        "blk.1.attn_k_norm", "blk.1.post_attention_norm", "blk.1.ffn_norm", "blk.1.post_ffw_norm",
-        "blk.1.post_norm", "blk.1.layer_output_scale"}) {
-    CAPTURE(name);
-    EditedModel edited("tiny-e.qat");
-    std::ranges::fill(edited.tensor(name).floats(), 1.0F);
-    CHECK(worst_row_error(logits_of(edited.save()), whole, stored_columns) > quantised_tolerance);
-  }
+  const auto check_noticed = [&](const std::string& model, const std::vector<std::string>& names,
+                                 double share) {
+    const Floats whole = logits_of(model_path(model));
+    for (const std::string& name : names) {
+      CAPTURE(name);
+      EditedModel edited(model);
+      std::ranges::fill(edited.tensor(name).floats(), 1.0F);
+      CHECK(row_error(logits_of(edited.save()), whole, stored_columns, share) >
+            tolerance_of(model));
+    }
+  };
+  check_noticed("tiny-e.qat",
+                {"output_norm", "per_layer_proj_norm", "blk.1.attn_norm", "blk.1.attn_q_norm",
+                 "blk.1.attn_k_norm", "blk.1.post_attention_norm", "blk.1.ffn_norm",
+                 "blk.1.post_ffw_norm", "blk.1.post_norm", "blk.1.layer_output_scale"},
+                1);
+  check_noticed("tiny-moe.F32",
+                {"blk.1.ffn_gate_inp.scale", "blk.1.pre_ffw_norm_2", "blk.1.ffn_down_exps.scale",
+                 "blk.1.post_ffw_norm_1", "blk.1.post_ffw_norm_2"},
+                most_rows);
 }
 
 TEST_CASE("harmless differences between files change no bit") {
@@ -177,7 +189,7 @@ TEST_CASE("harmless differences between files change no bit") {
   }
   SECTION("a head of its own") { edited.copy_tensor("token_embd", "output"); }
   SECTION("vision tensors, of a type that carat lacks") {
-    edited.zero_tensor("v.blk.0.attn_q", gguf::TensorType::q4_k, {256, 32});
+    edited.zero_tensor("v.blk.0.attn_q", gguf::TensorType::iq3_s, {256, 32});
   }
   SECTION("other integer types, and an array for a scalar") {
     edited.set("gemma4.block_count", std::int64_t{6})

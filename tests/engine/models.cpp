@@ -16,6 +16,11 @@ const TemporaryFolder& folder() {
   return folder;
 }
 
+std::string full_name(const std::string& tensor) {
+  const bool has_suffix = tensor.ends_with(".scale") || tensor.ends_with(".per_expert_scale");
+  return has_suffix ? tensor : tensor + ".weight";
+}
+
 twin::Shape ratio_shape(int sliding_ratio, int global_ratio) {
   const int heads = std::max(sliding_ratio, global_ratio);
   return {.name = "ratio",
@@ -47,9 +52,13 @@ std::filesystem::path write_extreme(const std::string& types) {
 }  // namespace
 
 std::vector<std::string> reference_models() {
-  return {"tiny-e.F32",  "tiny-e.F16",  "tiny-e.BF16",    "tiny-e.qat",     "tiny-e.Q4_0",
-          "tiny-e.Q8_0", "tiny-e.Q6_K", "tiny-dense.F32", "tiny-dense.qat", "extreme.F32",
-          "extreme.F16", "extreme.qat", "ratio-1-16.F32", "ratio-16-1.F32", "ratio-8-8.F32"};
+  std::vector<std::string> names = {"tiny-dense.F32", "tiny-dense.qat",  "tiny-moe.F32",
+                                    "tiny-moe.qat",   "tiny-moe.Q4_K_M", "extreme.F32",
+                                    "extreme.F16",    "extreme.qat",     "ratio-1-16.F32",
+                                    "ratio-16-1.F32", "ratio-8-8.F32"};
+  for (const std::string& types : twin::type_names())
+    names.push_back((types == "Q4_K_M" ? "tiny-dense." : "tiny-e.") + types);
+  return names;
 }
 
 std::filesystem::path model_path(const std::string& name) {
@@ -101,13 +110,17 @@ EditedModel& EditedModel::erase_key(const std::string& key) {
   return *this;
 }
 
+EditedModel::Tensor& EditedModel::tensor(const std::string& name) {
+  return tensors_.at(full_name(name));
+}
+
 EditedModel& EditedModel::erase_tensor(const std::string& name) {
-  tensors_.erase(name + ".weight");
+  tensors_.erase(full_name(name));
   return *this;
 }
 
 EditedModel& EditedModel::copy_tensor(const std::string& from, const std::string& to) {
-  tensors_[to + ".weight"] = tensor(from);
+  tensors_[full_name(to)] = tensor(from);
   return *this;
 }
 
@@ -116,7 +129,7 @@ EditedModel& EditedModel::zero_tensor(const std::string& name, gguf::TensorType 
   const gguf::TensorTypeInfo info = gguf::type_info(type);
   std::size_t weights = 1;
   for (const std::int64_t size : shape) weights *= size;
-  tensors_[name + ".weight"] = {
+  tensors_[full_name(name)] = {
       type, shape, std::vector<std::byte>(weights / info.block_weights * info.block_bytes)};
   return *this;
 }

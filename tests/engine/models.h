@@ -46,7 +46,7 @@ class EditedModel {
   EditedModel& erase_key(const std::string& key);
 
   // Tensors are named without ".weight".
-  Tensor& tensor(const std::string& name) { return tensors_.at(name + ".weight"); }
+  Tensor& tensor(const std::string& name);
   EditedModel& erase_tensor(const std::string& name);
   EditedModel& copy_tensor(const std::string& from, const std::string& to);
   EditedModel& zero_tensor(const std::string& name, gguf::TensorType type,

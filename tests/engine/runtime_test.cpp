@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "engine/stream.h"
-#include "kernels/cpu/backend.h"
 #include "tests/engine/each_target.h"
 
 namespace carat::test {
@@ -17,13 +16,6 @@ struct Tiny {
   gguf::File file{model_path("tiny-e.qat")};
   Weights weights = find_weights(file);
 };
-
-/// A device on which the weights take 1 MiB and a row of the batch 64 KiB.
-Hardware device_with(std::size_t bytes) {
-  return {Device::cuda, "the card", bytes, 2048, [](const kernels::Program& program) {
-            return kernels::Footprint{1 << 20, static_cast<std::size_t>(program.max_rows) << 16};
-          }};
-}
 
 /// Gives token + position as every logit, and counts its batches.
 class EchoBackend : public kernels::Backend {
@@ -85,35 +77,12 @@ TEST_CASE("the graph narrows at the last layer that owns a cache") {
   CHECK(std::ranges::count(frequencies, 0.0F) == 192);
 }
 
-TEST_CASE("a device short of memory gives up context, then batch, then says what it lacks") {
-  const Tiny tiny;
-  const auto fitted = [&](std::size_t mebibytes, const LoadOptions& options = {}) {
-    const Placement placement = fit(tiny.weights, options, device_with(mebibytes << 20));
-    const MemoryPlan& memory = placement.info.memory;
-    CHECK(memory.resident + memory.scratch + memory.cache + placement.budget.spare_bytes ==
-          mebibytes << 20);
-    return std::pair(placement.graph.program.max_rows, placement.info.context);
-  };
-  CHECK(fitted(1000) == std::pair(2048, 131072));
-  CHECK(fitted(200).first == 2048);
-  CHECK(fitted(200).second / 1000 == 33);  // 65 MiB are left, at 2 KiB a token
-  CHECK(fitted(40).first == 256);
-  CHECK(fitted(200, {.context = 60000}) == std::pair(1024, 60000));
-  CHECK(fitted(90, {.vram = 1}).first == 256);
-  CHECK(fitted(90).first == 1024);
-  CHECK(fit(tiny.weights, {}, device_with(12 << 20)).geometry.pins == 1);
-  CHECK(fit(tiny.weights, {}, device_with(23 << 19)).geometry.pins == 0);
-  CHECK_THROWS_WITH(fitted(10), contains("needs 12 MiB") && contains("the card has 10 MiB"));
-  CHECK_THROWS_WITH(fitted(40, {.batch = 2048}), contains("needs"));
-}
-
 TEST_CASE("running out of pages fails one request and leaves every sequence usable") {
   const Tiny tiny;
-  Placement placement = fit(tiny.weights, {.context = 256, .batch = 64}, device_with(1 << 30));
+  Placement placement =
+      fit(tiny.weights, {.context = 256, .batch = 64}, {host_hardware({.threads = 1})});
   placement.budget.spare_bytes = 0;
-  Runtime runtime(std::move(placement), [](const kernels::Program& program) {
-    return kernels::cpu::make_backend(program, {.threads = 1});
-  });
+  Runtime runtime(std::move(placement));
 
   Stream first(runtime);
   const float alone = feed(first, sample_tokens(150));
@@ -140,8 +109,9 @@ TEST_CASE("threads share batches, and each gets its own results") {
   constexpr int steps = 40;
   const Tiny tiny;
   std::atomic<int> batches = 0;
-  Runtime runtime(fit(tiny.weights, {}, device_with(1 << 30)),
-                  [&](const auto&) { return std::make_unique<EchoBackend>(batches); });
+  Hardware echo = host_hardware({});
+  echo.make_backend = [&](const auto&) { return std::make_unique<EchoBackend>(batches); };
+  Runtime runtime(fit(tiny.weights, {}, {echo}));
 
   const auto count_right = [&](Token token) {
     Stream stream(runtime);

@@ -162,7 +162,7 @@ class InspectTest(ProgramTest):
         self.assertRegex(out, r'general.architecture +string +"gemma4"')
         self.assertRegex(out, r"tokenizer.ggml.tokens +string\[2048\] .*, \.\.\.\n")
         self.assertRegex(out, r"\n  token_embd.weight +Q6_K +420.0 KiB +256 x 2048\n")
-        self.assertRegex(out, r"(?s)CPU, with a context of 512.*resident.*lazy.*KV.*scratch")
+        self.assertRegex(out, r"(?s)CPU, with a context of 512.*resident.*KV.*scratch.*lazy")
 
     def test_shows_another_kind_of_model_harmlessly(self):
         strings = {b"general.architecture": b"llama", b"key\x1b[2J": b"\x07\xc2\x9b\xff\n\xc3\xa9"}

@@ -294,6 +294,8 @@ class ChoiceTest(HubTest):
         ]:
             self.assertEqual(self.pull(REPOSITORY + selector).read_text(), chosen)
         self.assertRegex(self.refused("pull", f"{REPOSITORY}:Q4_K"), "matches Q4_K;.*m-Q4_K_M.gguf")
+        del self.hub.files["m_q4_0-it.gguf"]
+        self.assertEqual(self.pull().read_text(), "m-Q4_K_M")
 
     def test_every_shard_is_fetched(self):
         self.hub.files = {f"Q8_0/m-0000{n}-of-00003.gguf": bytes([n]) for n in (3, 1, 2)}

@@ -1,4 +1,5 @@
 // Files and options that must be refused, and the twins that must not.
+#include <cmath>
 #include <fstream>
 #include <limits>
 
@@ -37,8 +38,10 @@ TEST_CASE("a file of another kind is told what it is") {
   check_refused(as("gemma3"), "architecture 'gemma3'");
   check_refused(as("\x1b[2J"), "[2J");
   CHECK_THROWS_WITH(Model::load(as("\x1b[2J").save(), on_cpu), !contains("\x1b"));
-  check_refused(tiny().set("gemma4.expert_count", 128U), "mixture of experts");
-  check_refused(tiny().set("split.count", std::uint16_t{2}), "shard");
+  check_refused(tiny().set("general.type", "adapter"), "LoRA adapter");
+  check_refused(tiny().set("general.type", "imatrix").erase_key("general.architecture"),
+                "importance matrix");
+  check_refused(tiny().set("split.count", std::uint16_t{2}), "shard 1 of 2");
   CHECK(a_good_model_runs());
 }
 
@@ -92,10 +95,46 @@ TEST_CASE("a tensor that is missing, unknown, or of the wrong shape or type is n
                 "1536 x 2048");
   check_refused(tiny().set("tokenizer.ggml.tokens", std::vector<std::string>(4096, "a")),
                 "256 x 4096");
-  check_refused(tiny().zero_tensor("blk.0.ffn_up", TensorType::q4_k, {256, 512}), "found Q4_K");
   check_refused(tiny().zero_tensor("output_norm", TensorType::f16, {256}), "found F16");
   check_refused(tiny().zero_tensor("rope_freqs", TensorType::f32, {256}), "positive");
   CHECK(a_good_model_runs());
+}
+
+TEST_CASE("a fault in the experts is named") {
+  const auto moe = [] { return EditedModel("tiny-moe.qat"); };
+  const std::vector<std::pair<std::string, int>> integers = {{"expert_count", 257},
+                                                             {"expert_count", -1},
+                                                             {"expert_used_count", 0},
+                                                             {"expert_used_count", 17},
+                                                             {"expert_feed_forward_length", 100}};
+  for (const auto& [key, value] : integers) check_refused(moe().set("gemma4." + key, value), key);
+  check_refused(moe().set("gemma4.expert_count", 8), "expected shape 256 x 8, found 256 x 16");
+  check_refused(moe().erase_key("gemma4.expert_count"), "this unknown one");
+  check_refused(moe().erase_tensor("blk.2.ffn_down_exps.scale"), "ffn_down_exps.scale' is missing");
+  check_refused(moe().zero_tensor("blk.0.ffn_gate_exps", TensorType::q4_0, {256, 96, 16}),
+                "ffn_up_exps.weight' is missing");
+  check_refused(moe().copy_tensor("blk.0.ffn_down_exps.scale", "blk.0.ffn_gate_up_exps.scale"),
+                "blk.0.ffn_gate_up_exps.scale");
+}
+
+TEST_CASE("a type that the kernels lack is named, with its tensor and a file that would work") {
+  for (const TensorType type : {TensorType::iq3_s, TensorType::iq3_xxs, TensorType::iq2_xs,
+                                TensorType::mxfp4, TensorType::q8_1, TensorType::i32}) {
+    check_refused(
+        EditedModel("tiny-moe.qat").zero_tensor("blk.1.ffn_gate_up_exps", type, {256, 192, 16}),
+        "'blk.1.ffn_gate_up_exps.weight': carat does not run the type " +
+            std::string(gguf::type_info(type).name) + "; use a Q4_K_M, Q4_0 or Q8_0 file");
+  }
+
+  // The table is the first tensor to be looked at, so the others may be those of a small model.
+  EditedModel large("tiny-moe.qat");
+  std::vector<bool> sliding(30, true);
+  sliding.back() = false;
+  large.set("gemma4.block_count", 30)
+      .set("gemma4.embedding_length", 2816)
+      .set("gemma4.attention.sliding_window_pattern", sliding)
+      .zero_tensor("token_embd", TensorType::iq3_s, {2816, vocabulary_size});
+  check_refused(large, "such as google/gemma-4-26B-A4B-it-qat-q4_0-gguf");
 }
 
 TEST_CASE("an option out of range is named") {
@@ -137,14 +176,14 @@ TEST_CASE("the plan is what a load settles on") {
   const ModelInfo info = Model::load(model_path("tiny-e.qat"), on_cpu).info();
   CHECK(plan.layers == 6);
   CHECK(plan.context == info.context);
-  CHECK(plan.memory.cache == info.memory.cache);
-  CHECK(plan.memory.scratch == info.memory.scratch);
+  CHECK(plan.host_memory.cache == info.host_memory.cache);
+  CHECK(plan.host_memory.scratch == info.host_memory.scratch);
 
   const gguf::File file(model_path("tiny-e.qat"));
   std::size_t tensor_bytes = 0;
   for (const gguf::Tensor& tensor : file.tensors()) tensor_bytes += tensor.data.size();
-  CHECK(plan.memory.lazy == file.tensor("per_layer_token_embd.weight").data.size());
-  CHECK(plan.memory.resident + plan.memory.lazy == tensor_bytes);
+  CHECK(plan.host_memory.lazy == file.tensor("per_layer_token_embd.weight").data.size());
+  CHECK(plan.host_memory.resident + plan.host_memory.lazy == tensor_bytes);
 }
 
 std::uint64_t fnv1a(const std::filesystem::path& path) {
@@ -161,17 +200,18 @@ TEST_CASE("a twin's bytes depend on its options alone") {
   twin::write(folder / "other.gguf", {.shape = "tiny-e", .seed = 1});
   CHECK(fnv1a(folder / "other.gguf") != fnv1a(model_path("tiny-e.qat")));
   CHECK_THROWS_WITH(twin::write(folder / "x", {.shape = "e3b"}), contains("e2b, e4b"));
-  CHECK_THROWS_WITH(twin::write(folder / "x", {.types = "Q1"}), contains("qat, F32"));
+  CHECK_THROWS_WITH(twin::write(folder / "x", {.types = "Q1"}), contains("qat, Q4_K_M, F32"));
 }
 
-TEST_CASE("the twins' tensors take as many bytes as those of Google's files") {
+TEST_CASE("the twins' tensors take as many bytes as those of the published files") {
   struct Total {
     std::uint64_t bytes;
   };
   const TemporaryFolder folder;
-  const auto bytes_of = [&](const std::string& shape) -> std::uint64_t {
+  const auto bytes_of = [&](const std::string& shape,
+                            const std::string& types = "qat") -> std::uint64_t {
     try {
-      twin::write(folder / "twin.gguf", {.shape = shape},
+      twin::write(folder / "twin.gguf", {.shape = shape, .types = types},
                   [](std::uint64_t, std::uint64_t total) { throw Total{total}; });
     } catch (const Total& total) {
       return total.bytes;
@@ -181,7 +221,14 @@ TEST_CASE("the twins' tensors take as many bytes as those of Google's files") {
   CHECK(bytes_of("e2b") == 3'333'699'724);
   CHECK(bytes_of("e4b") == 5'139'117'224);
   CHECK(bytes_of("12b") == 6'960'054'464);
+  CHECK(bytes_of("26b") == 14'423'538'808);
   CHECK(bytes_of("31b") == 17'635'166'448);
+  // llama.cpp's logs give these to a hundredth of a GiB.
+  const auto logged_size = [&](const std::string& shape) {
+    return std::lround(100.0 * bytes_of(shape, "Q4_K_M") / (1 << 30));
+  };
+  CHECK(logged_size("12b") == 686);
+  CHECK(logged_size("26b") == 1563);
   CHECK(is_empty(folder.path()));
 }
 

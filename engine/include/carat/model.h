@@ -24,15 +24,15 @@ struct Control {
 };
 
 struct LoadOptions {
-  /// `automatic` takes the GPU if there is one and the model fits; else it gives a notice.
+  /// `automatic` takes the GPU if there is one and some of the model fits; else it gives a notice.
   Device device = Device::automatic;
   /// The most tokens in one sequence; 0 takes the model's own limit or what fits, if that is less.
   int context = 0;
   /// CPU threads; 0 chooses from the processor's topology and the process's limits.
   int threads = 0;
-  /// CPU kernels: "auto", "portable", "avx2".
+  /// CPU kernels: "auto", "avx512", "avx-vnni", "avx2", "neon", "portable".
   std::string isa = "auto";
-  /// GPU kernels: "auto", or a family that the card runs.
+  /// GPU kernels: "auto", "resident", "mma", "dp4a".
   std::string gpu_isa = "auto";
   /// The most tokens computed in one step; 0 chooses for the device.
   int batch = 0;
@@ -47,9 +47,9 @@ struct LoadOptions {
   std::function<void(std::string_view)> on_notice = {};
 };
 
-/// Bytes needed for one sequence that fills the context.
+/// Bytes that a device needs for one sequence that fills the context.
 struct MemoryPlan {
-  std::size_t resident = 0;  ///< weights that every token reads
+  std::size_t resident = 0;  ///< weights that stay in memory
   std::size_t lazy = 0;      ///< tables left in the file, of which only the rows used are read
   std::size_t cache = 0;     ///< keys and values, committed as the sequence grows
   std::size_t scratch = 0;
@@ -59,8 +59,11 @@ struct ModelInfo {
   std::string name;  ///< the size, such as "E2B", told from the shapes
   int layers = 0;
   int context = 0;
-  Device device = Device::cpu;  ///< never `automatic`
-  MemoryPlan memory;
+  Device device = Device::cpu;  ///< `cuda` if any of the model runs there; never `automatic`
+  int gpu_layers = 0;           ///< the first layers, which run on the GPU
+  int cpu_expert_layers = 0;    ///< the last of those, whose experts stay on the CPU
+  MemoryPlan host_memory;
+  MemoryPlan gpu_memory;
 };
 
 class Engine;

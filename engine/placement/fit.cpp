@@ -1,0 +1,113 @@
+// What yields when memory is short: the context, the batch, the pins, the experts, whole layers.
+#include <algorithm>
+
+#include "engine/placement.h"
+#include "engine/placement/candidate.h"
+
+namespace carat {
+namespace {
+
+// A row of logits takes 1 MiB, and products have long reached their full speed at this many rows.
+constexpr int most_wanted = 64;
+
+// Below either of these a device is of too little use to be worth squeezing into.
+constexpr int least_batch = 32;
+constexpr int least_context = 4096;
+
+// Room for this much is made before a larger batch under a budget, since whoever sets one cares for
+// memory first, and before one more layer of a model that is split anyway.
+constexpr int ample_context = 32768;
+
+class Fitter {
+ public:
+  Fitter(const Weights& weights, const LoadOptions& options, const Machine& machine)
+      : weights_(weights),
+        options_(options),
+        machine_(machine),
+        layers_(weights.shape.layer_count()),
+        most_(options.context > 0 ? options.context : weights.shape.context),
+        least_(options.context > 0 ? options.context : std::min(most_, least_context)),
+        ample_(std::clamp(ample_context, least_, most_)) {}
+
+  Placement fit() const {
+    Candidate chosen = choose();
+    if (!chosen.fits(least_)) throw Error(chosen.shortage(least_));
+    return std::move(chosen).settle(least_, most_);
+  }
+
+ private:
+  /// The best that fits, or else the smallest.
+  Candidate choose() const {
+    const int layers = machine_.gpu ? std::min(options_.gpu_layers.value_or(layers_), layers_) : 0;
+    Candidate asked = shrink({layers, layers});
+    if (layers == 0 || options_.gpu_layers || asked.fits(least_)) return asked;
+
+    // A token reads few of the experts, so they are what the CPU loses least time on.
+    if (weights_.shape.experts.count > 0) {
+      Candidate without_experts = shrink({layers_, 0});
+      if (without_experts.fits(least_))
+        return grow(std::move(without_experts), 0, [&](int count) {
+          return Division{layers_, count};
+        });
+    }
+    return grow(shrink({1, 0}), 1, [](int count) { return Division{count, 0}; });
+  }
+
+  /// The batch shrinks to make room for the context that is desired; pins go only for the least.
+  Candidate shrink(Division division) const {
+    const int desired = options_.vram > 0 && division.gpu_layers > 0 ? ample_ : least_;
+    const std::vector<Sizes> list = sizes_to_try(division);
+    for (const Sizes& sizes : std::span(list).first(list.size() - 1)) {
+      Candidate candidate = make(division, sizes);
+      if (candidate.fits(sizes.batch > list.back().batch ? desired : least_)) return candidate;
+    }
+    return make(division, list.back());
+  }
+
+  /// Gives the GPU as many more layers' weights than `base` does as fit with the same sizes.
+  template <typename Divide>
+  Candidate grow(Candidate base, int base_count, Divide divide) const {
+    for (int count = layers_ - 1; count > base_count; --count) {
+      Candidate candidate = make(divide(count), base.sizes());
+      if (candidate.fits(ample_)) return candidate;
+    }
+    return base;
+  }
+
+  /// From the fastest to the smallest.
+  std::vector<Sizes> sizes_to_try(Division division) const {
+    const bool all_on_gpu = division.gpu_expert_layers == layers_;
+    const int preferred = (all_on_gpu ? *machine_.gpu : machine_.host).preferred_batch;
+    int batch = options_.batch > 0 ? options_.batch : preferred;
+    std::vector<Sizes> list = {{batch, std::min(batch, most_wanted)}};
+    do {
+      const int wanted = std::clamp(batch / 16, kernels::max_exact_rows, most_wanted);
+      list.push_back({batch, std::min(batch, wanted)});
+      batch /= 2;
+    } while (options_.batch == 0 && batch >= least_batch);
+    while (list.back().pins > 0)
+      list.push_back({list.back().batch, list.back().wanted, list.back().pins - 1});
+    return list;
+  }
+
+  Candidate make(Division division, Sizes sizes) const {
+    return {weights_, machine_, division, sizes, options_.all_layers};
+  }
+
+  const Weights& weights_;
+  const LoadOptions& options_;
+  const Machine& machine_;
+  int layers_;
+  // Contexts.
+  int most_;
+  int least_;
+  int ample_;
+};
+
+}  // namespace
+
+Placement fit(const Weights& weights, const LoadOptions& options, const Machine& machine) {
+  return Fitter(weights, options, machine).fit();
+}
+
+}  // namespace carat
