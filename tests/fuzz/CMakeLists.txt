@@ -1,0 +1,47 @@
+option(CARAT_FUZZ "Build the libFuzzer targets, which needs clang" OFF)
+
+# The code that reads what strangers wrote, compiled again under ASan and UBSan. In a program that
+# links these objects they take the place of the libraries' own, and all else is used as it is.
+set(sources
+  engine/graph.cpp engine/hyperparameters.cpp engine/program_builder.cpp engine/tensors.cpp
+  engine/weights.cpp engine/placement/candidate.cpp engine/placement/fit.cpp
+  engine/page_allocator.cpp engine/sequence_pages.cpp kernels/split/operands.cpp kernels/split/plan.cpp
+  engine/text/encoder.cpp engine/text/merge_table.cpp engine/text/spelling_table.cpp
+  engine/text/utf8.cpp engine/text/vocabulary.cpp
+  gguf/file.cpp gguf/identify.cpp gguf/layout.cpp gguf/parser.cpp gguf/printable.cpp
+  gguf/shards.cpp gguf/system.cpp gguf/value.cpp)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_library(carat_sanitized OBJECT ${sources})
+carat_compile_settings(carat_sanitized)
+set_target_properties(carat_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(carat_sanitized PUBLIC carat::base)
+target_include_directories(carat_sanitized PUBLIC
+  ${PROJECT_SOURCE_DIR}/engine/include ${PROJECT_SOURCE_DIR}/gguf/include)
+set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
+# Warnings are off because the sanitizers set off false ones. Unoptimised, it compiles twice as fast.
+target_compile_options(carat_sanitized PRIVATE ${sanitize} -D_GLIBCXX_ASSERTIONS -w -g1 -O0)
+target_link_options(carat_sanitized INTERFACE ${sanitize})
+
+# A build that has sanitizers of its own is left alone.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  foreach(suite files gguf text)
+    target_link_libraries(test_${suite} PRIVATE carat_sanitized)
+  endforeach()
+endif()
+
+foreach(name loader parser tokenizer)
+  if(CARAT_FUZZ)
+    add_executable(fuzz_${name} ${name}.cpp)
+    target_compile_options(fuzz_${name} PRIVATE ${sanitize} -fsanitize=fuzzer -g1 -O1)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Only compiled, so that it keeps up with the code.
+    add_library(fuzz_${name} OBJECT ${name}.cpp)
+    target_compile_options(fuzz_${name} PRIVATE -O0)
+  endif()
+  carat_compile_settings(fuzz_${name})
+  target_link_libraries(fuzz_${name} PRIVATE carat_sanitized)
+endforeach()
+if(CARAT_FUZZ)
+  target_compile_options(carat_sanitized PRIVATE -fsanitize=fuzzer-no-link -O1)
+endif()

@@ -1,0 +1,94 @@
+// The input is the start of a file whose rest is plausible weights. All that a load does before it
+// starts a backend is done, and what the kernels will take on trust is checked.
+#include <algorithm>
+
+#include "engine/placement.h"
+#include "kernels/split/operands.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace carat::fuzz {
+namespace {
+
+using namespace kernels;
+
+constexpr std::size_t file_bytes = 16 << 20;
+constexpr char filling = 0x3F;  // about 0.75 as a float
+
+bool is_whole_groups(int size) { return size > 0 && size % dimension_multiple == 0; }
+
+/// Lets ASan judge the padded routers, and the operating system the mapping.
+void touch(const Matrix& matrix) {
+  require(is_whole_groups(matrix.rows) && is_whole_groups(matrix.columns), "no tail is ragged");
+  require(matrix.columns % format_info(matrix.format).weights == 0, "rows are whole blocks");
+  require(matrix.bytes() <= file_bytes, "a matrix is smaller than its file");
+  [[maybe_unused]] const volatile std::byte last = matrix.data[matrix.bytes() - 1];
+}
+
+void check_attend(const Program& program, const Attend& attend) {
+  const Cache& cache = program.caches.at(attend.cache);
+  const int kv_width = cache.heads * cache.head_size;
+  require(attend.queries.width % kv_width == 0 && 16 % (attend.queries.width / kv_width) == 0,
+          "query heads share cache heads evenly");
+  require(std::ssize(attend.query_norm) == cache.head_size, "the norm suits the head");
+  require(2 * std::ssize(program.rotations.at(attend.rotation).frequencies) == cache.head_size,
+          "the rotation suits the head");
+  if (!attend.store) return;
+  require(attend.store->keys.width == kv_width && attend.store->values.width == kv_width,
+          "keys and values suit the cache");
+}
+
+void check_program(Program program) {
+  for (Step& step : program.steps) {
+    const split::Operands operands(step);
+    for (const auto* buffers : {&operands.read, &operands.written}) {
+      for (const Buffer* buffer : *buffers) {
+        require(buffer->offset >= 0 && buffer->width > 0 &&
+                    buffer->offset + buffer->width <= program.slots.at(buffer->slot).width,
+                "a buffer is inside its slot");
+      }
+    }
+    for (const Buffer* buffer : operands.written)
+      require(std::ranges::count(operands.read, buffer->slot, &Buffer::slot) == 0,
+              "no step writes what it reads");
+    std::ranges::for_each(operands.multiplied, touch);
+    if (const auto* gather = std::get_if<Gather>(&step.operation)) touch(gather->table);
+    if (const auto* attend = std::get_if<Attend>(&step.operation)) check_attend(program, *attend);
+    if (const auto* experts = std::get_if<Experts>(&step.operation)) {
+      require(experts->used <= experts->count(), "there are experts enough");
+      for (const ExpertMatrices& all : {experts->gate, experts->up, experts->down})
+        touch(all[experts->count() - 1]);
+    }
+  }
+}
+
+Hardware device_with(std::size_t bytes) {
+  const auto footprint = [](const Program& program) {
+    check_program(program);
+    return Footprint{program.steps.size() << 20, 0};
+  };
+  return {"the device", bytes, 32, footprint, {}};
+}
+
+void check(const gguf::File& file, int gpu_layers) {
+  const Weights weights = find_weights(file);
+  const Machine machine = {device_with(std::size_t{1} << 34), device_with(1 << 26)};
+  const Placement placement = fit(weights, {.gpu_layers = gpu_layers}, machine);
+  const MemoryPlan& plan = placement.info.gpu_memory;
+  require(plan.resident + plan.cache + plan.scratch <= machine.gpu->bytes, "the plan fits");
+}
+
+}  // namespace
+}  // namespace carat::fuzz
+
+int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace carat::fuzz;
+  static const MemoryFile file(std::string(file_bytes, filling));
+  file.write({reinterpret_cast<const char*>(data), size});
+  try {
+    check(file.open(), static_cast<int>(size % 8));
+  } catch (const carat::Error& error) {
+    check_message(error);
+  }
+  file.write(std::string(size, filling));
+  return 0;
+}

@@ -1,0 +1,87 @@
+"""Fuzz the GGUF parser, the tokenizer and the model loader under ASan and UBSan, one at a time.
+
+    CXX=clang++ cmake -B build/fuzz -DCARAT_TESTS=ON -DCARAT_FUZZ=ON -DCARAT_CUDA=OFF
+    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader
+    python tests/fuzz/run.py build/bin/carat build/fuzz
+
+Needs gguf. The inputs that reached new code stay in the folder for the next run, as do findings.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+TARGETS = {"parser": 8192, "tokenizer": 4096, "loader": 8192}  # with the longest input
+TOKENS = 32
+
+
+def header_of(twin: Path) -> bytes:
+    """The header of a twin whose vocabulary is cut down, so that mutations hit the rest."""
+    reader = gguf.GGUFReader(twin)
+    writer = gguf.GGUFWriter(twin.with_suffix(".header"), "gemma4")
+    for key, field in reader.fields.items():
+        if key.startswith("gemma4."):
+            writer.add_key_value(key, field.contents(), *field.types)
+    writer.add_token_list(["a"] * TOKENS)
+    for tensor in reader.tensors:
+        data = tensor.data[:TOKENS] if "token_embd" in tensor.name else tensor.data
+        writer.add_tensor(tensor.name, data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    return twin.with_suffix(".header").read_bytes()
+
+
+def small_file(path: Path) -> bytes:
+    writer = gguf.GGUFWriter(path, "gemma4")
+    writer.add_custom_alignment(8)
+    writer.add_array("strings", ["a", "bc"])
+    writer.add_array("numbers", [1, -2])
+    writer.add_float64("real", 0.5)
+    writer.add_tensor("floats", np.ones((2, 3), np.float32))
+    writer.add_tensor("blocks", np.ones(18, np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path.read_bytes()
+
+
+def seeds(target: str, carat: str, folder: Path) -> list[bytes]:
+    if target == "parser":
+        return [small_file(folder / "small.gguf")]
+    if target == "tokenizer":
+        tokens = "a\nb\nab\naa\naaaa\n▁\n▁a\né\naé\n<\n>\no\ns\nbo\nbos\n<bos"
+        merges = "a b\na a\naa aa\n▁ a\na é\nb o\nbo s\n< bos\n<bos >"
+        return [f"{tokens}\0{merges}\0aaaaab aé <bos> 🙂\n".encode()]
+    twins = [folder / f"tiny-{family}.gguf" for family in ("e", "dense", "moe")]
+    for twin in twins:
+        subprocess.run([carat, "synth", twin.stem, twin], check=True)
+    return [header_of(twin) for twin in twins]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Fuzz the code that reads model files.")
+    parser.add_argument("carat", help="the carat program, which writes the first inputs")
+    parser.add_argument("build", type=Path, help="a build folder with the fuzz targets")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--seconds", type=int, default=900, help="for each target")
+    args = parser.parse_args()
+    for target in args.targets:
+        corpus = args.build / "corpus" / target
+        corpus.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            for number, seed in enumerate(seeds(target, args.carat, Path(folder))):
+                (corpus / f"seed-{number}").write_bytes(seed)
+        options = [f"-max_total_time={args.seconds}", f"-max_len={TARGETS[target]}"]
+        options += [f"-artifact_prefix={corpus}-", "-print_final_stats=1"]
+        subprocess.run([args.build / "bin" / f"fuzz_{target}", corpus, *options], check=True)
+
+
+if __name__ == "__main__":
+    main()
