@@ -18,8 +18,12 @@ Sampling greedy_without_end() {
 
 CompletionOptions exactly(int tokens) { return {greedy_without_end(), tokens}; }
 
+std::size_t one_context(const Model& model) {
+  return model.info().host_memory.cache + model.info().gpu_memory.cache;
+}
+
 /// As small a cache as the model can have.
-SchedulerOptions scarce(const Model& model) { return {.cache = model.info().memory.cache}; }
+SchedulerOptions scarce(const Model& model) { return {.cache = one_context(model)}; }
 
 SchedulerStatus status_once_idle(const Scheduler& scheduler) {
   SchedulerStatus status = scheduler.status();
@@ -113,7 +117,7 @@ TEST_CASE("200 different prompts keep to the budget, and the latest stay cached"
   LoadOptions options = targets().front();
   options.context = 256;
   const Model model = Model::load(model_path("tiny-e.qat"), options);
-  const std::size_t budget = 2 * model.info().memory.cache;
+  const std::size_t budget = 2 * one_context(model);
   const Scheduler scheduler(model, {.cache = budget});
   const auto cached_of = [&](int variant) {
     return scheduler.complete(sample_tokens(70, variant), exactly(1))
