@@ -20,7 +20,8 @@ target_include_directories(carat_sanitized PUBLIC
 set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Warnings are off because the sanitizers set off false ones. Unoptimised, it compiles twice as fast.
 target_compile_options(carat_sanitized PRIVATE ${sanitize} -D_GLIBCXX_ASSERTIONS -w -g1 -O0)
-target_link_options(carat_sanitized INTERFACE ${sanitize})
+# A library that was compiled as one file brings its own copies along, and the first ones win.
+target_link_options(carat_sanitized INTERFACE ${sanitize} LINKER:--allow-multiple-definition)
 
 # A build that has sanitizers of its own is left alone.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
