@@ -32,7 +32,7 @@ int staged_bytes(const ProductTask& task) {
 
 bool can_stage(const ProductTask& task, const Hardware& hardware) {
   // Past this the L1 cache, which shares the memory, is too small for the weights in flight.
-  constexpr int most = 120 << 10;
+  const int most = (task.block_rows <= 8 ? 120 : 160) << 10;
   // The resident kernel also keeps its list of tasks there.
   const int reserved = hardware.family == Family::resident && task.block_rows <= 8 ? 32 << 10 : 0;
   return staged_bytes(task) <= std::min(most, hardware.shared_bytes - reserved);
