@@ -1,8 +1,8 @@
 // Attend: which thread takes which queries and keys, and where in the pages they lie.
 //
 // A task is a band of adjacent rows, one cache head and one part of the keys. All the band's query
-// heads for that cache head share a pass over its tiles. Parts take turns at runs of 64 absolute
-// positions, so they are balanced at any depth and a row's sums are the same in any batch.
+// heads for that cache head share a pass over its tiles. Parts take turns at tiles, by their
+// absolute position, so they are balanced at any depth and a row's sums are the same in any batch.
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -12,7 +12,6 @@
 namespace carat::kernels::cpu {
 namespace {
 
-constexpr int tiles_in_turn = 2;
 constexpr Softmax empty_softmax = {std::numeric_limits<float>::lowest(), 0};
 
 class AttendStep {
@@ -74,9 +73,7 @@ class AttendStep {
 
   /// The first tile at or after `index` that belongs to a part.
   int tile_of_part(int index, int part) const {
-    const int turn = index / tiles_in_turn;
-    const int turns_to_wait = (part - turn % parts_ + parts_) % parts_;
-    return turns_to_wait == 0 ? index : (turn + turns_to_wait) * tiles_in_turn;
+    return index + (part - index % parts_ + parts_) % parts_;
   }
 
   float* head_of(Buffer buffer, int row, int head) const {

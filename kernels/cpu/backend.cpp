@@ -53,9 +53,9 @@ class CpuBackend final : public Backend {
   void run(const Batch& batch, int stage) override {
     if (stage == 0) reserve_pages(batch);
     candidate_count_ = std::min(batch.candidates, vocabulary_);
-    TeamProgress progress;
+    progress_.reset();
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
-    run_steps(batch, stage, progress, omp_get_thread_num());
+    run_steps(batch, stage, omp_get_thread_num());
   }
 
   std::span<const Candidate> candidates(int row) const override {
@@ -85,14 +85,14 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void run_steps(const Batch& batch, int stage, TeamProgress& progress, int thread) const {
+  void run_steps(const Batch& batch, int stage, int thread) {
     Worker worker{.program = program_,
                   .batch = batch,
                   .kernels = *set_.kernels,
                   .workspace = workspace_,
                   .tables = tables_,
                   .scratch = workspace_.threads[thread],
-                  .team = TeamMember(progress, threads_)};
+                  .team = TeamMember(progress_, thread)};
     if (stage == 0 && !program_.caches.empty()) compute_turns(worker);
     for (const Step& step : program_.steps_of(stage))
       std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.operation);
@@ -103,6 +103,7 @@ class CpuBackend final : public Backend {
   int threads_;
   Workspace workspace_;
   SparseTables tables_;
+  TeamProgress progress_{threads_};
   int vocabulary_ = 0;
   int candidate_count_ = 0;
 };

@@ -52,9 +52,9 @@ class Products {
     const int part_rows = rows_in_part(runs);
     // A remainder of a few rows joins the part before it.
     const int parts = std::max(1, divide_up(rows_ - max_streamed_rows, part_rows));
-    bool prepared = rows_ > 1;
+    bool prepared = false;
     worker_.team.share(parts * runs, [&](int unit, int end_unit) {
-      if (!std::exchange(prepared, true)) prepare(0, 1, unit == 0);
+      if (rows_ == 1 && (!std::exchange(prepared, true) || unit == 0)) prepare(0, 1, unit == 0);
       for (int count = 0; unit < end_unit; unit += count) {
         count = std::min(end_unit - unit, runs - unit % runs);
         const int first_row = unit / runs * part_rows;

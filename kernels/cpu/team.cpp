@@ -23,13 +23,21 @@ void relax() {
 
 }  // namespace
 
-void TeamMember::finish(int units) {
-  int done = units > 0 ? progress_.done += units : progress_.done.load();
-  if (done >= end_) {
-    if (units > 0) progress_.done.notify_all();
-    return;
-  }
-  for (const auto start = Clock::now(); done < end_; done = progress_.done.load()) {
+void TeamProgress::reset() {
+  for (Counter& counter : claimed) counter.store(0, std::memory_order_relaxed);
+  done.store(0, std::memory_order_relaxed);
+}
+
+bool TeamMember::report(int units) {
+  if (units == 0) return progress_.done.load() >= end_;
+  if (progress_.done.fetch_add(units) + units < end_) return false;
+  progress_.done.notify_all();
+  return true;
+}
+
+void TeamMember::wait() {
+  const auto start = Clock::now();
+  for (int done = progress_.done.load(); done < end_; done = progress_.done.load()) {
     const auto waited = Clock::now() - start;
     if (waited < spin_time) {
       relax();

@@ -2,26 +2,36 @@
 //
 // Every thread walks the same list of phases. A phase is over when its units are done, not when
 // all threads have arrived, so a thread that is slow or off its core holds up nothing but the units
-// it has claimed. Units are numbered through the whole batch, which lets two counters serve it all.
+// it has claimed. Each thread claims from a share of its own, which touches no other core's cache,
+// and then from the others'. Units are numbered through the whole batch, so no counter is reset.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
+#include <vector>
 
 namespace carat::kernels::cpu {
 
+/// Apart from others by two cache lines, since processors fetch them in pairs.
+struct alignas(128) Counter : std::atomic<int> {};
+
 struct TeamProgress {
-  // Apart by two cache lines, since processors fetch them in pairs.
-  alignas(128) std::atomic<int> claimed = 0;
-  alignas(128) std::atomic<int> done = 0;
+  explicit TeamProgress(int threads) : claimed(threads) {}
+
+  /// Between batches.
+  void reset();
+
+  std::vector<Counter> claimed;  ///< of each thread's share
+  Counter done{};
 };
 
 /// One thread's place in the list of phases.
 class TeamMember {
  public:
-  TeamMember(TeamProgress& progress, int threads) : progress_(progress), threads_(threads) {}
+  TeamMember(TeamProgress& progress, int thread) : progress_(progress), thread_(thread) {}
 
-  int threads() const { return threads_; }
+  int threads() const { return static_cast<int>(progress_.claimed.size()); }
 
   /// Calls `work(first, end)` for this thread's share of `units`, and returns once all are done.
   /// A thread may be many phases behind, so it may touch shared data only inside `work`.
@@ -29,18 +39,27 @@ class TeamMember {
   void share(int units, const Work& work) {
     const int start = end_;
     end_ += units;
-    int finished = 0;
-    int first = progress_.claimed.load(std::memory_order_relaxed);
-    while (first < end_) {
-      // Long runs stream well; shrinking ones let cores of half the speed finish with the rest.
-      const int count = std::max(1, (end_ - first) / (2 * threads_));
-      if (!progress_.claimed.compare_exchange_weak(first, first + count, std::memory_order_relaxed))
-        continue;
-      work(first - start, first - start + count);
-      finished += count;
-      first = progress_.claimed.load(std::memory_order_relaxed);
+    const auto border = [&](int thread) {
+      return start + static_cast<int>(std::int64_t{units} * thread / threads());
+    };
+    for (int turn = 0; turn < threads(); ++turn) {
+      const int owner = (thread_ + turn) % threads();
+      const int end = border(owner + 1);
+      Counter& claimed = progress_.claimed[owner];
+      int finished = 0;
+      for (int seen = claimed.load(std::memory_order_relaxed);;) {
+        const int first = std::max(seen, border(owner));
+        if (first >= end) break;
+        // Long runs stream well; shrinking ones leave the rest of a slow core's share to others.
+        const int next = first + std::max(1, (end - first) / 2);
+        if (!claimed.compare_exchange_weak(seen, next, std::memory_order_relaxed)) continue;
+        work(first - start, next - start);
+        finished += next - first;
+        seen = claimed.load(std::memory_order_relaxed);
+      }
+      if (report(finished)) return;
     }
-    finish(finished);
+    wait();
   }
 
   /// The same, with a call of `work(unit)` for each.
@@ -52,10 +71,12 @@ class TeamMember {
   }
 
  private:
-  void finish(int units);
+  /// Returns whether the phase is over.
+  bool report(int units);
+  void wait();
 
   TeamProgress& progress_;
-  int threads_;
+  int thread_;
   int end_ = 0;
 };
 

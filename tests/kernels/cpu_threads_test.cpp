@@ -56,22 +56,22 @@ TEST_CASE("candidates have the bits of the whole row", "[cpu]") {
 }
 
 TEST_CASE("a thread that never arrives holds nobody up", "[cpu]") {
-  cpu::TeamProgress progress;
+  cpu::TeamProgress progress(4);
   int units_done = 0;
   for (int thread = 0; thread < 4; ++thread) {
-    cpu::TeamMember member(progress, 4);
+    cpu::TeamMember member(progress, 3 - thread);
     for (const int units : {100, 0, 7}) member.share_each(units, [&](int) { ++units_done; });
     CHECK(units_done == 107);
   }
 }
 
 TEST_CASE("a stalled thread keeps only its claim, and the phase waits for it", "[cpu]") {
-  cpu::TeamProgress progress;
+  cpu::TeamProgress progress(2);
   std::promise<void> claimed;
   std::atomic<int> done_by_other = 0;
   std::atomic<bool> stalled = true;
   std::jthread slow([&] {
-    cpu::TeamMember(progress, 2).share(100, [&](int first, int end) {
+    cpu::TeamMember(progress, 0).share(100, [&](int first, int end) {
       claimed.set_value();
       while (done_by_other < 100 - (end - first)) std::this_thread::yield();
       // Long enough for the other to fall asleep.
@@ -80,7 +80,7 @@ TEST_CASE("a stalled thread keeps only its claim, and the phase waits for it", "
     });
   });
   claimed.get_future().wait();
-  cpu::TeamMember(progress, 2).share_each(100, [&](int) { ++done_by_other; });
+  cpu::TeamMember(progress, 1).share_each(100, [&](int) { ++done_by_other; });
   CHECK(!stalled);
   CHECK(done_by_other == 75);
 }
