@@ -102,6 +102,11 @@ class Parser {
     if (offset > bytes_.size() || start + size > bytes_.size()) {
       fail_cut_short(fmt::format("its {} bytes at offset {}", size, offset));
     }
+    // Tensors that share bytes would let a small file stand for a model of any size.
+    data_bytes_ += size;
+    if (data_bytes_ > bytes_.size()) {
+      fail("the tensors overlap: they take more than the whole file");
+    }
     tensor.data = std::as_bytes(std::span(bytes_).subspan(start, size));
   }
 
@@ -156,6 +161,7 @@ class Parser {
   std::string_view bytes_;
   std::string_view file_name_;
   std::size_t position_ = 0;
+  std::size_t data_bytes_ = 0;
   std::string field_ = "header";
   Header header_;
 };

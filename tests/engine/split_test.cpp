@@ -34,7 +34,7 @@ Floats logits_of(const Weights& weights, const Machine& machine, Division divisi
       row = {tokens[position], position, position, 0};
       ++position;
     }
-    std::ranges::rotate(rows, rows.end() - wanted);
+    std::rotate(rows.begin(), rows.end() - wanted, rows.end());
     backend->run({rows, {&tables, 1}, wanted}, 0);
     if (wanted == 0) continue;
     logits.resize(logits.size() + wanted * vocabulary_size);

@@ -1,4 +1,4 @@
-"""Files that the gguf package and llama.cpp's tools wrote. A test whose tool is absent is skipped."""
+"""Files that the gguf package and llama.cpp's tools wrote. An absent tool skips its tests."""
 
 import importlib.util
 import math

@@ -183,6 +183,8 @@ TEST_CASE_METHOD(Reader, "malformed tensors are refused by name") {
   refuses(with(tensor("t", {1}, 0, 64)), "tensor 't': the file ends");
   refuses(with(tensor("t", {1}, 0, -32ULL)), "tensor 't': the file ends");
   refuses(header(2, 0) + tensor("t", {1}) + tensor("t", {1}), "tensor 't': the name is used twice");
+  refuses(padded(header(2, 0) + tensor("s", {64}) + tensor("t", {64})) + std::string(256, 'x'),
+          "tensor 't': the tensors overlap");
 }
 
 TEST_CASE_METHOD(Reader, "a cut at any byte is an incomplete download, and harms no later load") {
