@@ -66,21 +66,25 @@ double uniform(std::uint64_t seed, std::uint64_t position) {
       fmt::format("the logit of token {} is {}; the model's weights may be damaged", token, logit));
 }
 
-}  // namespace
+/// Stands in for the list 0, 1, 2, ...
+struct EveryToken {
+  Token operator[](std::size_t index) const { return static_cast<Token>(index); }
+};
 
-// One pass that keeps a superset of the best: nearly every logit is dismissed by one comparison.
-void find_best(std::span<const float> logits, std::size_t count,
-               std::vector<kernels::Candidate>& best) {
+/// One pass that keeps a superset of the best: nearly every logit is dismissed by one comparison.
+template <typename Tokens>
+void gather_best(std::span<const float> logits, Tokens tokens, std::size_t size, std::size_t count,
+                 std::vector<kernels::Candidate>& best) {
   const auto better = [](kernels::Candidate a, kernels::Candidate b) {
     return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
   };
   best.clear();
   float bar = -std::numeric_limits<float>::infinity();
-  for (Token token = 0; token < std::ssize(logits); ++token) {
-    const float logit = logits[token];
-    if (!std::isfinite(logit)) fail_not_finite(token, logit);
-    if (logit <= bar) continue;
-    best.push_back({token, logit});
+  for (std::size_t i = 0; i < size; ++i) {
+    const float logit = logits[tokens[i]];
+    if (!std::isfinite(logit)) fail_not_finite(tokens[i], logit);
+    if (logit < bar) continue;
+    best.push_back({tokens[i], logit});
     if (best.size() == 2 * count) {
       std::ranges::nth_element(best, best.begin() + std::ssize(best) / 2 - 1, better);
       best.resize(count);
@@ -89,6 +93,13 @@ void find_best(std::span<const float> logits, std::size_t count,
   }
   std::ranges::sort(best, better);
   best.resize(std::min(count, best.size()));
+}
+
+}  // namespace
+
+void find_best(std::span<const float> logits, std::size_t count,
+               std::vector<kernels::Candidate>& best) {
+  gather_best(logits, EveryToken(), logits.size(), count, best);
 }
 
 SamplingDefaults SamplingDefaults::read(const gguf::File& file) {
@@ -147,6 +158,10 @@ Token Sampler::draw(std::span<const kernels::Candidate> best, std::span<const To
 
 Token Sampler::draw_among(std::span<const float> logits, std::span<const Token> allowed,
                           std::span<const Token> history) {
+  if (const std::size_t count = decisive_count(); count < allowed.size() && lifted_.empty()) {
+    gather_best(logits, allowed, allowed.size(), count, best_);
+    return draw(best_, history);
+  }
   options_.clear();
   for (const Token token : allowed) options_.push_back({token, logits[token]});
   return choose(history);

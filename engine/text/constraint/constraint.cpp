@@ -16,6 +16,8 @@ namespace {
 
 using Mode = ToolUse::Mode;
 
+constexpr std::size_t max_remembered_tokens = 1 << 19;
+
 /// Whether the answer must have a certain form, and not merely its calls if it has any.
 bool has_set_form(const ChatOptions& options) {
   return options.schema || options.tool_use.mode == Mode::required;
@@ -115,9 +117,15 @@ Constraint::Constraint(const ChatFormat& format, std::span<const Token> prompt,
 
 std::span<const Token> Constraint::allowed() {
   if (must_end_thought()) return {&markers_.channel_end, 1};
-  allowed_.clear();
-  lexicon_.find_allowed(matcher_, state_, allowed_);
-  return allowed_;
+  if (const auto known = allowed_.find(state_); known != allowed_.end()) return known->second;
+  if (allowed_count_ > max_remembered_tokens) {
+    allowed_.clear();
+    allowed_count_ = 0;
+  }
+  std::vector<Token> tokens;
+  lexicon_.find_allowed(matcher_, state_, tokens);
+  allowed_count_ += tokens.size();
+  return allowed_[state_] = std::move(tokens);
 }
 
 void Constraint::accept(Token token) {

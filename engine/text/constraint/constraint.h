@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "carat/chat.h"
@@ -44,7 +45,9 @@ class Constraint {
   int thought_room_;  ///< tokens
   Matcher matcher_;
   Matcher::State state_ = Matcher::start;
-  std::vector<Token> allowed_;
+  /// States come again, as with each item of an array.
+  std::unordered_map<Matcher::State, std::vector<Token>> allowed_;
+  std::size_t allowed_count_ = 0;
 };
 
 }  // namespace carat

@@ -1,11 +1,13 @@
 #include "engine/text/constraint/lexicon.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 namespace carat {
 namespace {
 
-// Real tokens have at most 93. Leaving out any longer bounds the recursion.
+// Real tokens have at most 93. Leaving out any longer bounds the depth of the trie.
 constexpr std::size_t max_token_bytes = 512;
 
 }  // namespace
@@ -19,14 +21,35 @@ Lexicon::Lexicon(const ChatFormat& format) : starts_{0} {
               {chat.channel_end, symbols::channel_end}};
 
   const Vocabulary& vocabulary = format.vocabulary();
+  std::vector<Token> texts;
   for (Token token = 0; token < vocabulary.size(); ++token) {
     if (vocabulary.is_end(token)) markers_.emplace_back(token, symbols::end);
     if (!vocabulary.is_special(token)) vocabulary.append_bytes(token, bytes_);
     if (bytes_.size() > starts_.back() + max_token_bytes) bytes_.resize(starts_.back());
-    if (bytes_.size() > starts_.back()) sorted_.push_back(token);
+    if (bytes_.size() > starts_.back()) texts.push_back(token);
     starts_.push_back(static_cast<std::uint32_t>(bytes_.size()));
   }
-  std::ranges::sort(sorted_, {}, [&](Token token) { return bytes(token); });
+  plant(std::move(texts));
+}
+
+void Lexicon::plant(std::vector<Token> tokens) {
+  std::ranges::sort(tokens, {}, [&](Token token) { return bytes(token); });
+  std::vector<std::size_t> path;  // to the last token's node
+  const auto close_from = [&](std::size_t depth) {
+    for (; path.size() > depth; path.pop_back()) trie_[path.back()].end = trie_.size();
+  };
+  std::string_view last;
+  for (const Token token : tokens) {
+    const std::string_view text = bytes(token);
+    const std::string_view stem = text.substr(0, text.size() - 1);
+    close_from(std::ranges::mismatch(stem, std::exchange(last, text)).in1 - stem.begin());
+    for (auto depth = static_cast<std::uint16_t>(path.size()); depth < text.size(); ++depth) {
+      path.push_back(trie_.size());
+      trie_.push_back({-1, 0, depth, static_cast<unsigned char>(text[depth])});
+    }
+    trie_.back().token = token;
+  }
+  close_from(0);
 }
 
 void Lexicon::find_allowed(Matcher& matcher, Matcher::State state,
@@ -34,25 +57,15 @@ void Lexicon::find_allowed(Matcher& matcher, Matcher::State state,
   for (const auto& [token, symbol] : markers_) {
     if (matcher.next_symbols(state)[symbol]) allowed.push_back(token);
   }
-  walk(matcher, state, sorted_, 0, allowed);
-}
-
-/// The tokens agree in their first `depth` bytes, which lead to `state`.
-void Lexicon::walk(Matcher& matcher, Matcher::State state, std::span<const Token> tokens,
-                   std::size_t depth, std::vector<Token>& allowed) const {
-  const auto next_byte = [&](Token token) -> Symbol {
-    return static_cast<unsigned char>(bytes(token)[depth]);
-  };
-  auto at = tokens.begin();
-  while (at != tokens.end() && bytes(*at).size() == depth) allowed.push_back(*at++);
-
-  const SymbolSet next = matcher.next_symbols(state);
-  while (at != tokens.end()) {
-    Symbol byte = next_byte(*at);
-    while (byte < 256 && !next[byte]) ++byte;
-    const auto first = std::ranges::lower_bound(at, tokens.end(), byte, {}, next_byte);
-    at = std::ranges::upper_bound(first, tokens.end(), byte, {}, next_byte);
-    if (first != at) walk(matcher, matcher.step(state, byte), {first, at}, depth + 1, allowed);
+  std::array<Matcher::State, max_token_bytes + 1> states = {state};  // before each depth
+  for (std::size_t at = 0; at < trie_.size();) {
+    const Node& node = trie_[at];
+    if (!matcher.next_symbols(states[node.depth])[node.byte]) {
+      at = node.end;
+      continue;
+    }
+    if (node.token >= 0) allowed.push_back(node.token);
+    if (++at < node.end) states[node.depth + 1] = matcher.step(states[node.depth], node.byte);
   }
 }
 

@@ -29,12 +29,20 @@ class Lexicon {
   void find_allowed(Matcher& matcher, Matcher::State state, std::vector<Token>& allowed) const;
 
  private:
-  void walk(Matcher& matcher, Matcher::State state, std::span<const Token> tokens,
-            std::size_t depth, std::vector<Token>& allowed) const;
+  /// A node of the trie of all tokens. Each is followed by its descendants, so a walk only ever
+  /// moves forward. A token with the same bytes as another has a node of its own.
+  struct Node {
+    Token token;        ///< that ends here, or -1
+    std::uint32_t end;  ///< the index past its descendants
+    std::uint16_t depth;
+    unsigned char byte;
+  };
+
+  void plant(std::vector<Token> tokens);
 
   std::string bytes_;
   std::vector<std::uint32_t> starts_;
-  std::vector<Token> sorted_;  ///< by their bytes, so that it serves as a trie
+  std::vector<Node> trie_;
   std::vector<std::pair<Token, Symbol>> markers_;
 };
 

@@ -14,13 +14,20 @@ using Form = Grammar::Form;
 // character of a string with a limit on its length takes about 30.
 constexpr std::size_t max_work = 1 << 22;
 
+// Room for 30 states, which is about as many as the tokens tried for one draw pass through.
+constexpr std::size_t recent_step_slots = 8192;
+
 }  // namespace
 
-Matcher::Matcher(Grammar grammar, Rule rule) : grammar_(std::move(grammar)) {
+Matcher::Matcher(Grammar grammar, Rule rule)
+    : grammar_(std::move(grammar)), recent_steps_(recent_step_slots) {
   state_after({frame(rule, 0, done)});
 }
 
 Matcher::State Matcher::step(State state, Symbol symbol) {
+  Step& recent = recent_steps_[(std::size_t{symbols::count} * state + symbol) % recent_step_slots];
+  if (recent.from == state && recent.symbol == symbol) return recent.to;
+
   continuations_.clear();
   for (const FrameId id : states_[state].waiting) {
     if (grammar_[frames_[id].rule].set[symbol]) continuations_.push_back(frames_[id].parent);
@@ -28,7 +35,8 @@ Matcher::State Matcher::step(State state, Symbol symbol) {
   std::ranges::sort(continuations_);
   continuations_.erase(std::unique(continuations_.begin(), continuations_.end()),
                        continuations_.end());
-  return state_after(continuations_);
+  recent = {state, symbol, state_after(continuations_)};
+  return recent.to;
 }
 
 bool Matcher::takes_any_text(State state) {

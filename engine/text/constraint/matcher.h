@@ -47,6 +47,12 @@ class Matcher {
     std::optional<bool> takes_any_text;
   };
 
+  struct Step {
+    State from = -1;
+    Symbol symbol = 0;
+    State to = 0;
+  };
+
   struct Hash {
     template <typename Numbers>
     std::size_t operator()(const Numbers& numbers) const {
@@ -65,6 +71,7 @@ class Matcher {
   std::unordered_map<std::array<int, 3>, FrameId, Hash> frame_ids_;
   std::vector<Paths> states_;
   std::unordered_map<std::vector<FrameId>, State, Hash> state_ids_;
+  std::vector<Step> recent_steps_;  ///< each in the one slot that its hash gives it
   std::vector<FrameId> continuations_;
   std::size_t work_ = 0;
 };
