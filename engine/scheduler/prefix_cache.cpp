@@ -92,8 +92,8 @@ void PrefixCache::add_to_path(std::span<const Token> tokens, PageId global) {
 }
 
 void PrefixCache::touch_path() {
-  for (auto entry = path_.rbegin(); entry != path_.rend(); ++entry)
-    by_use_.splice(by_use_.end(), by_use_, (*entry)->global_place);
+  for (std::size_t page = path_.size(); page-- > 0;)
+    by_use_.splice(by_use_.end(), by_use_, path_[page]->global_place);
 }
 
 /// A request that had to compute a cached page again has a copy, and one of the two is enough.

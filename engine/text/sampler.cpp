@@ -41,7 +41,8 @@ Sampling resolve(Sampling s, const SamplingDefaults& defaults) {
     checked("logit_bias", bias, -max_penalty, max_penalty);
   std::stable_sort(s.logit_bias.begin(), s.logit_bias.end(),
                    [](LogitBias a, LogitBias b) { return a.token < b.token; });
-  s.logit_bias.erase(std::ranges::unique(s.logit_bias, {}, &LogitBias::token).begin(),
+  const auto same_token = [](LogitBias a, LogitBias b) { return a.token == b.token; };
+  s.logit_bias.erase(std::unique(s.logit_bias.begin(), s.logit_bias.end(), same_token),
                      s.logit_bias.end());
   if (*s.temperature == 0) s.top_k = 1;
   if (!s.seed) s.seed = fresh_seed();

@@ -95,9 +95,9 @@ class Simplifier {
     return member.key == "anyOf" || member.key == "oneOf" || member.key == "allOf";
   }
 
-  static void absorb(Json& schema, Json other) {
+  static void absorb(Json& schema, const Json& other) {
     if (!other.is(Kind::object)) return;
-    for (Json& member : other.items) offer(schema, member.key, member);
+    for (const Json& member : other.items) offer(schema, member.key, member);
   }
 
   void inline_reference(Json& schema) {
@@ -113,7 +113,7 @@ class Simplifier {
     open_.push_back(target);
     simplify(copy);
     open_.pop_back();
-    absorb(schema, std::move(copy));
+    absorb(schema, copy);
   }
 
   /// "X or null" becomes a nullable X.

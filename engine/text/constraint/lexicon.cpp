@@ -43,9 +43,10 @@ void Lexicon::plant(std::vector<Token> tokens) {
     const std::string_view text = bytes(token);
     const std::string_view stem = text.substr(0, text.size() - 1);
     close_from(std::ranges::mismatch(stem, std::exchange(last, text)).in1 - stem.begin());
-    for (auto depth = static_cast<std::uint16_t>(path.size()); depth < text.size(); ++depth) {
+    for (std::size_t depth = path.size(); depth < text.size(); ++depth) {
       path.push_back(trie_.size());
-      trie_.push_back({-1, 0, depth, static_cast<unsigned char>(text[depth])});
+      trie_.push_back(
+          {-1, 0, static_cast<std::uint16_t>(depth), static_cast<unsigned char>(text[depth])});
     }
     trie_.back().token = token;
   }

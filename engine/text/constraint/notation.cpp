@@ -137,12 +137,13 @@ Rule Notation::array(std::span<const Rule> first, Rule rest, int min, int max) {
 Rule Notation::object(std::span<const Member> members) {
   Rule tail = grammar_.empty();
   std::vector<Rule> starts;
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    const Rule pair = grammar_.sequence({key(member->key), colon_, member->value});
-    if (member->is_required) starts.clear();
+  for (std::size_t i = members.size(); i-- > 0;) {
+    const Member& member = members[i];
+    const Rule pair = grammar_.sequence({key(member.key), colon_, member.value});
+    if (member.is_required) starts.clear();
     starts.push_back(grammar_.sequence({pair, tail}));
     const Rule further = grammar_.sequence({comma_, pair});
-    tail = grammar_.sequence({member->is_required ? further : grammar_.optional(further), tail});
+    tail = grammar_.sequence({member.is_required ? further : grammar_.optional(further), tail});
   }
   return enclose('{', grammar_.choice(starts), '}',
                  std::ranges::none_of(members, &Member::is_required));
