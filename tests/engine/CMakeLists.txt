@@ -19,6 +19,6 @@ carat_test(engine_allocations
   SOURCES allocation_test.cpp cpu_targets.cpp
   LIBRARIES carat_test_models carat::kernels)
 
-add_executable(write_reference_models EXCLUDE_FROM_ALL write_reference_models.cpp)
+add_executable(write_reference_models write_reference_models.cpp)
 carat_compile_settings(write_reference_models)
 target_link_libraries(write_reference_models PRIVATE carat_test_models)

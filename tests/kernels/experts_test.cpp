@@ -52,6 +52,7 @@ struct Mixture {
     };
     const Table input = reference::norm(source, step.norm, program.epsilon);
     std::vector<Table> results;
+    results.reserve(expert_count);
     for (int e = 0; e < expert_count; ++e) {
       results.push_back(product(
           reference::gate(product(input, step.gate[e]), product(input, step.up[e])), step.down[e]));
