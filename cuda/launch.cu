@@ -30,6 +30,16 @@ __global__ __launch_bounds__(block_threads) void repack_kernel(const __grid_cons
   });
 }
 
+/// A block for each row.
+__global__ __launch_bounds__(block_threads) void widen_kernel(kernels::Matrix from,
+                                                              std::size_t row_bytes, __half* to) {
+  with_format(from.format, [&](auto constant) {
+    const FileRow<decltype(constant)::value> row{from.data + blockIdx.x * row_bytes};
+    for (int column = thread(); column < from.columns; column += block_threads)
+      to[blockIdx.x * from.columns + column] = __float2half(row.weight(column));
+  });
+}
+
 }  // namespace
 
 template <class AnyTask>
@@ -45,6 +55,12 @@ void launch_repack(const Repack& repack, cudaStream_t stream) {
   const int tiles = repack.strips * chunk_count(repack.to.columns);
   repack_kernel<<<divide_up(tiles, block_warps), block_threads, 0, stream>>>(repack);
   check(cudaGetLastError(), "repacking weights");
+}
+
+void launch_widen(const kernels::Matrix& from, std::byte* to, cudaStream_t stream) {
+  widen_kernel<<<from.rows, block_threads, 0, stream>>>(from, from.row_bytes(),
+                                                        reinterpret_cast<__half*>(to));
+  check(cudaGetLastError(), "widening weights");
 }
 
 }  // namespace carat::cuda

@@ -60,4 +60,7 @@ struct Repack {
 
 void launch_repack(const Repack& repack, cudaStream_t stream);
 
+/// Writes a matrix whose file rows are on the device out as f16.
+void launch_widen(const kernels::Matrix& from, std::byte* to, cudaStream_t stream);
+
 }  // namespace carat::cuda

@@ -25,12 +25,16 @@ const float* Weights::vector(kernels::Vector host) const {
 
 void Weights::place(const kernels::Project& project, Arena& arena) {
   place(project.input, arena);
-  for (auto first = project.matrices.begin(); first != project.matrices.end();) {
-    const auto end = std::find_if(first, project.matrices.end(),
-                                  [&](const auto& other) { return other.format != first->format; });
+  // Float weights meet their input unrounded.
+  const auto format_of = [&](const kernels::Matrix& matrix) {
+    return project.sensitive && is_quantised(matrix.format) ? Format::f16 : matrix.format;
+  };
+  for (auto next = project.matrices.begin(); next != project.matrices.end();) {
+    const Format format = format_of(*next);
     std::vector<Stack> stacks;
-    for (; first != end; ++first) stacks.push_back({*first});
-    place(stacks, 1, false, arena);
+    while (next != project.matrices.end() && format_of(*next) == format)
+      stacks.push_back({*next++});
+    place(stacks, format, 1, false, arena);
   }
 }
 
@@ -45,14 +49,14 @@ void Weights::place(const kernels::Experts& experts, Arena& arena) {
   place(kernels::Input{experts.source, {}, experts.norm}, arena);
   place(experts.scales, arena);
   place_gate(experts.gate, &experts.up, experts.count(), arena);
-  place({&experts.down, 1}, experts.count(), false, arena);
+  place({&experts.down, 1}, experts.down.first.format, experts.count(), false, arena);
 }
 
 void Weights::place_gate(const Stack& gate, const Stack* up, int count, Arena& arena) {
   if (up != nullptr && up->first.format == gate.first.format)
-    return place(std::array{gate, *up}, count, true, arena);
-  if (up != nullptr) place({up, 1}, count, false, arena);
-  place({&gate, 1}, count, false, arena);
+    return place(std::array{gate, *up}, gate.first.format, count, true, arena);
+  if (up != nullptr) place({up, 1}, up->first.format, count, false, arena);
+  place({&gate, 1}, gate.first.format, count, false, arena);
 }
 
 void Weights::place(const kernels::Blend& blend, Arena& arena) {
@@ -67,7 +71,7 @@ void Weights::place(const kernels::Attend& attend, Arena& arena) {
 
 void Weights::place(const kernels::Head& head, Arena& arena) {
   place(head.input, arena);
-  place(std::array{Stack{head.matrix}}, 1, false, arena);
+  place(std::array{Stack{head.matrix}}, head.matrix.format, 1, false, arena);
 }
 
 void Weights::place(const kernels::Input& input, Arena& arena) {
@@ -85,8 +89,9 @@ void Weights::place(kernels::Vector vector, Arena& arena) {
   if (!vector.empty() && !vectors_.contains(key)) vectors_[key] = arena.take<float>(vector.size());
 }
 
-void Weights::place(std::span<const Stack> stacks, int count, bool interleaved, Arena& arena) {
-  Tiles tiles{nullptr, 0, stacks[0].first.columns, stacks[0].first.format};
+void Weights::place(std::span<const Stack> stacks, Format format, int count, bool interleaved,
+                    Arena& arena) {
+  Tiles tiles{nullptr, 0, stacks[0].first.columns, format};
   for (const Stack& stack : stacks) tiles.strips += stack.first.rows / strip_rows;
   tiles.data = arena.take(count * tiles.strips * strip_bytes(tiles));
   matrices_.back().push_back(tiles);
@@ -107,16 +112,22 @@ void Weights::upload(const Hardware& hardware, cudaStream_t stream) const {
   // Rows pass through a buffer that is smaller than the scratch memory allocated after it.
   std::size_t buffer_bytes = 4 << 20;
   for (const Placement& placement : placements_) {
-    buffer_bytes = std::max(buffer_bytes, gate_run * placement.stack.first.row_bytes());
+    buffer_bytes = std::max(buffer_bytes, gate_run * placement.passing_bytes());
   }
   const DeviceMemory buffer = allocate_device(buffer_bytes, "uploading weights");
   const auto upload = [&](const kernels::Matrix& matrix, const Placement& to, int first_strip) {
-    const int piece = static_cast<int>(buffer_bytes / matrix.row_bytes()) / gate_run * gate_run;
+    const int piece = static_cast<int>(buffer_bytes / to.passing_bytes()) / gate_run * gate_run;
     for (int row = 0; row < matrix.rows; row += piece) {
       const int rows = std::min(piece, matrix.rows - row);
-      copy_to_device(buffer.get(), matrix.row(row), rows * matrix.row_bytes(), stream);
-      launch_repack({.rows = buffer.get(),
-                     .row_bytes = matrix.row_bytes(),
+      kernels::Matrix copy{matrix.format, rows, matrix.columns, buffer.get()};
+      copy_to_device(buffer.get(), matrix.row(row), copy.bytes(), stream);
+      if (to.widened_bytes() > 0) {
+        std::byte* const widened = buffer.get() + copy.bytes();
+        launch_widen(copy, widened, stream);
+        copy = {Format::f16, rows, matrix.columns, widened};
+      }
+      launch_repack({.rows = copy.data,
+                     .row_bytes = copy.row_bytes(),
                      .strips = rows / strip_rows,
                      .to = to.tiles,
                      .first_strip = first_strip + row / strip_rows + row / gate_run * to.gap,

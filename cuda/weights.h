@@ -35,6 +35,12 @@ class Weights {
     Tiles tiles;
     int first_strip;
     int gap;
+
+    /// Of a row in f16, if it must be widened to that on its way; else 0.
+    std::size_t widened_bytes() const {
+      return tiles.format == stack.first.format ? 0 : sizeof(kernels::Half) * tiles.columns;
+    }
+    std::size_t passing_bytes() const { return stack.first.row_bytes() + widened_bytes(); }
   };
 
   void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
@@ -47,7 +53,8 @@ class Weights {
   void place(const kernels::Input& input, Arena& arena);
   void place(kernels::Vector vector, Arena& arena);
   void place_gate(const Stack& gate, const Stack* up, int count, Arena& arena);
-  void place(std::span<const Stack> stacks, int count, bool interleaved, Arena& arena);
+  void place(std::span<const Stack> stacks, Format format, int count, bool interleaved,
+             Arena& arena);
 
   std::vector<std::vector<Tiles>> matrices_;
   std::vector<Placement> placements_;

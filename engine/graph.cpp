@@ -78,7 +78,10 @@ class Gemma4 {
     const int pool = pool_of(shape_.layers[l]);
     const bool mirrored = is_read_on_other_device(l);
     const Place shared = pool == sliding_pool ? Place::shared_sliding : Place::shared_global;
-    const Buffer qkv = steps_.project(mirrored ? shared : Place::expanded, input, matrices);
+    // An error in the first attention reaches every router, and may change its choice.
+    const bool sensitive = l == 0 && w.experts.has_value();
+    const Buffer qkv =
+        steps_.project(mirrored ? shared : Place::expanded, input, matrices, sensitive);
 
     std::optional<kernels::Store> store;
     if (w.kv) {

@@ -27,10 +27,11 @@ Buffer ProgramBuilder::gather(Place place, const Matrix& table, float scale) {
   return append(kernels::Gather{table, scale, {}}, place, table.columns);
 }
 
-Buffer ProgramBuilder::project(Place place, const Input& input, std::vector<Matrix> matrices) {
+Buffer ProgramBuilder::project(Place place, const Input& input, std::vector<Matrix> matrices,
+                               bool sensitive) {
   int width = 0;
   for (const Matrix& matrix : matrices) width += matrix.rows;
-  return append(kernels::Project{input, std::move(matrices), {}}, place, width);
+  return append(kernels::Project{input, std::move(matrices), {}, sensitive}, place, width);
 }
 
 Buffer ProgramBuilder::gate(const Input& input, const Matrix& gate,

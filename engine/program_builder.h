@@ -46,7 +46,8 @@ class ProgramBuilder {
   const std::vector<kernels::split::Side>& sides() const { return sides_; }
 
   Buffer gather(Place place, const Matrix& table, float scale);
-  Buffer project(Place place, const Input& input, std::vector<Matrix> matrices);
+  Buffer project(Place place, const Input& input, std::vector<Matrix> matrices,
+                 bool sensitive = false);
   Buffer gate(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
 
   // These take a step that lacks only its output.

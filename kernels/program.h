@@ -65,6 +65,8 @@ struct Project {
   Input input;
   std::vector<Matrix> matrices;
   Buffer output;
+  /// Errors here grow the most. A backend that copies weights anyway should not round the input.
+  bool sensitive = false;
 };
 
 /// output = gelu(gate @ input) * factor, the factor being a second product or ready values.

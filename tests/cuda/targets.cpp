@@ -38,7 +38,7 @@ std::vector<kernels::test::Target> kernels::test::targets() {
     const auto rounding = [hardware = cuda::find_hardware({family})](Format format, int rows) {
       return rounding_of(cuda::operand_form(format, rows, hardware, true));
     };
-    all.push_back({family, make, rounding});
+    all.push_back({family, make, rounding, true});
   }
   return all;
 }

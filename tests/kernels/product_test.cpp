@@ -163,6 +163,34 @@ TEST_CASE("one Project mixes formats", "[product]") {
   }
 }
 
+TEST_CASE("a sensitive Project keeps its input unrounded where the weights are copied",
+          "[product]") {
+  const Target target = GENERATE(from_range(targets()));
+  Random random;
+  // More rows than a GPU uploads at once.
+  const std::vector matrices = {random.matrix(Format::q4_0, 4096, 512),
+                                random.matrix(Format::q5_k, 32, 512)};
+  Projection projection(matrices);
+  std::get<Project>(projection.program.steps[0].operation).sensitive = true;
+  Rig rig(target, projection.program);
+  for (const int rows : {1, 17}) {
+    const Table input =
+        target.widens_sensitive ? random.table(rows, 512) : random.exact_table(rows, 512);
+    const Table output = projection.run(rig, input);
+    int first = 0;
+    for (const Matrix& matrix : matrices) {
+      CAPTURE(target.name, rows, first);
+      const Table got = output.column_range(first, matrix.rows);
+      if (target.widens_sensitive) {
+        CHECK(worst_row_error(got, reference::product(input, matrix, Rounding::none)) < 0x1p-11);
+      } else {
+        CHECK(worst_row_error(got, expected_product(target, input, matrix)) < float_tolerance);
+      }
+      first += matrix.rows;
+    }
+  }
+}
+
 TEST_CASE("a residual and a norm come before the product", "[product]") {
   const Target target = GENERATE(from_range(targets()));
   const bool normalised = GENERATE(false, true);

@@ -22,6 +22,7 @@ struct Target {
   std::function<std::unique_ptr<Backend>(const Program&)> make;
   /// `rows` is the number of rows that the step computes.
   std::function<Rounding(Format format, int rows)> rounding;
+  bool widens_sensitive = false;  ///< whether a sensitive Project's weights become f16
 };
 
 std::vector<Target> targets();
