@@ -22,10 +22,11 @@ target_include_directories(carat_kernels SYSTEM PRIVATE
 # Compiles cpu/isa/<name>.cpp with its own flags. It is optimised in every build type, so that no
 # copy of a shared inline function is left in it. Only the multiply-adds that the source spells out
 # are fused, so that a row's bits do not depend on which instance of a template computed it.
+# Sanitizers would slow it many times over, and see little: its buffers are parts of large mappings.
 function(carat_instruction_set name)
   target_sources(carat_kernels PRIVATE cpu/isa/${name}.cpp)
   set_source_files_properties(cpu/isa/${name}.cpp PROPERTIES
-    COMPILE_OPTIONS "-O3;-ffp-contract=off;${ARGN}")
+    COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-sanitize=all;${ARGN}")
 endfunction()
 
 carat_instruction_set(portable)
