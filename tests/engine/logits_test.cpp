@@ -39,6 +39,21 @@ TEST_CASE("decoding one token at a time equals transformers") {
   }
 }
 
+TEST_CASE("a short prompt equals transformers, whole and in small steps", "[emulated]") {
+  CARAT_FOR_EACH_TARGET(options);
+  constexpr int positions = 32;
+  for (const std::string name : {"tiny-e.qat", "tiny-e.Q8_0", "tiny-dense.Q4_K_M"}) {
+    const Model model = Model::load(model_path(name), options);
+    Floats expected = stored_logits(name);
+    expected.resize(positions * stored_columns);
+    for (const int step : {positions, 3}) {
+      CAPTURE(name, step);
+      const Floats rows = all_logits(model, sample_tokens(positions), step);
+      CHECK(worst_row_error(stored_part(rows), expected, stored_columns) < quantised_tolerance);
+    }
+  }
+}
+
 TEST_CASE("chunked equals whole, across page and window edges") {
   CARAT_FOR_EACH_TARGET(options);
   const Model model = Model::load(model_path("tiny-e.F32"), options);
