@@ -88,7 +88,7 @@ class ExpertsStep {
                     const Work& work) {
     const int outputs = matrices[0]->rows;
     const int run = rows_ <= max_streamed_rows ? product_rows : panel_rows;
-    const int runs = (outputs + run - 1) / run;
+    const int runs = divide_up(outputs, run);
     std::optional<Operands> operands;
     int prepared = -1;
     worker_.team.share(groups_ * runs, [&](int unit, int end_unit) {

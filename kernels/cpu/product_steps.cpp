@@ -10,8 +10,6 @@ namespace {
 
 static_assert(max_streamed_rows >= max_exact_rows);
 
-int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
-
 /// Outputs [first, end) of some rows: what a thread takes of a step at a time.
 struct Piece {
   Operands operands;

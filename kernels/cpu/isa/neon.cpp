@@ -7,9 +7,6 @@
 namespace carat::kernels::cpu {
 namespace {
 
-using Ints4 = Simd<std::int32_t, 4>;
-using Floats4 = Simd<float, 4>;
-
 struct Neon {
   using Floats = xsimd::batch<float, xsimd::neon64>;
   using Eight = PairedEight<Neon>;

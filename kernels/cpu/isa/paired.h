@@ -7,6 +7,9 @@
 namespace carat::kernels::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
 
+using Ints4 = Simd<std::int32_t, 4>;
+using Floats4 = Simd<float, 4>;
+
 template <class Isa>
 struct PairedEight {
   using Ints = Pair<std::int32_t>;

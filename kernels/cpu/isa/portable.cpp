@@ -26,9 +26,6 @@ Half round_to_f16(float value) {
   return sign | (bits - extra_bias + to_even) >> extra_fraction_bits;
 }
 
-using Ints4 = Simd<std::int32_t, 4>;
-using Floats4 = Simd<float, 4>;
-
 // Whatever flags the whole build was given, this path keeps to four lanes.
 #ifdef __x86_64__
 using Baseline = xsimd::sse2;
