@@ -27,3 +27,5 @@ carat_library(engine
 target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
 add_subdirectory(placement)
+add_subdirectory(image)
+add_subdirectory(vision)

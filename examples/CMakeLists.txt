@@ -11,9 +11,6 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 add_executable(carat
   main.cpp
   command_line.cpp
-  bench/bench.cpp
-  bench/measure.cpp
-  bench/report.cpp
   chat/answer.cpp
   chat/chat.cpp
   chat/interrupt.cpp
@@ -21,6 +18,7 @@ add_executable(carat
   chat/session.cpp
   chat/text_file.cpp
   common/files.cpp
+  common/flags.cpp
   common/models.cpp
   common/progress.cpp
   common/terminal.cpp
@@ -34,9 +32,12 @@ add_executable(carat
   inspect/inspect.cpp
   logits/logits.cpp
   pull/pull.cpp
+  serve/flags.cpp
   synth/synth.cpp
   tokenize/tokenize.cpp)
 carat_compile_settings(carat)
+add_subdirectory(bench)
+add_subdirectory(image)
 target_link_libraries(carat PRIVATE
   carat::engine carat::gguf carat_twin
   CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit

@@ -2,6 +2,7 @@
 
 #include "examples/bench/measure.h"
 #include "examples/bench/report.h"
+#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -51,6 +52,27 @@ void require_room(const std::vector<Workload>& workloads, int context) {
 }
 
 }  // namespace
+
+void add_flags(CLI::App& app, BenchCommand& bench) {
+  add_model_flags(app, bench.model);
+  add_list(app, "-p,--n-prompt", bench.prompts, 0, max_tokens, "Prompt lengths");
+  add_list(app, "-n,--n-gen", bench.generations, 0, max_tokens, "Generation lengths");
+  add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens in the cache beforehand");
+  add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
+  add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
+  app.add_flag("--top", bench.top, "Generate with the 64 best logits, as chat does, not all");
+  add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
+  add_choice(app, "-o,--output", bench.format,
+             {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");
+  add_all_layers_flag(app, bench.load);
+  add_device_flags(app, bench.load);
+  add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
+  add_list(app, "-b,--batch-size", bench.batches, 0, max_tokens, "Most tokens a step; 0 is auto");
+  app.parse_complete_callback([&bench] {
+    if (std::ranges::max(bench.prompts) > 0 || std::ranges::max(bench.generations) > 0) return;
+    throw CLI::ValidationError("with -p 0 and -n 0 there is nothing to time");
+  });
+}
 
 void run(const BenchCommand& command) {
   const std::vector<Workload> workloads = workloads_of(command);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "carat/model.h"
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -25,6 +26,7 @@ struct BenchCommand {
   ReportFormat format = ReportFormat::markdown;
 };
 
+void add_flags(CLI::App& app, BenchCommand& bench);
 void run(const BenchCommand& command);
 
 }  // namespace carat::cli

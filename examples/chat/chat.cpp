@@ -6,6 +6,7 @@
 #include "examples/chat/session.h"
 #include "examples/chat/text_file.h"
 #include "examples/common/files.h"
+#include "examples/common/flags.h"
 #include "examples/common/strings.h"
 #include "examples/common/terminal.h"
 
@@ -50,6 +51,17 @@ std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
 }
 
 }  // namespace
+
+void add_flags(CLI::App& app, ChatCommand& chat) {
+  add_model_flags(app, chat.model);
+  add_text(app, "-p,--prompt", "TEXT", chat.prompt, "Answer this message and exit");
+  add_text(app, "-f,--file", "FILE", chat.file, "Answer this file, after -p; - is standard input");
+  add_text(app, "--system-prompt", "TEXT", chat.chat.system, "Also -sys. The system prompt");
+  add_text(app, "-j,--json-schema", "SCHEMA", chat.schema,
+           "Answer in JSON that satisfies this schema, or the one in this file");
+  add_answer_flags(app, chat.chat);
+  add_load_flags(app, chat.load);
+}
 
 void run(const ChatCommand& command) {
   const std::optional<std::string> message = single_message(command);

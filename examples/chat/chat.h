@@ -5,6 +5,7 @@
 #include <string>
 
 #include "carat/chat.h"
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -19,6 +20,7 @@ struct ChatCommand {
   std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
 };
 
+void add_flags(CLI::App& app, ChatCommand& chat);
 void run(const ChatCommand& command);
 
 }  // namespace carat::cli

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "carat/gguf.h"
+#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
 #include "examples/common/unicode.h"
 
@@ -133,6 +134,12 @@ std::string memory_section(const ModelInfo& model) {
 }
 
 }  // namespace
+
+void add_flags(CLI::App& app, InspectCommand& inspect) {
+  add_model_flags(app, inspect.model);
+  app.add_flag("--tensors", inspect.tensors, "List every tensor");
+  add_load_flags(app, inspect.load);
+}
 
 void run(const InspectCommand& command) {
   const gguf::File file(locate(command.model));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "carat/model.h"
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -12,6 +13,7 @@ struct InspectCommand {
   bool tensors = false;  ///< lists each tensor, not only the totals by type
 };
 
+void add_flags(CLI::App& app, InspectCommand& inspect);
 void run(const InspectCommand& command);
 
 }  // namespace carat::cli

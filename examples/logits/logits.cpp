@@ -9,6 +9,7 @@
 
 #include "carat/sequence.h"
 #include "examples/common/files.h"
+#include "examples/common/flags.h"
 #include "examples/common/strings.h"
 #include "examples/common/terminal.h"
 
@@ -31,6 +32,16 @@ std::vector<Token> read_ids(const std::filesystem::path& path, int vocabulary) {
 }
 
 }  // namespace
+
+void add_flags(CLI::App& app, LogitsCommand& logits) {
+  add_model_flags(app, logits.model);
+  add_text(app, "--ids", "FILE", logits.ids, "Token ids as decimal text")->required();
+  add_text(app, "--out", "FILE", logits.out, "Gets a float32 row for each position")->required();
+  add_number(app, "--step", logits.step, 1, max_tokens, "Tokens fed at a time (default all)");
+  app.add_flag("--last", logits.last, "Write only the last row of each step");
+  add_all_layers_flag(app, logits.load);
+  add_load_flags(app, logits.load);
+}
 
 void run(const LogitsCommand& command) {
   const auto path = locate(command.model);

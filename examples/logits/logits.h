@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "carat/model.h"
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -18,6 +19,7 @@ struct LogitsCommand {
   bool last = false;
 };
 
+void add_flags(CLI::App& app, LogitsCommand& logits);
 void run(const LogitsCommand& command);
 
 }  // namespace carat::cli

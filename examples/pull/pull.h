@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "examples/common/command.h"
 #include "examples/hub/names.h"
 
 namespace carat::cli {
@@ -11,6 +12,7 @@ struct PullCommand {
   std::optional<hub::Reference> repository;  ///< unset is the default model
 };
 
+void add_flags(CLI::App& app, PullCommand& pull);
 void run(const PullCommand& command);
 
 }  // namespace carat::cli

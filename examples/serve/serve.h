@@ -4,6 +4,7 @@
 #include <string>
 
 #include "carat/scheduler.h"
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -20,6 +21,7 @@ struct ServeCommand {
   std::optional<std::string> alias;
 };
 
+void add_flags(CLI::App& app, ServeCommand& serve);
 void run(const ServeCommand& command);
 
 }  // namespace carat::cli

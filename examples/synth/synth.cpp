@@ -3,10 +3,24 @@
 #include <fmt/format.h>
 
 #include "carat/error.h"
+#include "examples/common/flags.h"
 #include "examples/common/progress.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
+
+void add_flags(CLI::App& app, SynthCommand& synth) {
+  add_text(app, "shape", "NAME", synth.twin.shape, "The model to imitate")
+      ->check(CLI::IsMember(twin::shape_names()))
+      ->required();
+  add_text(app, "file", "FILE", synth.out, "The GGUF file to write")->required();
+  add_text(app, "--types", "NAME", synth.twin.types,
+           "Tensor types (default qat: Google's Q4_0 mix)")
+      ->check(CLI::IsMember(twin::type_names()));
+  add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX,
+             "Chooses the weights (default 0)");
+  app.add_flag("--force", synth.force, "Replace the file if it exists");
+}
 
 void run(const SynthCommand& command) {
   if (!command.force && std::filesystem::exists(command.out)) {

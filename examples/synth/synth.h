@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "examples/common/command.h"
 #include "examples/synth/twin.h"
 
 namespace carat::cli {
@@ -13,6 +14,7 @@ struct SynthCommand {
   bool force = false;  ///< replaces an existing file
 };
 
+void add_flags(CLI::App& app, SynthCommand& synth);
 void run(const SynthCommand& command);
 
 }  // namespace carat::cli

@@ -5,6 +5,7 @@
 
 #include "carat/tokenizer.h"
 #include "examples/common/files.h"
+#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -16,6 +17,13 @@ std::string input_of(const TokenizeCommand& command) {
 }
 
 }  // namespace
+
+void add_flags(CLI::App& app, TokenizeCommand& tokenize) {
+  add_model_flags(app, tokenize.model);
+  auto* text = add_text(app, "-p,--prompt", "TEXT", tokenize.text, "The text");
+  add_text(app, "-f,--file", "FILE", tokenize.file, "The text's file (default standard input)")
+      ->excludes(text);
+}
 
 void run(const TokenizeCommand& command) {
   const Tokenizer tokenizer = Tokenizer::load(locate(command.model));

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "examples/common/command.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -15,6 +16,7 @@ struct TokenizeCommand {
   std::optional<std::filesystem::path> file;
 };
 
+void add_flags(CLI::App& app, TokenizeCommand& tokenize);
 void run(const TokenizeCommand& command);
 
 }  // namespace carat::cli

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "carat/image.h"
 #include "carat/model.h"
 #include "carat/sampling.h"
 #include "carat/sequence.h"
@@ -24,6 +25,7 @@ struct Message {
   /// The assistant's. Each is answered by one of the `tool` messages that follow.
   std::vector<ToolCall> calls = {};
   std::string call_id = {};  ///< of the call that a `tool` message answers; else they go in order
+  std::vector<Attachment> images = {};  ///< in the order of their offsets
 };
 
 /// A token's probability as the model gave it, before any bias, constraint or temperature.
@@ -65,6 +67,8 @@ struct ChatOptions {
   std::optional<std::string> schema = {};
   std::vector<Tool> tools = {};
   ToolUse tool_use = {};
+
+  std::optional<int> draft = {};  ///< as in GenerateOptions
 };
 
 /// A conversation. Its options and history may be edited freely between answers: the cache keeps

@@ -45,6 +45,13 @@ struct LoadOptions {
   bool all_layers = false;
   /// Receives one-line remarks, such as why the GPU is not used.
   std::function<void(std::string_view)> on_notice = {};
+
+  /// A model that guesses the next tokens: an assistant made for this one, or a smaller Gemma 4.
+  std::filesystem::path drafter = {};
+  /// The companion file that lets the model see. Its weights are read when the first image comes.
+  std::filesystem::path mmproj = {};
+  /// Without `mmproj`, this is asked for one when the first image comes, and may download it.
+  std::function<std::filesystem::path()> find_mmproj = {};
 };
 
 /// Bytes that a device needs for one sequence that fills the context.
@@ -53,6 +60,8 @@ struct MemoryPlan {
   std::size_t lazy = 0;      ///< tables left in the file, of which only the rows used are read
   std::size_t cache = 0;     ///< keys and values, committed as the sequence grows
   std::size_t scratch = 0;
+  std::size_t drafter = 0;  ///< all that the drafter takes
+  std::size_t vision = 0;   ///< all that the largest image takes, weights included
 };
 
 struct ModelInfo {

@@ -28,6 +28,7 @@ struct CompletionOptions {
   std::optional<int> max_tokens = {};
   std::vector<std::string> stop = {};
   std::optional<int> logprobs = {};
+  std::optional<int> draft = {};
 };
 
 struct SchedulerStatus {
@@ -43,6 +44,8 @@ struct SchedulerStatus {
   std::uint64_t computed_tokens = 0;  ///< prompts, answers and recomputation
   std::uint64_t cached_tokens = 0;
   std::uint64_t generated_tokens = 0;
+  std::uint64_t drafted_tokens = 0;
+  std::uint64_t accepted_tokens = 0;
   std::uint64_t preemptions = 0;  ///< times that a request gave up its pages for an older one
 };
 

@@ -33,6 +33,11 @@ enum class Finish {
 struct GenerateOptions {
   Sampling sampling = {};
   std::optional<int> max_tokens = {};
+  /// How many tokens are guessed ahead and checked in one step, from 0 to 7. Unset, it follows what
+  /// proves fastest. It changes the time and never the tokens.
+  std::optional<int> draft = {};
+  /// Sees each draft, which would follow `tokens`, and may change it. For experiments.
+  std::function<void(std::span<const Token> tokens, std::span<Token> draft)> on_draft = {};
 };
 
 struct Statistics {
@@ -41,6 +46,8 @@ struct Statistics {
   int generated_tokens = 0;       ///< the end token included
   double prompt_seconds = 0;      ///< up to the first token
   double generation_seconds = 0;  ///< after the first token
+  int drafted_tokens = 0;
+  int accepted_tokens = 0;  ///< of those drafted
 };
 
 struct Generation {

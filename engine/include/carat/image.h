@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace carat {
+
+struct Picture;
+
+/// A picture, stretched to the size at which the model sees it. Copies share their pixels.
+class Image {
+ public:
+  /// `rgb` is three bytes a pixel, row after row from the top. `budget` is the most tokens that the
+  /// image may take: 70, 140, 280, 560 or 1120.
+  Image(int width, int height, std::span<const std::uint8_t> rgb, int budget = 280);
+
+  /// How many it does take, without the two that enclose them.
+  int tokens() const;
+
+ private:
+  friend struct Picture;
+  std::shared_ptr<const Picture> picture_;
+};
+
+/// An image in a message.
+struct Attachment {
+  Image image;
+  std::size_t offset = 0;  ///< how many bytes of the text come before it
+};
+
+}  // namespace carat

@@ -1,0 +1,1 @@
+target_sources(carat PRIVATE bench.cpp measure.cpp report.cpp)
