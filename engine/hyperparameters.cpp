@@ -5,21 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <optional>
 
+#include "engine/keys.h"
 #include "gguf/printable.h"
 #include "kernels/program.h"
 
 namespace carat {
 namespace {
-
-/// The values that an integer key may have.
-struct Range {
-  int min = 0;
-  int max = 0;
-  int multiple = 1;
-};
 
 // Several times the largest published size, yet small enough that no product of two overflows.
 constexpr Range layer_counts = {1, 512};
@@ -29,56 +22,6 @@ constexpr Range widths = {kernels::dimension_multiple, 1 << 17, kernels::dimensi
 constexpr Range per_layer_widths = {0, 4096, kernels::dimension_multiple};
 constexpr Range head_sizes = {256, 512, 256};
 constexpr int max_heads_per_kv_head = 16;
-
-/// The metadata under "gemma4.".
-class Keys {
- public:
-  explicit Keys(const gguf::File& file) : file_(file) {}
-
-  int integer(std::string_view key, Range range, std::optional<int> if_absent = {}) const {
-    if (if_absent && file_.find(full(key)) == nullptr) return *if_absent;
-    return checked(key, file_.get<int>(full(key)), range);
-  }
-
-  std::vector<int> integers(std::string_view key, int count, Range range) const {
-    std::vector<int> values = file_.at(full(key)).as_vector<int>(count);
-    for (const int value : values) checked(key, value, range);
-    return values;
-  }
-
-  std::vector<bool> flags(std::string_view key, int count) const {
-    return file_.at(full(key)).as_vector<bool>(count);
-  }
-
-  float positive(std::string_view key) const {
-    const auto value = file_.get<float>(full(key));
-    if (!std::isnormal(value) || value < 0) fail(key, "a positive number", fmt::to_string(value));
-    return value;
-  }
-
-  float positive_or_zero(std::string_view key) const {
-    return file_.get<float>(full(key), 0) == 0 ? 0 : positive(key);
-  }
-
-  [[noreturn]] void fail(std::string_view key, std::string_view expected,
-                         std::string_view found) const {
-    throw Error(fmt::format("{}: key '{}': expected {}, found {}", file_.path().string(), full(key),
-                            expected, found));
-  }
-
- private:
-  static std::string full(std::string_view key) { return fmt::format("gemma4.{}", key); }
-
-  int checked(std::string_view key, int value, Range range) const {
-    if (value >= range.min && value <= range.max && value % range.multiple == 0) return value;
-    std::string expected = fmt::to_string(range.min);
-    if (range.max != range.min) expected += fmt::format(" to {}", range.max);
-    if (range.multiple > 1) expected += fmt::format(" in steps of {}", range.multiple);
-    fail(key, expected, fmt::to_string(value));
-  }
-
-  const gguf::File& file_;
-};
 
 /// What the file is, if it is not something that carat runs.
 std::optional<std::string> unsupported_kind(const gguf::File& file) {
@@ -174,7 +117,7 @@ Hyperparameters read_hyperparameters(const gguf::File& file) {
   if (const std::optional<std::string> kind = unsupported_kind(file))
     throw Error(fmt::format("{}: this is {}", file.path().string(), *kind));
 
-  const Keys keys(file);
+  const Keys keys(file, "gemma4.");
   const int layers = keys.integer("block_count", layer_counts);
   Hyperparameters shape;
   shape.width = keys.integer("embedding_length", widths);

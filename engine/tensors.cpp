@@ -9,8 +9,11 @@ namespace carat {
 namespace {
 
 std::string full_name(const std::string& name) {
-  const bool has_suffix = name.ends_with(".scale") || name.ends_with(".per_expert_scale");
-  return has_suffix ? name : name + ".weight";
+  for (const char* suffix :
+       {".scale", ".per_expert_scale", ".bias", ".std_bias", ".std_scale", "put_min", "put_max"}) {
+    if (name.ends_with(suffix)) return name;
+  }
+  return name + ".weight";
 }
 
 /// Writers differ in whether they keep trailing sizes of 1.
@@ -38,13 +41,18 @@ kernels::Matrix Tensors::stack(const std::string& name, int inputs, int outputs,
   return {format_of(tensor), outputs * count, inputs, tensor.data.data()};
 }
 
+kernels::Matrix Tensors::filters(const std::string& name, int side, int channels, int outputs) {
+  const gguf::Tensor& tensor = take(name, {side, side, channels, outputs}, Use::whole);
+  return {format_of(tensor), outputs, side * side * channels, tensor.data.data()};
+}
+
 void Tensors::ignore(const std::string& name) {
   if (const gguf::Tensor* tensor = find(name)) uses_[tensor] = Use::nothing;
 }
 
-void Tensors::refuse_unknown() const {
+void Tensors::refuse_unknown(std::string_view prefix) const {
   for (const gguf::Tensor& tensor : file_.tensors()) {
-    if (tensor.name.starts_with("blk.") && !uses_.contains(&tensor))
+    if (tensor.name.starts_with(prefix) && !uses_.contains(&tensor))
       fail(tensor.name, "only the tensors of this model's layers", "this unknown one");
   }
 }

@@ -27,11 +27,13 @@ class Tensors {
   kernels::Matrix matrix(const std::string& name, int inputs, int outputs, Use use = Use::whole);
   /// `count` matrices, as one with all their rows.
   kernels::Matrix stack(const std::string& name, int inputs, int outputs, int count);
+  /// The square filters of a convolution, a row each.
+  kernels::Matrix filters(const std::string& name, int side, int channels, int outputs);
 
   void ignore(const std::string& name);
 
   /// To pass over a layer's tensor, such as a scale, would give wrong output without a word.
-  void refuse_unknown() const;
+  void refuse_unknown(std::string_view prefix = "blk.") const;
 
   /// In the file's order.
   std::vector<std::span<const std::byte>> data(Use wanted) const;

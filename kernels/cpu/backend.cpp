@@ -17,22 +17,6 @@ namespace {
 /// Above any machine's cores, and below what would make the OpenMP runtime give up and exit.
 constexpr int max_threads = 1024;
 
-InstructionSet choose_set(const Options& options) {
-  for (const InstructionSet& set : supported_sets()) {
-    if (options.isa == "auto" || options.isa == set.name) return set;
-  }
-  throw Error(
-      fmt::format("instruction set: expected auto or one that this processor runs ({}), "
-                  "found \"{}\"",
-                  fmt::join(instruction_sets(), ", "), options.isa));
-}
-
-int choose_threads(const Options& options) {
-  if (options.threads < 0 || options.threads > max_threads)
-    throw Error(fmt::format("threads: expected 0 to {}, found {}", max_threads, options.threads));
-  return options.threads > 0 ? options.threads : default_threads(allowed_processors());
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Program& program, const Options& options)
@@ -114,6 +98,22 @@ std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const InstructionSet& set : supported_sets()) names.push_back(set.name);
   return names;
+}
+
+InstructionSet choose_set(const Options& options) {
+  for (const InstructionSet& set : supported_sets()) {
+    if (options.isa == "auto" || options.isa == set.name) return set;
+  }
+  throw Error(
+      fmt::format("instruction set: expected auto or one that this processor runs ({}), "
+                  "found \"{}\"",
+                  fmt::join(instruction_sets(), ", "), options.isa));
+}
+
+int choose_threads(const Options& options) {
+  if (options.threads < 0 || options.threads > max_threads)
+    throw Error(fmt::format("threads: expected 0 to {}, found {}", max_threads, options.threads));
+  return options.threads > 0 ? options.threads : default_threads(allowed_processors());
 }
 
 Footprint footprint(const Program& program, const Options& options) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/instruction_sets.h"
 
 namespace carat::kernels::cpu {
 
@@ -18,6 +19,10 @@ inline constexpr int preferred_rows = 512;
 
 /// The instruction sets that this build has and this processor runs, fastest first.
 std::vector<std::string> instruction_sets();
+
+/// What the options come to. These throw Error for what this machine cannot do.
+InstructionSet choose_set(const Options& options);
+int choose_threads(const Options& options);
 
 Footprint footprint(const Program& program, const Options& options);
 
