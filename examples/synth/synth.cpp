@@ -19,6 +19,7 @@ void add_flags(CLI::App& app, SynthCommand& synth) {
       ->check(CLI::IsMember(twin::type_names()));
   add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX,
              "Chooses the weights (default 0)");
+  app.add_flag("--mmproj", synth.mmproj, "Write its vision encoder instead (default type BF16)");
   app.add_flag("--force", synth.force, "Replace the file if it exists");
 }
 
@@ -27,8 +28,9 @@ void run(const SynthCommand& command) {
     throw Error(fmt::format("{} exists; --force replaces it", command.out.string()));
   }
   ProgressBar bar("Writing", ProgressBar::Unit::bytes);
-  twin::write(command.out, command.twin,
-              [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); });
+  const auto write = command.mmproj ? twin::write_mmproj : twin::write;
+  write(command.out, command.twin,
+        [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); });
   bar.clear();
   notify(fmt::format("wrote {} of random weights to {}",
                      format_size(std::filesystem::file_size(command.out)), command.out.string()));

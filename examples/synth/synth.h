@@ -11,7 +11,8 @@ namespace carat::cli {
 struct SynthCommand {
   twin::Options twin;
   std::filesystem::path out;
-  bool force = false;  ///< replaces an existing file
+  bool mmproj = false;  ///< writes the companion file instead
+  bool force = false;   ///< replaces an existing file
 };
 
 void add_flags(CLI::App& app, SynthCommand& synth);

@@ -118,20 +118,28 @@ std::vector<std::string> shape_names() { return names(shapes()); }
 
 std::vector<std::string> type_names() { return names(type_mixes()); }
 
+Shape find_shape(const std::string& name) { return choose("shape", shapes(), name); }
+
+TypeMix find_types(const std::string& name) { return choose("types", type_mixes(), name); }
+
 void write(const std::filesystem::path& path, const Options& options,
            const OnProgress& on_progress) {
-  write_shape(path, choose("shape", shapes(), options.shape), options, on_progress);
+  write_shape(path, find_shape(options.shape), options, on_progress);
 }
 
 void write_shape(const std::filesystem::path& path, const Shape& shape, const Options& options,
                  const OnProgress& on_progress) {
   Random random(options.seed);
-  const std::vector<Tensor> tensors =
-      list_tensors(shape, choose("types", type_mixes(), options.types), random);
+  const std::vector<Tensor> tensors = list_tensors(shape, find_types(options.types), random);
 
   gguf::Writer writer(path);
   set_metadata(writer, shape);
   set_vocabulary(writer, shape.vocabulary);
+  write_tensors(writer, tensors, random, on_progress);
+}
+
+void write_tensors(gguf::Writer& writer, const std::vector<Tensor>& tensors, Random& random,
+                   const OnProgress& on_progress) {
   std::vector<std::size_t> sizes;
   std::uint64_t total = 0;
   for (const Tensor& tensor : tensors)

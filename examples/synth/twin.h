@@ -28,4 +28,9 @@ using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 void write(const std::filesystem::path& path, const Options& options,
            const OnProgress& on_progress = {});
 
+/// The same for the companion file that lets a twin see. "qat" gives BF16, as Google's has. There
+/// is no audio encoder in it.
+void write_mmproj(const std::filesystem::path& path, const Options& options,
+                  const OnProgress& on_progress = {});
+
 }  // namespace carat::twin

@@ -42,6 +42,9 @@ struct Shape {
   }
 };
 
+/// Throws Error for an unknown name.
+Shape find_shape(const std::string& name);
+
 /// Writes a twin of a shape that has no name: `options.shape` is not used.
 void write_shape(const std::filesystem::path& path, const Shape& shape, const Options& options,
                  const OnProgress& on_progress = {});

@@ -18,6 +18,9 @@ struct TypeMix {
   gguf::TensorType per_layer_projection;  ///< `per_layer_model_proj`
 };
 
+/// Throws Error for an unknown name.
+TypeMix find_types(const std::string& name);
+
 struct Tensor {
   std::string name;
   gguf::TensorType type = gguf::TensorType::f32;
@@ -28,5 +31,9 @@ struct Tensor {
 
 /// Norm weights and scales are far enough from 1 that to leave any out changes the logits.
 std::vector<Tensor> list_tensors(const Shape& shape, const TypeMix& types, Random& random);
+
+/// Finishes a file whose metadata is set.
+void write_tensors(gguf::Writer& writer, const std::vector<Tensor>& tensors, Random& random,
+                   const OnProgress& on_progress);
 
 }  // namespace carat::twin
