@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/image/picture.h"
 #include "engine/text/constraint/lexicon.h"
 #include "engine/text/prompt_writer.h"
 #include "engine/text/tool_format.h"
@@ -17,12 +18,29 @@ namespace {
 constexpr std::string_view channel_begin = "<|channel>";
 constexpr std::string_view channel_end = "<channel|>";
 
+std::optional<ImageMarkers> find_image_markers(const Vocabulary& vocabulary) {
+  const auto begin = vocabulary.find("<|image>");
+  const auto placeholder = vocabulary.find("<|image|>");
+  const auto end = vocabulary.find("<image|>");
+  if (!begin || !placeholder || !end) return std::nullopt;
+  return ImageMarkers{*begin, *placeholder, *end};
+}
+
 ChatMarkers find_markers(const gguf::File& file, const Vocabulary& vocabulary) {
   const auto find = [&](std::string_view spelling) { return vocabulary.require(file, spelling); };
-  return {find("<|turn>"),          find("<turn|>"),          find("<|think|>"),
-          find(channel_begin),      find(channel_end),        find("<|tool>"),
-          find("<tool|>"),          find("<|tool_call>"),     find("<tool_call|>"),
-          find("<|tool_response>"), find("<tool_response|>"), find("<|\"|>")};
+  return {find("<|turn>"),
+          find("<turn|>"),
+          find("<|think|>"),
+          find(channel_begin),
+          find(channel_end),
+          find("<|tool>"),
+          find("<tool|>"),
+          find("<|tool_call>"),
+          find("<tool_call|>"),
+          find("<|tool_response>"),
+          find("<tool_response|>"),
+          find("<|\"|>"),
+          find_image_markers(vocabulary)};
 }
 
 /// The 12B model and larger ones do; they are also those without per-layer embeddings.
@@ -62,6 +80,42 @@ void begin_thought(PromptWriter& out) {
   out.marker(out.markers().channel_begin).text(thought_label);
 }
 
+void check_attachments(const Message& message) {
+  if (!message.images.empty() && message.role != Role::user && message.role != Role::tool)
+    throw Error("only a user's message or a tool's result may have images");
+  const std::string& text = message.text;
+  std::size_t previous = 0;
+  for (const Attachment& attachment : message.images) {
+    const std::size_t offset = attachment.offset;
+    if (offset < previous || offset > text.size()) {
+      throw Error(fmt::format("expected an image's offset from {} to {}, found {}", previous,
+                              text.size(), offset));
+    }
+    if ((text[offset] & 0xC0) == 0x80)
+      throw Error(fmt::format("an image's offset, {}, is inside a character", offset));
+    previous = offset;
+  }
+}
+
+void write_image(PromptWriter& out, const Image& image) {
+  const std::optional<ImageMarkers>& markers = out.markers().image;
+  if (!markers) throw Error("the model's vocabulary lacks <|image>, <|image|> or <image|>");
+  out.marker(markers->begin);
+  for (int i = 0; i < Picture::of(image).tokens(); ++i) out.marker(markers->placeholder);
+  out.marker(markers->end);
+}
+
+void write_content(PromptWriter& out, const Message& message) {
+  const std::string_view text = message.text;
+  std::size_t at = 0;
+  for (const auto& [image, offset] : message.images) {
+    out.text(utf8::trim(text.substr(at, offset - at)));
+    write_image(out, image);
+    at = offset;
+  }
+  out.text(utf8::trim(text.substr(at)));
+}
+
 /// Writes the system turn, if there is one, and returns the rest of the history.
 std::span<const Message> write_system(PromptWriter& out, std::span<const Message> history,
                                       const ChatOptions& options) {
@@ -94,6 +148,7 @@ void write_results(PromptWriter& out, std::span<const ToolCall> calls,
       if (named != calls.end()) call = named;
     }
     write_result(out, call->name, result.text);
+    for (const Attachment& attachment : result.images) write_image(out, attachment.image);
   }
 }
 
@@ -136,7 +191,7 @@ Place write_turns(PromptWriter& out, std::span<const Message> history) {
     }
     if (place == Place::in_answer || place == Place::after_results) end_turn(out);
     begin_turn(out, message.role);
-    out.text(utf8::trim(message.text));
+    write_content(out, message);
     end_turn(out);
     place = Place::between_turns;
   }
@@ -152,6 +207,7 @@ ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary>
 
 std::vector<Token> ChatFormat::prompt(std::span<const Message> history,
                                       const ChatOptions& options) const {
+  std::ranges::for_each(history, check_attachments);
   PromptWriter out(*this);
   const Place place = write_turns(out, write_system(out, history, options));
   if (place == Place::after_results && options.thinking) begin_thought(out);

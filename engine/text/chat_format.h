@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,13 @@ class Lexicon;
 /// The text with which a thought begins.
 inline constexpr std::string_view thought_label = "thought\n";
 
+/// An image is `begin`, a `placeholder` for each of its tokens, and `end`.
+struct ImageMarkers {
+  Token begin;
+  Token placeholder;
+  Token end;
+};
+
 /// The tokens that give a conversation its structure.
 struct ChatMarkers {
   Token turn_begin;
@@ -31,6 +39,7 @@ struct ChatMarkers {
   Token result_begin;
   Token result_end;
   Token quote;
+  std::optional<ImageMarkers> image;  ///< a vocabulary may lack them
 };
 
 /// Turns a conversation into a prompt, as Google's template of July 2026 does:
@@ -40,13 +49,16 @@ struct ChatMarkers {
 ///         <|turn> model \n [<|channel> thought \n <channel|>]       12B and up, when not thinking
 ///
 /// Tool calls and their results stay inside the model's turn, which then goes on.
+/// The history's images all appear, in their order: a user's within the text, each piece of which
+/// is trimmed, and a tool's after its result.
 /// Only the format writes markers. Marker strings inside a message stay text.
 class ChatFormat {
  public:
   /// Throws if the vocabulary lacks a marker.
   ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary);
 
-  /// The tokens that the model's next answer continues. Throws for a bad tool, call or result.
+  /// The tokens that the model's next answer continues. Throws for a bad tool, call, result or
+  /// image.
   std::vector<Token> prompt(std::span<const Message> history, const ChatOptions& options) const;
 
   /// Whether the prompt leaves the model inside a thought, as it does after a tool's result.

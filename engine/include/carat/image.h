@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,9 +13,13 @@ struct Picture;
 /// A picture, stretched to the size at which the model sees it. Copies share their pixels.
 class Image {
  public:
+  static constexpr std::array budgets = {70, 140, 280, 560, 1120};
+  static constexpr int default_budget = 280;
+  static constexpr int max_side = 65535;  ///< in pixels
+
   /// `rgb` is three bytes a pixel, row after row from the top. `budget` is the most tokens that the
-  /// image may take: 70, 140, 280, 560 or 1120.
-  Image(int width, int height, std::span<const std::uint8_t> rgb, int budget = 280);
+  /// image may take, and one of `budgets`.
+  Image(int width, int height, std::span<const std::uint8_t> rgb, int budget = default_budget);
 
   /// How many it does take, without the two that enclose them.
   int tokens() const;
