@@ -17,6 +17,7 @@ add_executable(carat
   chat/line_editor.cpp
   chat/session.cpp
   chat/text_file.cpp
+  common/companions.cpp
   common/files.cpp
   common/flags.cpp
   common/models.cpp
@@ -64,8 +65,10 @@ else()
   target_sources(carat PRIVATE serve/absent.cpp)
 endif()
 
-# The program looks for the bundled model in ../share/carat, whether installed or not.
+# The program looks for the bundled models in ../share/carat, whether installed or not.
 set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/carat)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/demo/carat-demo.gguf
-  ${PROJECT_BINARY_DIR}/share/carat/carat-demo.gguf SYMBOLIC COPY_ON_ERROR)
+foreach(name carat-demo.gguf carat-demo-draft.gguf)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/demo/${name} ${PROJECT_BINARY_DIR}/share/carat/${name}
+    SYMBOLIC COPY_ON_ERROR)
+endforeach()

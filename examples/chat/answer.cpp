@@ -66,6 +66,9 @@ std::string summary(const Reply& reply) {
   // The first token comes with the prompt's time.
   text += fmt::format(", answer {} tokens{}", counts.generated_tokens,
                       rate(counts.generated_tokens - 1, counts.generation_seconds));
+  if (counts.drafted_tokens > 0)
+    text +=
+        fmt::format(", {} of {} drafted accepted", counts.accepted_tokens, counts.drafted_tokens);
   if (reply.finish == Finish::stopped) text += ", stopped";
   if (reply.finish == Finish::length) text += ", cut at the limit of -n";
   return fmt::format("[{}]", text);

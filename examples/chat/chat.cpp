@@ -31,6 +31,7 @@ std::optional<std::string> single_message(const ChatCommand& command) {
 
 ChatOptions options_of(const ChatCommand& command) {
   ChatOptions options = command.chat;
+  options.draft = command.companions.draft;
   if (const auto& schema = command.schema)
     options.schema = trim(*schema).starts_with('{') ? *schema : read_text(*schema);
   return options;
@@ -60,13 +61,15 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
   add_text(app, "-j,--json-schema", "SCHEMA", chat.schema,
            "Answer in JSON that satisfies this schema, or the one in this file");
   add_answer_flags(app, chat.chat);
+  add_companion_flags(app, chat.companions);
   add_load_flags(app, chat.load);
 }
 
 void run(const ChatCommand& command) {
   const std::optional<std::string> message = single_message(command);
   const ChatOptions options = options_of(command);
-  const Model model = Model::load(locate_or_fall_back(command.model), command.load);
+  const Model model = Model::load(locate_or_fall_back(command.model),
+                                  with_companions(command.load, command.companions));
   Chat chat(model, options);
   if (!message) return converse(model, chat);
 

@@ -6,6 +6,7 @@
 
 #include "carat/chat.h"
 #include "examples/common/command.h"
+#include "examples/common/companions.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -13,6 +14,7 @@ namespace carat::cli {
 /// Holds a conversation at the terminal or, given a prompt, a file or piped input, answers once.
 struct ChatCommand {
   ModelChoice model;
+  Companions companions;
   LoadOptions load;
   ChatOptions chat;
   std::optional<std::string> prompt;

@@ -78,6 +78,26 @@ void add_model_flags(CLI::App& app, ModelChoice& model) {
       ->excludes(name);
 }
 
+void add_companion_flags(CLI::App& app, Companions& companions) {
+  add_text(app, "--model-draft", "FILE", companions.drafter,
+           "Also -md. A drafter, or a smaller Gemma 4, to guess tokens ahead");
+  const auto take_draft = [&companions](const std::string& text) {
+    if (text == "auto") return;
+    companions.draft = text == "off" ? 0 : to_number<int>(text).value_or(-1);
+    if (companions.draft >= 0 && companions.draft <= max_draft) return;
+    throw CLI::ValidationError(
+        "--draft", fmt::format("expected auto, off or a whole number up to {}, found \"{}\"",
+                               max_draft, text));
+  };
+  add_value(app, "--draft", "auto|off|N", take_draft,
+            "Tokens to guess ahead (default auto: what proves fastest)");
+  auto* mmproj =
+      add_text(app, "--mmproj", "FILE", companions.mmproj,
+               "The file with which the model sees (default: from its repository or folder)");
+  app.add_flag("--no-mmproj", companions.no_mmproj, "Refuse images, and never fetch an mmproj")
+      ->excludes(mmproj);
+}
+
 void add_device_flags(CLI::App& app, LoadOptions& load) {
   load.on_notice = notify;
   add_choice(app, "--device", load.device,

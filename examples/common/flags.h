@@ -7,12 +7,14 @@
 #include <map>
 
 #include "carat/chat.h"
+#include "examples/common/companions.h"
 #include "examples/common/models.h"
 #include "examples/common/strings.h"
 
 namespace carat::cli {
 
 inline constexpr int max_tokens = 1 << 24;
+inline constexpr int max_draft = 7;
 inline constexpr int max_threads = 1024;
 inline constexpr int max_streams = 1024;
 inline constexpr std::string_view short_names = "e2b, e4b, 12b, 26b or 31b";
@@ -78,6 +80,7 @@ CLI::Option* add_repository(CLI::App& app, const std::string& flag,
                             std::optional<hub::Reference>& target, const std::string& help);
 
 void add_model_flags(CLI::App& app, ModelChoice& model);
+void add_companion_flags(CLI::App& app, Companions& companions);
 void add_device_flags(CLI::App& app, LoadOptions& load);
 void add_load_flags(CLI::App& app, LoadOptions& load);
 void add_all_layers_flag(CLI::App& app, LoadOptions& load);

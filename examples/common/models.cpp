@@ -27,6 +27,14 @@ std::optional<hub::Reference> from_short_name(std::string_view name) {
   return std::nullopt;
 }
 
+/// The build tree has the same bin/ and share/ as an installation.
+fs::path locate_bundled(std::string_view name) {
+  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  fs::path file = prefix / "share/carat" / name;
+  if (!fs::exists(file)) throw Error(fmt::format("the bundled model {} is missing", file.string()));
+  return file;
+}
+
 }  // namespace
 
 hub::Reference default_model() { return published("E2B"); }
@@ -49,12 +57,14 @@ fs::path locate(const ModelChoice& choice) {
   return name;
 }
 
-/// The build tree has the same bin/ and share/ as an installation.
-fs::path locate_demo() {
-  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
-  fs::path demo = prefix / "share/carat/carat-demo.gguf";
-  if (!fs::exists(demo)) throw Error(fmt::format("the bundled model {} is missing", demo.string()));
-  return demo;
+fs::path locate_demo() { return locate_bundled("carat-demo.gguf"); }
+
+fs::path locate_drafter(const std::string& name) {
+  std::error_code unreadable;
+  if (fs::is_regular_file(name, unreadable)) return name;
+  if (name == "demo") return locate_bundled("carat-demo-draft.gguf");
+  if (const auto model = from_short_name(name)) return hub::get(*model);
+  return name;
 }
 
 }  // namespace carat::cli

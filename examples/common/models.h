@@ -29,4 +29,7 @@ std::filesystem::path locate(const ModelChoice& choice);
 /// The small model that comes with carat.
 std::filesystem::path locate_demo();
 
+/// As `locate`, for what -md names. "demo" is the bundled model's drafter.
+std::filesystem::path locate_drafter(const std::string& name);
+
 }  // namespace carat::cli

@@ -122,14 +122,21 @@ std::string memory_section(const ModelInfo& model) {
                 format_size(std::invoke(bytes_of, gpu)), remark);
   };
   const auto total = [](const MemoryPlan& plan) {
-    return plan.resident + plan.cache + plan.scratch;
+    return plan.resident + plan.cache + plan.scratch + plan.drafter + plan.vision;
+  };
+  const auto row_if_used = [&](std::string_view name, auto part, std::string_view remark) {
+    return host.*part + gpu.*part > 0 ? row(name, part, remark) : "";
   };
   return fmt::format("\nMemory for Gemma 4 {} {}, with a context of {} tokens\n",
                      printable_line(model.name), devices(model), model.context) +
          line("", "host", "GPU", "") +
          row("resident", &MemoryPlan::resident, "weights that stay in memory") +
          row("KV", &MemoryPlan::cache, "at a full context; taken as a sequence grows") +
-         row("scratch", &MemoryPlan::scratch, "working buffers") + row("total", total, "") +
+         row("scratch", &MemoryPlan::scratch, "working buffers") +
+         row_if_used("drafter", &MemoryPlan::drafter, "all that the drafter takes") +
+         row_if_used("vision", &MemoryPlan::vision,
+                     "for the largest image; taken when the first comes") +
+         row("total", total, "") +
          row("lazy", &MemoryPlan::lazy, "tables left in the file; only the rows used are read");
 }
 
@@ -138,6 +145,7 @@ std::string memory_section(const ModelInfo& model) {
 void add_flags(CLI::App& app, InspectCommand& inspect) {
   add_model_flags(app, inspect.model);
   app.add_flag("--tensors", inspect.tensors, "List every tensor");
+  add_companion_flags(app, inspect.companions);
   add_load_flags(app, inspect.load);
 }
 
@@ -149,7 +157,8 @@ void run(const InspectCommand& command) {
 
   std::string memory;
   try {
-    memory = memory_section(Model::plan(file.path(), command.load));
+    memory =
+        memory_section(Model::plan(file.path(), with_companions(command.load, command.companions)));
   } catch (const Error& error) {
     notify(fmt::format("no memory plan: {}", error.what()));
   }

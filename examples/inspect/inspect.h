@@ -2,6 +2,7 @@
 
 #include "carat/model.h"
 #include "examples/common/command.h"
+#include "examples/common/companions.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -9,6 +10,7 @@ namespace carat::cli {
 /// Describes any GGUF file and, if carat can run it, the memory that it would take.
 struct InspectCommand {
   ModelChoice model;
+  Companions companions;
   LoadOptions load;
   bool tensors = false;  ///< lists each tensor, not only the totals by type
 };

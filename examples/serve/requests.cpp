@@ -224,6 +224,7 @@ CompletionRequest parse_completion(std::string_view json, const Tokenizer& token
        read_max_tokens(body, defaults.max_tokens.value_or(default_completion_tokens)),
        read_stops(body["stop"])},
       read_delivery(body)};
+  request.options.draft = defaults.draft;
   if (const Field count = body["logprobs"]) request.options.logprobs = count.whole(0, max_logprobs);
 
   const Field prompt = body["prompt"];

@@ -46,8 +46,11 @@ std::string_view finish_reason(const Reply& reply) {
 
 std::string usage_json(const Usage& usage) {
   return fmt::format(R"("usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
-                     usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
+                     R"("prompt_tokens_details":{{"cached_tokens":{}}},)"
+                     R"("completion_tokens_details":{{"accepted_prediction_tokens":{},)"
+                     R"("rejected_prediction_tokens":{}}}}})",
+                     usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached,
+                     usage.accepted, usage.drafted - usage.accepted);
 }
 
 std::string logprob_members(const Logprob& entry) {

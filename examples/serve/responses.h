@@ -24,6 +24,8 @@ struct Usage {
   int prompt = 0;
   int cached = 0;
   int completion = 0;
+  int drafted = 0;
+  int accepted = 0;
 };
 
 /// The bodies that answer one request, whole or as server-sent events.

@@ -28,9 +28,11 @@ void run(const ServeCommand& command) {
   // Before the slow part, so that a port in use is told at once.
   serve::HttpServer server(command.host, command.port);
   const serve::Access access = {server.is_loopback(), api_key};
-  const Model model = Model::load(file, command.load);
+  const Model model = Model::load(file, with_companions(command.load, command.companions));
   const std::string name = command.alias.value_or(file.stem().string());
-  serve::Service service(model, command.scheduler, name, command.defaults);
+  ChatOptions defaults = command.defaults;
+  defaults.draft = command.companions.draft;
+  serve::Service service(model, command.scheduler, name, defaults);
 
   if (!access.is_local && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");

@@ -5,6 +5,7 @@
 
 #include "carat/scheduler.h"
 #include "examples/common/command.h"
+#include "examples/common/companions.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -12,6 +13,7 @@ namespace carat::cli {
 /// Answers OpenAI's HTTP API until it is told to stop.
 struct ServeCommand {
   ModelChoice model;
+  Companions companions;
   LoadOptions load;
   SchedulerOptions scheduler;
   ChatOptions defaults;  ///< for what a request leaves out

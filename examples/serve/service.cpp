@@ -42,6 +42,8 @@ struct Answers {
     }
     if (reply.finish == Finish::stopped) throw HttpError(400, "the client has hung up");
     usage.completion += reply.statistics.generated_tokens;
+    usage.drafted += reply.statistics.drafted_tokens;
+    usage.accepted += reply.statistics.accepted_tokens;
     if (choice % delivery.choices == 0) {
       usage.prompt += reply.statistics.prompt_tokens;
       usage.cached += reply.statistics.cached_tokens;
@@ -186,6 +188,8 @@ void Service::metrics(Exchange& exchange) const {
   add("tokens_computed_total", status.computed_tokens, "Tokens that went through the model");
   add("tokens_cached_total", status.cached_tokens, "Prompt tokens found in the cache");
   add("tokens_generated_total", status.generated_tokens, "Tokens drawn");
+  add("tokens_drafted_total", status.drafted_tokens, "Tokens guessed ahead");
+  add("tokens_accepted_total", status.accepted_tokens, "Guessed tokens that proved right");
   add("preemptions_total", status.preemptions, "Times that an answer gave up its memory");
 }
 
