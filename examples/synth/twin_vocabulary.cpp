@@ -22,6 +22,10 @@ constexpr FixedToken fixed_tokens[] = {
     {2, "<bos>", control},
     {3, "<unk>", control},
     {4, "<mask>", control},
+    // Not the real ids, which the tiny vocabularies do not reach.
+    {5, "<|image>", control},
+    {6, "<image|>", control},
+    {7, "<|image|>", control},
     {46, "<|tool>", control},
     {47, "<tool|>", control},
     {48, "<|tool_call>", user_defined},
