@@ -18,11 +18,12 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 12 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-set(kernel_sources launch.cu launch_attention.cu launch_product.cu launch_resident.cu)
+set(kernel_sources
+  dense/launch.cu launch.cu launch_attention.cu launch_product.cu launch_resident.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 carat_library(cuda
   backend.cpp blas.cpp executor.cpp hardware.cpp layout.cpp planner.cpp runtime.cpp staging.cpp
-  weights.cpp workspace.cpp ${kernel_sources})
+  weights.cpp workspace.cpp dense/backend.cpp dense/memory.cpp ${kernel_sources})
 set_target_properties(carat_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 target_compile_definitions(carat_cuda PRIVATE CARAT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_options(carat_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;\

@@ -41,4 +41,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   carat_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
 
+add_subdirectory(dense)
 add_subdirectory(split)

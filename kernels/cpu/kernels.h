@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 
+#include "kernels/dense/bands.h"
 #include "kernels/format.h"
 
 namespace carat::kernels::cpu {
@@ -109,6 +110,7 @@ struct Kernels {
   void (*rotate)(float* head, const float* turns, int size);
   void (*store)(const float* key, const float* value, int size, int index, Half* tile);
   void (*attend)(const AttentionTask& task);
+  dense::BandKernels bands;
 };
 
 extern const Kernels portable_kernels;

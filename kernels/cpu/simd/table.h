@@ -6,6 +6,7 @@
 #include "kernels/cpu/simd/block_product.h"
 #include "kernels/cpu/simd/elementwise.h"
 #include "kernels/cpu/simd/float_product.h"
+#include "kernels/dense/band_loops.h"
 
 namespace carat::kernels::cpu {
 
@@ -30,6 +31,7 @@ inline constexpr Kernels kernel_table = {
     .rotate = Elementwise<Isa>::rotate,
     .store = Attention<Isa>::store,
     .attend = Attention<Isa>::attend,
+    .bands = dense::BandLoops<Isa>::kernels(),
 };
 
 }  // namespace carat::kernels::cpu

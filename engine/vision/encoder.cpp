@@ -1,0 +1,94 @@
+#include "engine/vision/encoder.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "cuda/dense/backend.h"
+#include "engine/host_memory.h"
+#include "engine/vision/graph.h"
+#include "kernels/dense/cpu.h"
+
+namespace carat::vision {
+namespace {
+
+namespace dense = kernels::dense;
+
+kernels::Footprint footprint_of(const dense::Program& program, Device device,
+                                const LoadOptions& options) {
+  return device == Device::cuda ? cuda::footprint(program)
+                                : kernels::cpu::footprint(program, {options.isa, options.threads});
+}
+
+std::span<const std::byte> mapped(const kernels::Matrix& matrix) {
+  return {matrix.data, matrix.bytes()};
+}
+std::span<const std::byte> mapped(kernels::Vector vector) { return std::as_bytes(vector); }
+
+void advise_on_weights(const dense::Program& program, void (*advise)(std::span<const std::byte>)) {
+  program.for_each_weight([&](const auto& weights) {
+    if (!mapped(weights).empty()) advise(mapped(weights));
+  });
+}
+
+}  // namespace
+
+Tower::Tower(const gguf::File& file, int text_width) : file_(file) {
+  FileSource source(file_);
+  program_ = std::make_shared<dense::Program>(build_program(read_shape(file_, text_width), source));
+  source.refuse_unknown();
+}
+
+kernels::Footprint Tower::footprint(Device device, const LoadOptions& options) const {
+  return footprint_of(*program_, device, options);
+}
+
+std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
+                                                      const LoadOptions& options) {
+  const std::optional<Shape> shape = published_shape(text_width);
+  if (!shape) return {};
+  PublishedSource source;
+  return footprint_of(build_program(*shape, source), device, options);
+}
+
+Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
+    : tower_(std::move(tower)) {
+  const dense::Program& program = *tower_.program_;
+  advise_on_weights(program, read_ahead);
+  if (device == Device::cuda) {
+    backend_ = cuda::make_backend(program);
+    advise_on_weights(program, release);
+  } else {
+    backend_ = kernels::cpu::make_backend(program, {options.isa, options.threads});
+  }
+}
+
+Encoder::~Encoder() = default;
+
+bool Encoder::encode(const Picture& picture, std::span<float> vectors,
+                     const std::stop_token& stop) {
+  const std::int64_t tokens = std::int64_t{picture.columns} * picture.rows;
+  if (picture.columns < 1 || tokens < 1 || tokens > Picture::max_tokens ||
+      std::ssize(picture.rgb) != tokens * 3 * Picture::cell * Picture::cell) {
+    throw Error(fmt::format("picture: expected 1 to {} whole cells, found {} x {} in {} bytes",
+                            Picture::max_tokens, picture.columns, picture.rows,
+                            picture.rgb.size()));
+  }
+  const std::int64_t floats = tokens * dense::output_of(tower_.program_->steps.back()).width;
+  if (std::ssize(vectors) != floats)
+    throw Error(fmt::format("vectors: expected {} floats, found {}", floats, vectors.size()));
+
+  const dense::Pixels pixels = {picture.rgb.data(), picture.columns * Picture::cell,
+                                picture.rows * Picture::cell};
+  if (!backend_->run(pixels, vectors, stop)) return false;
+  // Counting has no early exit, so it is vectorised.
+  if (std::ranges::count_if(vectors, [](float value) { return !std::isfinite(value); }) > 0) {
+    throw Error(
+        fmt::format("{}: the vision encoder gave values that are not finite; the file may "
+                    "be damaged",
+                    tower_.file_.path().string()));
+  }
+  return true;
+}
+
+}  // namespace carat::vision
