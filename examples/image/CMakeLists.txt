@@ -1,0 +1,14 @@
+find_package(GIF 5.2 REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG 1.6.32 REQUIRED)
+pkg_check_modules(webp REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+
+add_library(carat_codecs STATIC bmp.cpp decode.cpp gif.cpp jpeg.cpp orientation.cpp png.cpp webp.cpp)
+carat_compile_settings(carat_codecs)
+target_include_directories(carat_codecs SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_include_directories(carat_codecs PRIVATE ${PROJECT_SOURCE_DIR}/engine/include)
+target_link_libraries(carat_codecs PRIVATE carat::base GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::webp)
+# stb leaves the rest of a short palette as it finds it, and pixels may index that.
+set_source_files_properties(bmp.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-ftrivial-auto-var-init=zero>)
