@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <net/if.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,6 +14,7 @@
 #include <list>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "examples/common/terminal.h"
@@ -23,6 +26,18 @@ namespace {
 
 // How soon a signal, or a thread that has ended, is noticed.
 constexpr int tick_milliseconds = 100;
+
+#ifdef POLLRDHUP
+constexpr short hang_up_event = POLLRDHUP;
+bool has_hung_up(const pollfd& polled) { return polled.revents != 0; }
+#else
+// POSIX has no event for it, but the end of the input can be peeked at, once a tick.
+constexpr short hang_up_event = 0;
+bool has_hung_up(const pollfd& polled) {
+  char next = 0;
+  return polled.revents != 0 || recv(polled.fd, &next, 1, MSG_PEEK) == 0;
+}
+#endif
 
 std::atomic<int> signals = 0;
 
@@ -37,8 +52,8 @@ std::string address_of(int socket) {
   sockaddr_storage storage = {};
   socklen_t size = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
-  char host[NI_MAXHOST] = {};
-  char port[NI_MAXSERV] = {};
+  char host[INET6_ADDRSTRLEN + IF_NAMESIZE] = {};
+  char port[sizeof "65535"] = {};
   getsockname(socket, address, &size);
   getnameinfo(address, size, host, sizeof host, port, sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
   return storage.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host, port)
@@ -70,7 +85,7 @@ class Clients {
   bool empty() const { return clients_.empty(); }
 
   void accept_from(int listener) {
-    for (int socket; (socket = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
+    for (int socket; (socket = accept(listener, nullptr, nullptr)) >= 0;) {
       Client& client = clients_.emplace_back(socket);
       if (clients_.size() <= limits::connections && start(client)) continue;
       turn_away(client.connection);
@@ -86,13 +101,13 @@ class Clients {
     watched_.clear();
     for (const Client& client : clients_)
       watched_.push_back(
-          {client.gone.stop_requested() ? -1 : client.connection.socket(), POLLRDHUP, 0});
+          {client.gone.stop_requested() ? -1 : client.connection.socket(), hang_up_event, 0});
     watched_.push_back({listener, POLLIN, 0});
-    if (poll(watched_.data(), watched_.size(), tick_milliseconds) <= 0) return false;
+    if (poll(watched_.data(), watched_.size(), tick_milliseconds) < 0) return false;
 
     auto result = watched_.begin();
     for (Client& client : clients_) {
-      if ((result++)->revents != 0) client.gone.request_stop();
+      if (has_hung_up(*result++)) client.gone.request_stop();
     }
     return result->revents != 0;
   }
@@ -136,14 +151,16 @@ Acceptor::Acceptor(int listener) : listener_(listener), address_(address_of(list
   fcntl(listener_, F_SETFL, O_NONBLOCK);
 }
 
-Acceptor::~Acceptor() { close(listener_); }
+Acceptor::~Acceptor() {
+  if (listener_ >= 0) close(listener_);
+}
 
 bool Acceptor::is_loopback() const {
   return address_.starts_with("127.") || address_.starts_with("[::1]") ||
          address_.starts_with("[::ffff:127.");
 }
 
-void Acceptor::run(const Handlers& handlers) const {
+void Acceptor::run(const Handlers& handlers) {
   count_signals();
   handlers.on_start();
   Clients clients(handlers);
@@ -152,7 +169,7 @@ void Acceptor::run(const Handlers& handlers) const {
   }
 
   clients.accept_from(listener_);
-  shutdown(listener_, SHUT_RDWR);
+  close(std::exchange(listener_, -1));
   clients.drain();
   if (!clients.empty()) handlers.on_drain();
   while (!clients.empty()) {

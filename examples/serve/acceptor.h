@@ -30,7 +30,7 @@ class Acceptor {
 
   /// At SIGTERM or SIGINT it stops listening, and returns once the threads have ended. At a second
   /// one it hangs up on their clients.
-  void run(const Handlers& handlers) const;
+  void run(const Handlers& handlers);
 
  private:
   int listener_;

@@ -1,5 +1,6 @@
 #include "examples/serve/connection.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -22,6 +23,8 @@ bool should_retry() { return errno == EAGAIN || errno == EINTR; }
 }  // namespace
 
 Connection::Connection(int socket) : socket_(socket) {
+  fcntl(socket_, F_SETFD, FD_CLOEXEC);
+  fcntl(socket_, F_SETFL, O_NONBLOCK);
   const int yes = 1;  // a token is to leave at once, however small
   setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
 }
@@ -55,7 +58,7 @@ ssize_t Connection::read(char* bytes, std::size_t size) {
 
 bool Connection::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (count >= 0) {
       bytes.remove_prefix(count);
     } else if (!should_retry() || !wait_for(POLLOUT, Clock::now() + limits::silence_time)) {
@@ -83,7 +86,7 @@ bool Connection::wait_for(short event, Clock::time_point deadline) const {
 
 ssize_t Connection::fill() {
   while (wait_for(POLLIN, std::min(deadline_, Clock::now() + limits::silence_time))) {
-    const ssize_t count = recv(socket_, buffer_.data(), buffer_.size(), MSG_DONTWAIT);
+    const ssize_t count = recv(socket_, buffer_.data(), buffer_.size(), 0);
     if (count > 0) unread_ = {buffer_.data(), static_cast<std::size_t>(count)};
     if (count >= 0 || !should_retry()) return count;
   }
