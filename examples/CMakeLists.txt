@@ -13,6 +13,7 @@ add_executable(carat
   command_line.cpp
   chat/answer.cpp
   chat/chat.cpp
+  chat/image_file.cpp
   chat/interrupt.cpp
   chat/line_editor.cpp
   chat/session.cpp
@@ -40,9 +41,9 @@ carat_compile_settings(carat)
 add_subdirectory(bench)
 add_subdirectory(image)
 target_link_libraries(carat PRIVATE
-  carat::engine carat::gguf carat_twin
+  carat::engine carat::gguf carat_codecs carat_twin
   CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
-  Threads::Threads)
+  Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
 # The program spends its time in the library; optimising its own code further only slows the build.
 target_compile_options(carat PRIVATE -O1)
@@ -55,6 +56,7 @@ if(httplib_FOUND AND httplib_VERSION VERSION_LESS 0.19)
     serve/connection.cpp
     serve/field.cpp
     serve/http.cpp
+    serve/images.cpp
     serve/requests.cpp
     serve/responses.cpp
     serve/serve.cpp

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "examples/chat/answer.h"
+#include "examples/chat/image_file.h"
 #include "examples/chat/session.h"
 #include "examples/chat/text_file.h"
 #include "examples/common/files.h"
@@ -25,7 +26,7 @@ std::optional<std::string> single_message(const ChatCommand& command) {
   if (command.file || !command.prompt) {
     message += (message.empty() ? "" : "\n\n") + read_text(command.file.value_or("-"));
   }
-  if (trim(message).empty()) throw Error("the prompt is empty");
+  if (trim(message).empty() && command.images.empty()) throw Error("the prompt is empty");
   return message;
 }
 
@@ -37,9 +38,18 @@ ChatOptions options_of(const ChatCommand& command) {
   return options;
 }
 
-std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
+/// They go before the text, where the model was trained to find them.
+std::vector<Attachment> images_of(const ChatCommand& command) {
+  std::vector<Attachment> images;
+  images.reserve(command.images.size());
+  for (const std::string& file : command.images)
+    images.push_back({read_image(file, command.image_budget)});
+  return images;
+}
+
+hub::ModelFile locate_or_fall_back(const ModelChoice& choice) {
   try {
-    return locate(choice);
+    return find_model(choice);
   } catch (const Error& error) {
     if (!choice.is_default()) throw;
     notify(error.what());
@@ -48,7 +58,7 @@ std::filesystem::path locate_or_fall_back(const ModelChoice& choice) {
   notify(
       "using a small demonstration model that knows very little; to get the real Gemma 4, run "
       "`carat pull` when online, or name a file with -m");
-  return demo;
+  return {demo};
 }
 
 }  // namespace
@@ -57,6 +67,10 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
   add_model_flags(app, chat.model);
   add_text(app, "-p,--prompt", "TEXT", chat.prompt, "Answer this message and exit");
   add_text(app, "-f,--file", "FILE", chat.file, "Answer this file, after -p; - is standard input");
+  app.add_option("--image", chat.images, "Add this image to the first message; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  add_image_budget_flag(app, chat.image_budget);
   add_text(app, "--system-prompt", "TEXT", chat.chat.system, "Also -sys. The system prompt");
   add_text(app, "-j,--json-schema", "SCHEMA", chat.schema,
            "Answer in JSON that satisfies this schema, or the one in this file");
@@ -68,12 +82,21 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
 void run(const ChatCommand& command) {
   const std::optional<std::string> message = single_message(command);
   const ChatOptions options = options_of(command);
-  const Model model = Model::load(locate_or_fall_back(command.model),
-                                  with_companions(command.load, command.companions));
+  const std::vector<Attachment> images = images_of(command);
+  const hub::ModelFile file = locate_or_fall_back(command.model);
+  Companions companions = command.companions;
+  // Known at the load, it has its place in the memory plan.
+  if (!images.empty()) companions.mmproj = find_mmproj(file, companions);
+  const Model model = load_model(file, companions, command.load);
   Chat chat(model, options);
-  if (!message) return converse(model, chat);
+  const auto attach = [&](const std::filesystem::path& path, const std::stop_token& stop) {
+    Image image = read_image(path, command.image_budget);
+    find_mmproj(file, companions, stop);  // now, while a failure or Ctrl-C costs nothing
+    return image;
+  };
+  if (!message) return converse(model, chat, images, attach);
 
-  chat.history().push_back({.role = Role::user, .text = *message});
+  chat.history().push_back({.role = Role::user, .text = *message, .images = images});
   const Finish finish = print_answer(chat);
   if (finish == Finish::length && options.schema)
     throw Error("the JSON is not whole: it was cut at the limit of -n");

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "carat/chat.h"
 #include "examples/common/command.h"
@@ -20,6 +21,8 @@ struct ChatCommand {
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
   std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
+  std::vector<std::string> images;            ///< files, for the first message
+  int image_budget = Image::default_budget;
 };
 
 void add_flags(CLI::App& app, ChatCommand& chat);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "examples/chat/answer.h"
+#include "examples/chat/image_file.h"
 #include "examples/chat/interrupt.h"
 #include "examples/chat/line_editor.h"
 #include "examples/common/strings.h"
@@ -15,6 +16,7 @@ namespace carat::cli {
 namespace {
 
 constexpr std::string_view help = R"(/clear           forget the conversation
+/image FILE      add an image to the next message; /image alone takes them off again
 /regen           answer the last message again
 /think [on|off]  let the model think before it answers
 /help            show this
@@ -32,7 +34,8 @@ bool is_command(std::string_view line) {
 
 class Session {
  public:
-  Session(Chat& chat, int context) : chat_(chat), context_(context) {}
+  Session(Chat& chat, int context, std::vector<Attachment> images, const Attach& attach)
+      : chat_(chat), context_(context), images_(std::move(images)), attach_(attach) {}
 
   void run() {
     while (const auto line = editor_.read("> ")) {
@@ -56,7 +59,13 @@ class Session {
     bool& thinking = chat_.options().thinking;
     if (command == "/clear") {
       chat_.history().clear();
+      images_.clear();
       say("The conversation is forgotten.");
+    } else if (command == "/image") {
+      images_.clear();
+      say("The next message has no images. /image FILE adds one.");
+    } else if (command.starts_with("/image ")) {
+      add_image(typed_path(trim(command.substr(command.find(' ')))));
     } else if (command == "/regen") {
       regenerate();
     } else if (command == "/think" || command == "/think on" || command == "/think off") {
@@ -69,10 +78,22 @@ class Session {
     }
   }
 
+  void add_image(const std::filesystem::path& file) {
+    try {
+      images_.push_back({attach_(file, StopOnInterrupt().token())});
+      say(fmt::format("Image {} of the next message takes {} tokens.", images_.size(),
+                      images_.back().image.tokens()));
+    } catch (const Error& error) {
+      notify(error.what());
+    }
+  }
+
   void send(const std::string& text) {
     History history = chat_.history();
-    history.push_back({.role = Role::user, .text = text});
-    if (!answer(std::move(history))) say("Your message was not sent; Up brings it back.");
+    history.push_back({.role = Role::user, .text = text, .images = images_});
+    if (answer(std::move(history))) return images_.clear();
+    say("Your message was not sent; Up brings it back.");
+    if (!images_.empty()) say("Its images are kept for the next; /image alone takes them off.");
   }
 
   void regenerate() {
@@ -155,16 +176,19 @@ class Session {
 
   Chat& chat_;
   int context_;
+  std::vector<Attachment> images_;  ///< for the next message
+  const Attach& attach_;
   InterruptHandler survive_interrupts_{SIG_IGN};
   LineEditor editor_;
 };
 
 }  // namespace
 
-void converse(const Model& model, Chat& chat) {
+void converse(const Model& model, Chat& chat, std::vector<Attachment> images,
+              const Attach& attach) {
   say(fmt::format("Gemma 4 {} on {}, with a context of {} tokens.\n/help lists the commands.\n",
                   model.info().name, model.backend(), model.info().context));
-  Session(chat, model.info().context).run();
+  Session(chat, model.info().context, std::move(images), attach).run();
 }
 
 }  // namespace carat::cli

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "carat/model.h"
@@ -19,5 +20,21 @@ struct Companions {
 
 /// Adds the files that the flags name.
 LoadOptions with_companions(LoadOptions load, const Companions& companions);
+
+/// The assistant drafter in a model's repository. It is downloaded along with the model and not
+/// later, so that a cached model needs no network. A failure is only a notice.
+std::optional<std::filesystem::path> find_drafter(const hub::ModelFile& model);
+
+/// The one that the flags name, else that of the model's repository, downloaded if need be, else
+/// the one beside the model. Throws if there is none.
+std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
+                                  const std::stop_token& stop = {});
+
+/// Model::load and Model::plan, with the companions that are named or else found. A drafter that
+/// was only found is given up if it does not work.
+Model load_model(const hub::ModelFile& model, const Companions& companions,
+                 const LoadOptions& load);
+ModelInfo plan_model(const hub::ModelFile& model, const Companions& companions,
+                     const LoadOptions& load);
 
 }  // namespace carat::cli

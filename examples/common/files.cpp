@@ -17,7 +17,7 @@ File open_file(const std::filesystem::path& path, const char* mode) {
   return file;
 }
 
-std::string read_all(std::FILE* stream, std::string_view name) {
+std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit) {
   std::string bytes;
   std::array<char, 1 << 16> chunk{};
   while (std::feof(stream) == 0) {
@@ -25,15 +25,15 @@ std::string read_all(std::FILE* stream, std::string_view name) {
     if (std::ferror(stream) != 0) {
       throw Error(fmt::format("cannot read {}: {}", name, std::strerror(errno)));
     }
-    if (bytes.size() > max_input_size) {
-      throw Error(fmt::format("{} is over the limit of {}", name, format_size(max_input_size)));
+    if (bytes.size() > limit) {
+      throw Error(fmt::format("{} is over the limit of {}", name, format_size(limit)));
     }
   }
   return bytes;
 }
 
-std::string read_file(const std::filesystem::path& path) {
-  return read_all(open_file(path, "rb").get(), path.string());
+std::string read_file(const std::filesystem::path& path, std::size_t limit) {
+  return read_all(open_file(path, "rb").get(), path.string(), limit);
 }
 
 }  // namespace carat::cli

@@ -20,9 +20,9 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 /// `fopen` that throws.
 File open_file(const std::filesystem::path& path, const char* mode);
 
-/// Reads to the end, refusing more than `max_input_size`. Errors call the stream `name`.
-std::string read_all(std::FILE* stream, std::string_view name);
+/// Reads to the end, refusing more than `limit` bytes. Errors call the stream `name`.
+std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit = max_input_size);
 
-std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path, std::size_t limit = max_input_size);
 
 }  // namespace carat::cli

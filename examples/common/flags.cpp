@@ -98,6 +98,18 @@ void add_companion_flags(CLI::App& app, Companions& companions) {
       ->excludes(mmproj);
 }
 
+void add_image_budget_flag(CLI::App& app, int& budget) {
+  const std::string budgets = fmt::format("{}", fmt::join(Image::budgets, ", "));
+  const auto take = [=, &budget](const std::string& text) {
+    budget = to_number<int>(text).value_or(0);
+    if (std::ranges::count(Image::budgets, budget) > 0) return;
+    throw CLI::ValidationError("--image-tokens",
+                               fmt::format("expected one of {}, found \"{}\"", budgets, text));
+  };
+  add_value(app, "--image-tokens", "N", take,
+            fmt::format("Most tokens for an image: {} (default {})", budgets, budget));
+}
+
 void add_device_flags(CLI::App& app, LoadOptions& load) {
   load.on_notice = notify;
   add_choice(app, "--device", load.device,

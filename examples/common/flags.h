@@ -81,6 +81,7 @@ CLI::Option* add_repository(CLI::App& app, const std::string& flag,
 
 void add_model_flags(CLI::App& app, ModelChoice& model);
 void add_companion_flags(CLI::App& app, Companions& companions);
+void add_image_budget_flag(CLI::App& app, int& budget);
 void add_device_flags(CLI::App& app, LoadOptions& load);
 void add_load_flags(CLI::App& app, LoadOptions& load);
 void add_all_layers_flag(CLI::App& app, LoadOptions& load);

@@ -1,12 +1,12 @@
 #include "examples/common/models.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <array>
 
 #include "carat/error.h"
 #include "examples/common/strings.h"
-#include "examples/hub/hub.h"
 
 namespace carat::cli {
 namespace {
@@ -27,9 +27,18 @@ std::optional<hub::Reference> from_short_name(std::string_view name) {
   return std::nullopt;
 }
 
+/// Linux tells it in /proc, and other systems through their loader.
+fs::path program_path() {
+  std::error_code absent;
+  fs::path path = fs::read_symlink("/proc/self/exe", absent);
+  if (Dl_info info = {}; absent && dladdr(sizes.data(), &info) != 0)
+    return fs::canonical(info.dli_fname);
+  return path;
+}
+
 /// The build tree has the same bin/ and share/ as an installation.
 fs::path locate_bundled(std::string_view name) {
-  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const fs::path prefix = program_path().parent_path().parent_path();
   fs::path file = prefix / "share/carat" / name;
   if (!fs::exists(file)) throw Error(fmt::format("the bundled model {} is missing", file.string()));
   return file;
@@ -44,17 +53,17 @@ std::optional<hub::Reference> find_repository(std::string_view text) {
   return hub::parse_reference(text);
 }
 
-fs::path locate(const ModelChoice& choice) {
+hub::ModelFile find_model(const ModelChoice& choice) {
   if (!choice.name) return hub::get(choice.repository.value_or(default_model()));
   const std::string& name = *choice.name;
   std::error_code unreadable;
-  if (fs::is_regular_file(name, unreadable)) return name;
-  if (name == "demo") return locate_demo();
+  if (fs::is_regular_file(name, unreadable)) return {name};
+  if (name == "demo") return {locate_demo()};
   if (const auto model = from_short_name(name)) return hub::get(*model);
   if (!name.ends_with(".gguf") && !fs::exists(name, unreadable) && hub::parse_reference(name)) {
     throw Error(fmt::format("there is no file {}; for a Hugging Face repository, use -hf", name));
   }
-  return name;
+  return {name};
 }
 
 fs::path locate_demo() { return locate_bundled("carat-demo.gguf"); }
@@ -63,7 +72,7 @@ fs::path locate_drafter(const std::string& name) {
   std::error_code unreadable;
   if (fs::is_regular_file(name, unreadable)) return name;
   if (name == "demo") return locate_bundled("carat-demo-draft.gguf");
-  if (const auto model = from_short_name(name)) return hub::get(*model);
+  if (const auto model = from_short_name(name)) return hub::get(*model).path;
   return name;
 }
 

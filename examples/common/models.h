@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "examples/hub/names.h"
+#include "examples/hub/hub.h"
 
 namespace carat::cli {
 
@@ -24,7 +24,8 @@ hub::Reference default_model();
 std::optional<hub::Reference> find_repository(std::string_view text);
 
 /// The model's file, downloaded first if need be.
-std::filesystem::path locate(const ModelChoice& choice);
+hub::ModelFile find_model(const ModelChoice& choice);
+inline std::filesystem::path locate(const ModelChoice& choice) { return find_model(choice).path; }
 
 /// The small model that comes with carat.
 std::filesystem::path locate_demo();

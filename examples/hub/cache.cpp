@@ -12,7 +12,6 @@
 
 #include "carat/error.h"
 #include "examples/common/terminal.h"
-#include "examples/hub/names.h"
 
 namespace carat::hub {
 namespace {
@@ -37,7 +36,7 @@ std::vector<std::string> files_in(const fs::path& snapshot) {
 Cache::Cache(const fs::path& root, const std::string& repository)
     : folder_(root / folder_name(repository)), locks_(root / ".locks" / folder_.filename()) {}
 
-std::optional<fs::path> Cache::find(const std::string& selector) const {
+std::optional<fs::path> Cache::find(const Select& select) const {
   std::vector<fs::path> snapshots;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder_ / "snapshots", absent)) {
@@ -48,7 +47,7 @@ std::optional<fs::path> Cache::find(const std::string& selector) const {
     return std::pair(snapshot.filename() == commit, fs::last_write_time(snapshot));
   });
   for (const fs::path& snapshot : snapshots) {
-    const std::vector<std::string> files = select_files(files_in(snapshot), selector);
+    const std::vector<std::string> files = select(files_in(snapshot));
     if (!files.empty()) return snapshot / files.front();
   }
   return std::nullopt;

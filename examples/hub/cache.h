@@ -12,6 +12,7 @@
 #include <string>
 
 #include "examples/common/files.h"
+#include "examples/hub/names.h"
 
 namespace carat::hub {
 
@@ -19,8 +20,8 @@ class Cache {
  public:
   Cache(const std::filesystem::path& root, const std::string& repository);
 
-  /// The first file of the model that `selector` means, from the latest snapshot that has it whole.
-  std::optional<std::filesystem::path> find(const std::string& selector) const;
+  /// The first file that is selected, from the latest snapshot in which any is.
+  std::optional<std::filesystem::path> find(const Select& select) const;
 
   std::filesystem::path blob(const std::string& hash) const;
   std::filesystem::path entry(const std::string& commit, const std::string& file) const;

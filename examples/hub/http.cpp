@@ -176,7 +176,8 @@ std::string Response::header(const std::string& name) const {
   return found != headers.end() ? found->second : "";
 }
 
-Http::Http(Settings settings) : settings_(std::move(settings)) {}
+Http::Http(Settings settings, std::stop_token stop)
+    : settings_(std::move(settings)), stop_(std::move(stop)) {}
 
 std::string Http::get(const std::string& path) const {
   std::string document;
@@ -193,7 +194,11 @@ Response Http::head(const std::string& path) const {
 }
 
 void Http::stream(const std::string& path, std::uint64_t offset, const OnBody& on_body) const {
-  send(settings_, {Request::Kind::stream, settings_.endpoint + path, offset, on_body});
+  const auto take = [&](const Response& response, std::string_view bytes) {
+    on_body(response, bytes);
+    if (stop_.stop_requested()) throw Error("the download was stopped; the next try resumes it");
+  };
+  send(settings_, {Request::Kind::stream, settings_.endpoint + path, offset, take});
 }
 
 std::string escape_path(std::string_view path) {

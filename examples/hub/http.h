@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -31,7 +32,8 @@ class Http {
  public:
   using OnBody = std::function<void(const Response& response, std::string_view bytes)>;
 
-  explicit Http(Settings settings);
+  /// Once `stop` is requested, a stream throws.
+  Http(Settings settings, std::stop_token stop);
 
   /// Gets a document of at most 16 MiB.
   std::string get(const std::string& path) const;
@@ -44,6 +46,7 @@ class Http {
 
  private:
   Settings settings_;
+  std::stop_token stop_;
 };
 
 /// Percent-encodes all but the slashes.

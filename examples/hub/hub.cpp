@@ -37,10 +37,11 @@ Listing list_files(const Http& http, const std::string& repository) {
   return listing;
 }
 
-std::vector<std::string> choose_files(const Listing& listing, const std::string& selector) {
-  std::vector<std::string> chosen = select_files(listing.files, selector);
+std::vector<std::string> choose_files(const std::vector<std::string>& files,
+                                      const std::string& selector) {
+  std::vector<std::string> chosen = select_files(files, selector);
   if (!chosen.empty()) return chosen;
-  std::vector<std::string> models = model_files(listing.files);
+  std::vector<std::string> models = model_files(files);
   if (models.empty()) throw Error("the repository holds no GGUF model");
   constexpr std::size_t most_shown = 40;
   if (models.size() > most_shown) {
@@ -95,39 +96,56 @@ void fetch_file(const Http& http, const Cache& cache, const std::string& commit,
   cache.link(commit, file.name, file.hash);
 }
 
-fs::path fetch_latest(const Http& http, const Cache& cache, const Reference& model) {
-  const Listing listing = list_files(http, model.repository);
-  const std::vector<std::string> names = choose_files(listing, model.selector);
-  std::vector<RemoteFile> missing;
-  for (const std::string& name : names) {
-    if (fs::exists(cache.entry(listing.commit, name))) continue;
-    missing.push_back(describe(http, model.repository, listing.commit, name));
-  }
-  require_space(cache, missing);
-  for (const RemoteFile& file : missing) fetch_file(http, cache, listing.commit, file);
-  cache.set_latest(listing.commit);
-  return cache.entry(listing.commit, names.front());
-}
+class Repository {
+ public:
+  Repository(const std::string& name, const std::stop_token& stop)
+      : name_(name), cache_(settings_.cache, name), http_(settings_, stop) {}
 
-/// The second try starts from the listing, in case the repository changed under the first.
-fs::path fetch_twice_at_most(const Http& http, const Cache& cache, const Reference& model) {
-  try {
-    return fetch_latest(http, cache, model);
-  } catch (const DamagedDownload& error) {
-    cli::notify(fmt::format("{}; starting again", error.what()));
-    return fetch_latest(http, cache, model);
-  }
-}
+  bool is_offline() const { return settings_.offline; }
+  std::optional<fs::path> find(const Select& select) const { return cache_.find(select); }
 
-fs::path obtain(const Reference& model, bool prefer_cache) {
-  try {
-    const Settings settings = Settings::from_environment();
-    const Cache cache(settings.cache, model.repository);
-    if (prefer_cache || settings.offline) {
-      if (const auto cached = cache.find(model.selector)) return *cached;
+  /// The second try starts from the listing, in case the repository changed under the first.
+  std::optional<fs::path> fetch(const Select& select) const {
+    if (is_offline()) throw Error("it is not in the cache, and HF_HUB_OFFLINE is set");
+    try {
+      return fetch_latest(select);
+    } catch (const DamagedDownload& error) {
+      cli::notify(fmt::format("{}; starting again", error.what()));
+      return fetch_latest(select);
     }
-    if (settings.offline) throw Error("it is not in the cache, and HF_HUB_OFFLINE is set");
-    return fetch_twice_at_most(Http(settings), cache, model);
+  }
+
+ private:
+  std::optional<fs::path> fetch_latest(const Select& select) const {
+    const Listing listing = list_files(http_, name_);
+    const std::vector<std::string> names = select(listing.files);
+    if (names.empty()) return std::nullopt;
+    std::vector<RemoteFile> missing;
+    for (const std::string& name : names) {
+      if (fs::exists(cache_.entry(listing.commit, name))) continue;
+      missing.push_back(describe(http_, name_, listing.commit, name));
+    }
+    require_space(cache_, missing);
+    for (const RemoteFile& file : missing) fetch_file(http_, cache_, listing.commit, file);
+    cache_.set_latest(listing.commit);
+    return cache_.entry(listing.commit, names.front());
+  }
+
+  std::string name_;
+  Settings settings_ = Settings::from_environment();
+  Cache cache_;
+  Http http_;
+};
+
+ModelFile get_model(const Reference& model, bool latest) {
+  const auto select = [&](const auto& files) { return select_files(files, model.selector); };
+  const auto choose = [&](const auto& files) { return choose_files(files, model.selector); };
+  try {
+    const Repository repository(model.repository, {});
+    if (!latest || repository.is_offline()) {
+      if (const auto cached = repository.find(select)) return {*cached, model.repository};
+    }
+    return {repository.fetch(choose).value(), model.repository, true};
   } catch (const std::runtime_error& error) {
     throw Error(fmt::format("cannot get {}: {}", model.repository, error.what()));
   }
@@ -135,8 +153,28 @@ fs::path obtain(const Reference& model, bool prefer_cache) {
 
 }  // namespace
 
-fs::path get(const Reference& model) { return obtain(model, true); }
+ModelFile get(const Reference& model) { return get_model(model, false); }
 
-fs::path update(const Reference& model) { return obtain(model, false); }
+ModelFile update(const Reference& model) { return get_model(model, true); }
+
+std::optional<fs::path> get_companion(const ModelFile& model, Companion kind, Source source,
+                                      const std::stop_token& stop) {
+  const auto select = [&](const auto& files) {
+    std::vector<std::string> found = companion_files(files, kind, model.path.filename());
+    if (!found.empty()) found.resize(1);
+    return found;
+  };
+  try {
+    const Repository repository(model.repository, stop);
+    if (source != Source::hub || repository.is_offline()) {
+      if (auto cached = repository.find(select); cached || source == Source::cache) return cached;
+    }
+    return repository.fetch(select);
+  } catch (const std::runtime_error& error) {
+    throw Error(fmt::format("cannot get the {} of {}: {}",
+                            kind == Companion::mmproj ? "mmproj" : "drafter", model.repository,
+                            error.what()));
+  }
+}
 
 }  // namespace carat::hub

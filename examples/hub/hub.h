@@ -2,15 +2,30 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
 
 #include "examples/hub/names.h"
 
 namespace carat::hub {
 
+struct ModelFile {
+  std::filesystem::path path;
+  std::string repository = {};  ///< empty for a file from elsewhere
+  bool is_fresh = false;        ///< the hub was asked for it just now
+};
+
 /// The model's file, from the cache if it is there. Only otherwise is the network used.
-std::filesystem::path get(const Reference& model);
+ModelFile get(const Reference& model);
 
 /// As `get`, but first brings the cache up to the repository's latest commit.
-std::filesystem::path update(const Reference& model);
+ModelFile update(const Reference& model);
+
+enum class Source { cache, cache_or_hub, hub };
+
+/// A companion from the model's repository, if the source has one.
+std::optional<std::filesystem::path> get_companion(const ModelFile& model, Companion kind,
+                                                   Source source, const std::stop_token& stop = {});
 
 }  // namespace carat::hub

@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 #include <set>
+#include <span>
 
 #include "examples/common/strings.h"
 #include "examples/common/terminal.h"
@@ -19,6 +20,12 @@ constexpr std::array preferred_quantisations = {"q4_0", "q4_k_m", "q4_k_xl", "q5
 
 /// GGUF files that accompany a model: image encoders, drafters and calibration data.
 constexpr std::array companion_marks = {"mmproj", "mtp-", "dflash-", "imatrix."};
+
+/// An image encoder is taken as it was trained. A drafter's errors cost only a little time.
+constexpr std::array preferred_for_mmproj = {"bf16", "f16", "q8_0"};
+constexpr std::array preferred_for_drafter = {"q4_0", "q8_0"};
+
+constexpr std::array size_words = {"e2b", "e4b", "12b", "26b", "31b"};
 
 /// The hub's rule for an owner or a name. "--" is the cache's separator.
 bool is_repository_part(std::string_view part) {
@@ -60,8 +67,12 @@ std::optional<Shard> as_shard(const std::string& name) {
   return shard;
 }
 
+std::string base_name(const std::string& file) {
+  return cli::lower_case(std::filesystem::path(file).filename().string());
+}
+
 bool is_model(const std::string& file) {
-  const std::string name = cli::lower_case(std::filesystem::path(file).filename().string());
+  const std::string name = base_name(file);
   const auto has = [&](const char* mark) { return name.find(mark) != std::string::npos; };
   const auto shard = as_shard(file);
   return name.ends_with(".gguf") && std::ranges::none_of(companion_marks, has) &&
@@ -69,20 +80,30 @@ bool is_model(const std::string& file) {
 }
 
 /// Matches whole words, so that F16 is not found in BF16, nor Q4_K in Q4_K_M.
-bool has_quantisation(const std::string& file, const std::string& quantisation) {
+bool has_word(const std::string& file, const std::string& word) {
   const std::string name = "/" + cli::lower_case(file);
-  for (auto at = name.find(quantisation, 1); at != std::string::npos;
-       at = name.find(quantisation, at + 1)) {
-    const char after = name[at + quantisation.size()];
+  for (auto at = name.find(word, 1); at != std::string::npos; at = name.find(word, at + 1)) {
+    const char after = name[at + word.size()];
     if (!cli::is_alphanumeric(name[at - 1]) && cli::is_one_of(after, "-./")) return true;
   }
   return false;
 }
 
+bool name_different_sizes(const std::string& a, const std::string& b) {
+  const auto size_of = [](const std::string& file) {
+    return std::ranges::find_if(size_words, [&](const char* size) { return has_word(file, size); });
+  };
+  return size_of(a) != size_of(b) && std::max(size_of(a), size_of(b)) != size_words.end();
+}
+
+bool is_shorter(const std::string& a, const std::string& b) {
+  return a.size() != b.size() ? a.size() < b.size() : a < b;
+}
+
 std::optional<std::string> find_quantisation(const std::vector<std::string>& models,
                                              const std::string& quantisation) {
   for (const std::string& model : models) {
-    if (has_quantisation(model, quantisation)) return model;
+    if (has_word(model, quantisation)) return model;
   }
   return std::nullopt;
 }
@@ -131,12 +152,28 @@ std::vector<std::string> select_files(const std::vector<std::string>& files,
   return shards;
 }
 
+std::vector<std::string> companion_files(const std::vector<std::string>& files, Companion kind,
+                                         const std::string& model) {
+  const bool is_mmproj = kind == Companion::mmproj;
+  std::vector<std::string> found;
+  std::ranges::copy_if(files, std::back_inserter(found), [&](const std::string& file) {
+    const std::string name = base_name(file);
+    return name.ends_with(".gguf") && is_safe_file(file) && !name_different_sizes(name, model) &&
+           (is_mmproj ? name.find("mmproj") != std::string::npos : name.starts_with("mtp-"));
+  });
+  using Words = std::span<const char* const>;
+  const Words preferred = is_mmproj ? Words(preferred_for_mmproj) : Words(preferred_for_drafter);
+  std::ranges::sort(found, is_shorter);
+  std::ranges::stable_sort(found, {}, [&](const std::string& file) {
+    return std::ranges::find_if(preferred, [&](const char* type) { return has_word(file, type); });
+  });
+  return found;
+}
+
 std::vector<std::string> model_files(const std::vector<std::string>& files) {
   std::vector<std::string> models;
   std::ranges::copy_if(files, std::back_inserter(models), is_model);
-  std::ranges::sort(models, [](const std::string& a, const std::string& b) {
-    return a.size() != b.size() ? a.size() < b.size() : a < b;
-  });
+  std::ranges::sort(models, is_shorter);
   return models;
 }
 

@@ -150,15 +150,15 @@ void add_flags(CLI::App& app, InspectCommand& inspect) {
 }
 
 void run(const InspectCommand& command) {
-  const gguf::File file(locate(command.model));
+  const hub::ModelFile model = find_model(command.model);
+  const gguf::File file(model.path);
   write(stdout, metadata_section(file));
   if (command.tensors) write(stdout, tensor_section(file));
   write(stdout, type_section(file));
 
   std::string memory;
   try {
-    memory =
-        memory_section(Model::plan(file.path(), with_companions(command.load, command.companions)));
+    memory = memory_section(plan_model(model, command.companions, command.load));
   } catch (const Error& error) {
     notify(fmt::format("no memory plan: {}", error.what()));
   }

@@ -112,8 +112,10 @@ std::uint64_t Field::bits() const {
 
 std::string Field::json() const { return *this ? value_->dump() : ""; }
 
-void Field::refuse(std::string_view expected) const {
-  throw HttpError(400, fmt::format("{}: expected {}", name_, expected), name_);
+void Field::refuse(std::string_view expected) const { fail(fmt::format("expected {}", expected)); }
+
+void Field::fail(std::string_view problem) const {
+  throw HttpError(400, fmt::format("{}: {}", name_, problem), name_);
 }
 
 }  // namespace carat::serve

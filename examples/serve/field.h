@@ -44,6 +44,8 @@ class Field {
 
   /// "NAME: expected EXPECTED".
   [[noreturn]] void refuse(std::string_view expected) const;
+  /// "NAME: PROBLEM".
+  [[noreturn]] void fail(std::string_view problem) const;
 
  private:
   using Json = nlohmann::ordered_json;

@@ -20,6 +20,7 @@ void add_flags(CLI::App& app, ServeCommand& serve) {
   add_value(app, "--cache", "SIZE", take_cache,
             "Most memory for the KV cache, as 1450M or 3.5G (default: auto)");
   add_answer_flags(app, serve.defaults);
+  add_image_budget_flag(app, serve.image_budget);
   add_companion_flags(app, serve.companions);
   add_load_flags(app, serve.load);
 }

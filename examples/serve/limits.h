@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 namespace carat::serve::limits {
 
@@ -10,8 +11,12 @@ namespace carat::serve::limits {
 constexpr std::size_t connections = 768;
 
 constexpr std::size_t head_bytes = 64 << 10;
-/// More than ten times the text that the longest context holds.
-constexpr std::size_t body_bytes = 16 << 20;
+/// A dozen photographs from a phone, in base64.
+constexpr std::size_t body_bytes = 64 << 20;
+/// Of a body without its images: more than ten times the text that the longest context holds.
+constexpr std::size_t text_bytes = 16 << 20;
+constexpr int images = 64;
+constexpr std::int64_t image_pixels = 512'000'000;  ///< of a request's images together
 constexpr int json_depth = 128;
 constexpr int json_members = 4096;  ///< of one object
 constexpr int json_values = 1 << 20;

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "examples/common/strings.h"
+#include "examples/serve/exchange.h"
 #include "examples/serve/field.h"
 #include "examples/serve/limits.h"
 
@@ -90,29 +91,44 @@ Delivery read_delivery(const Field& body) {
           body["stream_options"]["include_usage"].flag_or(false)};
 }
 
-/// Parts are joined as Google's template joins them.
-std::string read_content(const Field& content, Role role) {
-  if (!content.is_list()) return content.text_or("");
-  std::string text;
-  for (const Field& part : content.list()) {
-    if (part["type"].text_or("") != "text")
-      part["type"].refuse("'text': the server takes no other kind");
-    const std::string own = part["text"].text();
-    text += role == Role::tool ? own : cli::trim(own);
-    if (role == Role::system || role == Role::developer) text += ' ';
-  }
-  return text;
+void check_text_size(std::size_t bytes) {
+  if (bytes <= limits::text_bytes) return;
+  throw HttpError(413, fmt::format("the body is over the limit of {} MiB, images apart",
+                                   limits::text_bytes >> 20));
 }
 
-Message read_message(const Field& field) {
+/// Parts are joined as Google's template joins them.
+void read_parts(const Field& content, ImageReader& images, Message& message) {
+  const Role role = message.role;
+  for (const Field& part : content.list()) {
+    const std::string type = part["type"].text_or("");
+    if (type == "text") {
+      const std::string own = part["text"].text();
+      message.text += role == Role::tool ? own : cli::trim(own);
+      if (role == Role::system || role == Role::developer) message.text += ' ';
+    } else if (role != Role::user && role != Role::tool) {
+      part["type"].refuse("'text': only a user or a tool sends anything else");
+    } else if (type == "image_url") {
+      message.images.push_back({images.read(part["image_url"]), message.text.size()});
+    } else {
+      part["type"].refuse("'text' or 'image_url': the server takes no other kind");
+    }
+  }
+}
+
+Message read_message(const Field& field, ImageReader& images) {
   Message message;
   message.role = choose<Role>(field["role"], {{"assistant", Role::assistant},
                                               {"developer", Role::developer},
                                               {"system", Role::system},
                                               {"tool", Role::tool},
                                               {"user", Role::user}});
-  if (!field["content"] && message.role != Role::assistant) field["content"].refuse("a string");
-  message.text = read_content(field["content"], message.role);
+  const Field content = field["content"];
+  if (content.is_list()) {
+    read_parts(content, images, message);
+  } else if (content || message.role != Role::assistant) {
+    message.text = content.text();
+  }
   message.call_id = field["tool_call_id"].text_or("");
   if (message.role != Role::assistant) return message;
 
@@ -191,12 +207,14 @@ std::vector<Token> read_prompt(const Field& field, const Tokenizer& tokenizer) {
 }  // namespace
 
 ChatRequest parse_chat(std::string_view json, const Tokenizer& tokenizer,
-                       const ChatOptions& defaults) {
+                       const ChatOptions& defaults, ImageReader images) {
   const Field body = Field::parse(json);
   refuse_unsupported(body);
+  images.set_budget(body["image_tokens"]);
   ChatRequest request = {{}, defaults, read_delivery(body)};
   for (const Field& message : body["messages"].list())
-    request.messages.push_back(read_message(message));
+    request.messages.push_back(read_message(message, images));
+  check_text_size(json.size() - images.bytes());
   if (request.messages.empty()) body["messages"].refuse("at least one message");
 
   ChatOptions& options = request.options;
@@ -214,6 +232,7 @@ ChatRequest parse_chat(std::string_view json, const Tokenizer& tokenizer,
 
 CompletionRequest parse_completion(std::string_view json, const Tokenizer& tokenizer,
                                    const ChatOptions& defaults) {
+  check_text_size(json.size());
   const Field body = Field::parse(json);
   refuse_unsupported(body);
   if (read_schema(body["response_format"]))
@@ -238,6 +257,7 @@ CompletionRequest parse_completion(std::string_view json, const Tokenizer& token
 
 /// It takes llama.cpp's names and vLLM's.
 std::vector<Token> parse_tokenize(std::string_view json, const Tokenizer& tokenizer) {
+  check_text_size(json.size());
   const Field body = Field::parse(json);
   std::vector<Token> tokens = tokenizer.encode((body["prompt"] | body["content"]).text());
   if ((body["add_special"] | body["add_special_tokens"]).flag_or(false))

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "carat/scheduler.h"
+#include "examples/serve/images.h"
 
 namespace carat::serve {
 
@@ -29,7 +30,7 @@ struct CompletionRequest {
 };
 
 ChatRequest parse_chat(std::string_view json, const Tokenizer& tokenizer,
-                       const ChatOptions& defaults);
+                       const ChatOptions& defaults, ImageReader images);
 CompletionRequest parse_completion(std::string_view json, const Tokenizer& tokenizer,
                                    const ChatOptions& defaults);
 std::vector<Token> parse_tokenize(std::string_view json, const Tokenizer& tokenizer);

@@ -24,15 +24,18 @@ std::optional<std::string> api_key_of(const ServeCommand& command) {
 
 void run(const ServeCommand& command) {
   const std::optional<std::string> api_key = api_key_of(command);
-  const std::filesystem::path file = locate(command.model);
+  const hub::ModelFile file = find_model(command.model);
   // Before the slow part, so that a port in use is told at once.
   serve::HttpServer server(command.host, command.port);
   const serve::Access access = {server.is_loopback(), api_key};
-  const Model model = Model::load(file, with_companions(command.load, command.companions));
-  const std::string name = command.alias.value_or(file.stem().string());
+  const Model model = load_model(file, command.companions, command.load);
+  const std::string name = command.alias.value_or(file.path.stem().string());
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
-  serve::Service service(model, command.scheduler, name, defaults);
+  serve::Sight sight = {command.image_budget, [&](const std::stop_token& stop) {
+                          find_mmproj(file, command.companions, stop);
+                        }};
+  serve::Service service(model, command.scheduler, name, defaults, sight);
 
   if (!access.is_local && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");

@@ -17,6 +17,7 @@ struct ServeCommand {
   LoadOptions load;
   SchedulerOptions scheduler;
   ChatOptions defaults;  ///< for what a request leaves out
+  int image_budget = Image::default_budget;
   std::string host = "127.0.0.1";
   int port = 8080;
   std::optional<std::string> api_key;

@@ -90,11 +90,12 @@ void deliver(Answers answers, Exchange& exchange) {
 }  // namespace
 
 Service::Service(const Model& model, const SchedulerOptions& options, std::string name,
-                 ChatOptions defaults)
+                 ChatOptions defaults, Sight& sight)
     : model_(model),
       scheduler_(model, options),
       name_(std::move(name)),
-      defaults_(std::move(defaults)) {}
+      defaults_(std::move(defaults)),
+      sight_(sight) {}
 
 void Service::respond(Exchange& exchange) const {
   struct Entry {
@@ -124,7 +125,8 @@ void Service::respond(Exchange& exchange) const {
 }
 
 void Service::chat(Exchange& exchange) const {
-  ChatRequest request = parse_chat(exchange.body, model_.tokenizer(), defaults_);
+  ChatRequest request = parse_chat(std::exchange(exchange.body, {}), model_.tokenizer(), defaults_,
+                                   {sight_, exchange.gone});
   Answers answers = {{Route::chat, name_, request.options.logprobs.has_value()}, request.delivery};
   answers.add_choices(request.options.sampling,
                       [&] { return scheduler_.chat(request.messages, request.options); });

@@ -5,6 +5,7 @@
 
 #include "carat/scheduler.h"
 #include "examples/serve/exchange.h"
+#include "examples/serve/images.h"
 
 namespace carat::serve {
 
@@ -13,7 +14,7 @@ class Service {
  public:
   /// Throws if an option is out of range.
   Service(const Model& model, const SchedulerOptions& options, std::string name,
-          ChatOptions defaults);
+          ChatOptions defaults, Sight& sight);
 
   /// Throws for a request that gets an error.
   void respond(Exchange& exchange) const;
@@ -32,6 +33,7 @@ class Service {
   Scheduler scheduler_;
   std::string name_;
   ChatOptions defaults_;
+  Sight& sight_;
   std::time_t started_ = std::time(nullptr);
 };
 

@@ -73,9 +73,10 @@ class Endpoint:
 
 
 class Server(Endpoint):
-    def __init__(self, model, *flags):
+    def __init__(self, model, *flags, variables=None):
         command = [CARAT, "serve", "-m", model, "--port", 0, "--device", "cpu", "-t", 1, *flags]
         environment = {name: value for name, value in os.environ.items() if name != "CARAT_API_KEY"}
+        environment = variables or environment
         self.process = subprocess.Popen(
             list(map(str, command)), stderr=subprocess.PIPE, text=True, env=environment
         )

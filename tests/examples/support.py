@@ -10,15 +10,25 @@ from pathlib import Path
 
 CARAT = os.environ["CARAT"]
 TIMEOUT = 60  # seconds; only a hang takes this long
+ROOT = Path(__file__).parents[2]
+IMAGES = ROOT / "tests/fixtures/images/files"
 MODELS = tempfile.TemporaryDirectory(prefix="carat-test-")
 
 
 @functools.cache
-def twin():
-    """A tiny model with random weights and 2,048 tokens."""
-    path = Path(MODELS.name, "twin.gguf")
-    subprocess.run([CARAT, "synth", "tiny-e", path], check=True, capture_output=True)
+def synthesised(name, *arguments):
+    path = Path(tempfile.mkdtemp(dir=MODELS.name), name)  # alone, with no companion beside it
+    subprocess.run([CARAT, "synth", *arguments, path], check=True, capture_output=True)
     return path
+
+
+def twin(shape="tiny-e"):
+    """A tiny model with random weights and 2,048 tokens."""
+    return synthesised("twin.gguf", shape)
+
+
+def mmproj(shape="tiny-e"):
+    return synthesised("mmproj.gguf", shape, "--mmproj")
 
 
 def gguf_with_strings(strings):

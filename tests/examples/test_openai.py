@@ -181,7 +181,7 @@ class OpenAITest(unittest.TestCase):
 
     def test_errors_say_what_is_wrong(self):
         schema = {"name": "s", "schema": {"type": "object", "patternProperties": {}}}
-        image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
+        audio = user([{"type": "input_audio", "input_audio": {"data": "", "format": "wav"}}])
         cases = [
             (
                 "'patternProperties'",
@@ -193,7 +193,7 @@ class OpenAITest(unittest.TestCase):
             ("n: expected", SUM, {"n": 0}),
             ("messages: expected", [], {}),
             (r"messages\[0\].role", [{"role": "cat", "content": ""}], {}),
-            (r"content\[0\].type", image, {}),
+            (r"content\[0\].type", audio, {}),
             ("not declared", SUM, {"tools": [TIDE], "tool_choice": {"function": {"name": "x"}}}),
         ]
         for complaint, messages, options in cases:

@@ -72,9 +72,11 @@ class ServeTest(ProgramTest):
             (SHORT | {"functions": [{}]}, "not supported"),
         ]:
             self.assert_error(server.fetch(CHAT, body), 400, complaint)
-        large = b" " * (17 << 20)
-        self.assert_error(server.fetch(CHAT, large), 413, "16 MiB")
-        self.assert_error(server.fetch(CHAT, iter([large])), 413, "16 MiB")
+        for route in (CHAT, "/v1/completions", "/tokenize"):
+            self.assert_error(server.fetch(route, json.dumps(SHORT).ljust(17 << 20)), 413, "16 MiB")
+        large = b" " * (65 << 20)
+        self.assert_error(server.fetch(CHAT, large), 413, "64 MiB")
+        self.assert_error(server.fetch(CHAT, iter([large])), 413, "64 MiB")
         self.assert_error(
             server.fetch(CHAT, gzip.compress(large), {"Content-Encoding": "gzip"}), 413
         )
