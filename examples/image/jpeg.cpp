@@ -4,9 +4,10 @@
 #include <csetjmp>
 #include <cstdio>
 
-// After <cstdio>, which they need.
-#include <jerror.h>
+// It needs <cstdio> before it.
 #include <jpeglib.h>
+// Its codes depend on the version that <jpeglib.h> defines.
+#include <jerror.h>
 
 #include "examples/image/formats.h"
 #include "examples/image/orientation.h"

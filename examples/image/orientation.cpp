@@ -37,16 +37,18 @@ Bitmap upright(Stored stored) {
 
   Bitmap to = {from.width, from.height, std::vector<std::uint8_t>(from.rgb.size())};
   if (transposes) std::swap(to.width, to.height);
-  constexpr int band = 32;  // rows, taken together so that both sides stay in the cache
-  for (int top = 0; top < from.height; top += band) {
-    for (int x = 0; x < from.width; ++x) {
-      for (int y = top; y < std::min(top + band, from.height); ++y) {
-        const int column = transposes ? y : x;
-        const int row = transposes ? x : y;
-        std::memcpy(pixel_at(to, mirrors ? to.width - 1 - column : column,
-                             flips ? to.height - 1 - row : row),
-                    pixel_at(from, x, y), 3);
-      }
+  std::uint8_t* corner = pixel_at(to, mirrors ? to.width - 1 : 0, flips ? to.height - 1 : 0);
+  std::ptrdiff_t x_step = mirrors ? -3 : 3;
+  std::ptrdiff_t y_step = (flips ? -3 : 3) * to.width;
+  if (transposes) std::swap(x_step, y_step);
+
+  constexpr int band = 16;  // columns, taken together so that both sides stay in the cache
+  for (int left = 0; left < from.width; left += band) {
+    const int columns = std::min(band, from.width - left);
+    for (int y = 0; y < from.height; ++y) {
+      const std::uint8_t* source = pixel_at(from, left, y);
+      std::uint8_t* target = corner + left * x_step + y * y_step;
+      for (int x = 0; x < columns; ++x) std::memcpy(target + x * x_step, source + 3 * x, 3);
     }
   }
   return to;
