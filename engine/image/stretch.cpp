@@ -31,8 +31,8 @@ class AxisFilter {
     std::vector<double> exact;
     for (int output = 0; output < outputs; ++output) {
       const double centre = scale * (output + 0.5);
-      const int first = std::max(static_cast<int>(centre - 2 * spread + 0.5), 0);
-      const int end = std::min(static_cast<int>(centre + 2 * spread + 0.5), inputs);
+      const int first = std::max(static_cast<int>(std::lround(centre - 2 * spread)), 0);
+      const int end = std::min(static_cast<int>(std::lround(centre + 2 * spread)), inputs);
       windows_.push_back({first, end - first, exact.size()});
       for (int input = first; input < end; ++input)
         exact.push_back(cubic((input - centre + 0.5) / spread));

@@ -10,5 +10,4 @@ target_include_directories(carat_codecs SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_include_directories(carat_codecs PRIVATE ${PROJECT_SOURCE_DIR}/engine/include)
 target_link_libraries(carat_codecs PRIVATE carat::base GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::webp)
 # stb leaves the rest of a short palette as it finds it, and pixels may index that.
-set_source_files_properties(bmp.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-ftrivial-auto-var-init=zero>)
+set_source_files_properties(bmp.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
