@@ -2,82 +2,32 @@
 #pragma once
 
 #include "cuda/dense/fragments.cuh"
+#include "cuda/dense/heads.cuh"
 
 namespace carat::cuda::dense {
 
-enum Part { query_part, key_part, value_part };
-
-__device__ inline Half* prepared_head(const AttendTask& task, int part, int head) {
-  const int heads = task.queries.width / task.head_size;
-  return task.prepared + (part * heads + head) * task.queries.rows * padded_head(task.head_size);
-}
-
-inline constexpr int prepare_warps = 8;
-
-/// Normalises, turns and rounds. A warp has a row of one part, and four heads of it at a time; each
-/// of eight lanes has the same pairs in every head, so it works out their turns once.
-template <int size>
-__global__ void prepare_heads_kernel(const AttendTask task) {
-  constexpr int pairs = size / 2;
-  constexpr int quarter = size / 4;
-  constexpr int lane_pairs = (pairs + 7) / 8;
-  const int row = blockIdx.x * prepare_warps + warp();
-  if (row >= task.queries.rows) return;
-  const int part = blockIdx.y;
-  const float* const input = part == query_part ? task.queries.data
-                             : part == key_part ? task.keys
-                                                : task.values;
-  const float* const weights = part == query_part ? task.query_weights : task.key_weights;
-
-  struct Pair {
-    int low;  ///< the element, or -1; its partner is a quarter of the head on
-    float2 weights = {1, 1};
-    float sine = 0;
-    float cosine = 1;
-  } own[lane_pairs];
-#pragma unroll
-  for (int i = 0; i < lane_pairs; ++i) {
-    const int pair = 8 * i + lane() % 8;
-    own[i].low = pair < pairs ? pair + pair / quarter * quarter : -1;
-    if (part == value_part || own[i].low < 0) continue;
-    own[i].weights = {weights[own[i].low], weights[own[i].low + quarter]};
-    const int position = pair < quarter ? row % task.queries.columns : row / task.queries.columns;
-    const float frequency = powf(task.rope_base, -static_cast<float>(pair % quarter) / quarter);
-    sincosf(position * frequency, &own[i].sine, &own[i].cosine);
-  }
-
-  const int heads = task.queries.width / size;
-  for (int first = 0; first < heads; first += 4) {
-    // Spare lanes repeat the last head, since all must take part in the sum.
-    const int head = min(first + lane() / 8, heads - 1);
-    const float* const from = input + row * task.queries.width + head * size;
-    float2 x[lane_pairs];
-    float squares = 0;
-#pragma unroll
-    for (int i = 0; i < lane_pairs; ++i) {
-      x[i] = own[i].low < 0 ? float2{} : float2{from[own[i].low], from[own[i].low + quarter]};
-      squares = fmaf(x[i].x, x[i].x, fmaf(x[i].y, x[i].y, squares));
-    }
-    const float factor = inverse_rms(lane_sum<8>(squares), size, task.epsilon);
-    auto* const to =
-        reinterpret_cast<__half*>(prepared_head(task, part, head)) + row * padded_head(size);
-#pragma unroll
-    for (int i = 0; i < lane_pairs; ++i) {
-      if (own[i].low < 0) continue;
-      const float a = x[i].x * factor * own[i].weights.x;
-      const float b = x[i].y * factor * own[i].weights.y;
-      to[own[i].low] = __float2half_rn(a * own[i].cosine - b * own[i].sine);
-      to[own[i].low + quarter] = __float2half_rn(b * own[i].cosine + a * own[i].sine);
-    }
-    if (size + lane() % 8 < padded_head(size)) to[size + lane() % 8] = __float2half_rn(0);
-  }
-}
-
 /// A warp has two fragments of queries, which halves its reads of keys and values.
 inline constexpr int warp_strips = 2;
-inline constexpr int attention_threads = 128;
-inline constexpr int block_queries = attention_threads / 32 * warp_strips * 16;
+inline constexpr int attention_threads = 32 * block_queries / (16 * warp_strips);
 inline constexpr int step_keys = 64;
+
+template <int rows, int size>
+struct alignas(128) HeadTile {
+  Half halves[rows * head_stride(size)];
+
+  __device__ const Half* at(int row, int column) const {
+    return halves + row * head_stride(size) + column;
+  }
+
+  /// Has the block start copying.
+  __device__ void fetch(const Half* from) {
+#pragma unroll
+    for (int turn = 0; turn < rows * head_stride(size); turn += 8 * attention_threads) {
+      const int index = turn + 8 * threadIdx.x;
+      if (index < rows * head_stride(size)) start_copy(halves + index, from + index);
+    }
+  }
+};
 
 /// The state of 16 queries. Arrays of two are for a lane's upper and lower row.
 template <int padded>
@@ -162,29 +112,28 @@ template <int size>
 __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const AttendTask task) {
   constexpr int padded = padded_head(size);
   struct Stage {
-    SharedTile<step_keys, padded> keys;
-    SharedTile<step_keys, padded> values;
+    HeadTile<step_keys, size> keys;
+    HeadTile<step_keys, size> values;
   };
   // The queries pass through the stage that is filled second.
   __shared__ Stage stages[2];
-  auto& queries = reinterpret_cast<SharedTile<block_queries, padded>&>(stages[1]);
+  auto& queries = reinterpret_cast<HeadTile<block_queries, size>&>(stages[1]);
   static_assert(sizeof(queries) == sizeof(Stage));
 
   const int rows = task.queries.rows;
   const int head = blockIdx.y;
   const int first_query = blockIdx.x * block_queries;
-  const auto copy = [&](auto& tile, Part part, int first) {
-    start_copy<attention_threads>(tile, prepared_head(task, part, head), padded, first, rows);
-  };
+  const Half* const all_keys = prepared_row(task, key_part, head, 0);
+  const Half* const all_values = prepared_row(task, value_part, head, 0);
   const auto fetch = [&](int first_key) {
     Stage& stage = stages[first_key / step_keys % 2];
-    copy(stage.keys, key_part, first_key);
-    copy(stage.values, value_part, first_key);
+    stage.keys.fetch(all_keys + first_key * head_stride(size));
+    stage.values.fetch(all_values + first_key * head_stride(size));
     end_copy_group();
   };
   const auto strip_row = [](int strip) { return 16 * (warp() * warp_strips + strip); };
 
-  copy(queries, query_part, first_query);
+  queries.fetch(prepared_row(task, query_part, head, first_query));
   fetch(0);
   await_copies<0>();
   QueryStrip<padded> strips[warp_strips];
@@ -192,7 +141,7 @@ __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const A
   for (int s = 0; s < warp_strips; ++s) {
 #pragma unroll
     for (int k = 0; k < padded / 16; ++k)
-      strips[s].queries[k] = load_fragment(queries, strip_row(s), 16 * k);
+      strips[s].queries[k] = load_fragment<Role::a>(queries, strip_row(s), 16 * k);
   }
 
   for (int first_key = 0; first_key < rows; first_key += step_keys) {
@@ -205,7 +154,7 @@ __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const A
       for (auto& strip : strips) strip.scores[2 * j] = strip.scores[2 * j + 1] = {};
 #pragma unroll
       for (int k = 0; k < padded / 16; ++k) {
-        const Fragment keys = load_fragment(stage.keys, 16 * j, 16 * k);
+        const Fragment keys = load_fragment<Role::b>(stage.keys, 16 * j, 16 * k);
 #pragma unroll
         for (auto& strip : strips)
           multiply(strip.queries[k], keys, strip.scores[2 * j], strip.scores[2 * j + 1]);
@@ -217,7 +166,7 @@ __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const A
     for (int k = 0; k < step_keys / 16; ++k) {
 #pragma unroll
       for (int j = 0; j < padded / 16; ++j) {
-        const Fragment values = load_fragment<true>(stage.values, 16 * k, 16 * j);
+        const Fragment values = load_fragment<Role::b_transposed>(stage.values, 16 * k, 16 * j);
 #pragma unroll
         for (auto& strip : strips)
           multiply(strip.weights(k), values, strip.sums[2 * j], strip.sums[2 * j + 1]);

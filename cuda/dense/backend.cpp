@@ -13,6 +13,7 @@ struct Launcher {
   const Memory& memory;
   const steps::Pixels& pixels;
   cudaStream_t stream;
+  const steps::Step* previous = nullptr;
 
   Squares at(steps::Buffer buffer) const { return memory.squares(buffer, pixels); }
 
@@ -23,7 +24,10 @@ struct Launcher {
 
   void operator()(const steps::Product& step) const {
     const HalfRows input = memory.rounded(at(step.input));
-    launch(RoundTask{at(step.input), step.input_bounds, input}, stream);
+    const auto* const last = std::get_if<steps::Product>(previous);
+    const bool is_rounded = last != nullptr && last->input.slot == step.input.slot &&
+                            last->input_bounds == step.input_bounds;
+    if (!is_rounded) launch(RoundTask{at(step.input), step.input_bounds, input}, stream);
     launch(ProductTask{input, memory[step.matrix], memory[step.bias], step.output_bounds,
                        step.gated, at(step.output).data},
            stream);
@@ -64,12 +68,13 @@ class DenseBackend final : public steps::Backend {
 
   bool run(const steps::Pixels& pixels, std::span<float> result,
            const std::stop_token& stop) override {
-    const Launcher launcher = {memory_, pixels, stream_.get()};
+    Launcher launcher = {memory_, pixels, stream_.get()};
     for (const steps::Step& step : program_.steps) {
       // Running no more than a layer ahead of the card lets a slow one be stopped.
       if (std::holds_alternative<steps::Attend>(step)) synchronise(stream_.get());
       if (stop.stop_requested()) return false;
       std::visit(launcher, step);
+      launcher.previous = &step;
     }
     check(cudaMemcpyAsync(result.data(), launcher.at(steps::output_of(program_.steps.back())).data,
                           result.size_bytes(), cudaMemcpyDeviceToHost, stream_.get()),

@@ -6,13 +6,8 @@
 
 namespace carat::cuda::dense {
 
-/// Rows are an odd multiple of 16 bytes apart, so that any eight lie on different banks.
-template <int rows, int columns>
-struct alignas(16) SharedTile {
-  Half halves[rows][columns + 8];
-};
-
-/// Starts copying 16 bytes, around the registers. Turing cannot, and copies at once.
+/// Starts copying 16 bytes, around the registers. Turing cannot, and copies at once. It is fast
+/// only if each eight lanes take one aligned line of 128 bytes to another.
 __device__ inline void start_copy(Half* shared, const Half* global) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
@@ -40,44 +35,37 @@ __device__ void await_copies() {
   __syncthreads();
 }
 
-/// Has a block start copying a tile from row `first` on. Rows past the last of `count` repeat it.
-template <int threads, int rows, int columns>
-__device__ void start_copy(SharedTile<rows, columns>& tile, const Half* matrix, int stride,
-                           int first, int count) {
-  constexpr int row_pieces = columns / 8;
-  static_assert(rows * row_pieces % threads == 0);
-#pragma unroll
-  for (int turn = 0; turn < rows * row_pieces / threads; ++turn) {
-    const unsigned piece = turn * threads + threadIdx.x;
-    const int row = piece / row_pieces;
-    const int column = piece % row_pieces * 8;
-    start_copy(&tile.halves[row][column], matrix + min(first + row, count - 1) * stride + column);
-  }
-}
-
 /// A lane's share of 16 x 16 halves. As mma_f16's B, each side is an operand of its own.
 struct Fragment {
   uint2 top;
   uint2 bottom;
 };
 
-template <bool transposed = false, class Tile>
+/// Which operand a fragment is to be. Each wants its quarters in another order of registers.
+enum class Role { a, b, b_transposed };
+
+/// `tile.at(row, column)` is where eight halves lie in shared memory.
+template <Role role, class Tile>
 __device__ Fragment load_fragment(const Tile& tile, int row, int column) {
+  // Each eight lanes point to the rows of a quarter.
+  const unsigned odd = threadIdx.x / 8 % 2 * 8;
+  const unsigned late = threadIdx.x / 16 % 2 * 8;
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(
-      &tile.halves[row + threadIdx.x % 16][column + threadIdx.x % 32 / 16 * 8]));
-  Fragment f;
-  if constexpr (transposed) {
+      role == Role::b ? tile.at(row + threadIdx.x % 8 + late, column + odd)
+                      : tile.at(row + threadIdx.x % 8 + odd, column + late)));
+  uint4 v;
+  if constexpr (role == Role::b_transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(f.top.x), "=r"(f.top.y), "=r"(f.bottom.x), "=r"(f.bottom.y)
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "r"(address)
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(f.top.x), "=r"(f.bottom.x), "=r"(f.top.y), "=r"(f.bottom.y)
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "r"(address)
                  : "memory");
   }
-  return f;
+  return role == Role::a ? Fragment{{v.x, v.z}, {v.y, v.w}} : Fragment{{v.x, v.y}, {v.z, v.w}};
 }
 
 /// Adds a b^T to 16 x 16 sums, of which a lane holds two neighbours in each of two rows, twice.

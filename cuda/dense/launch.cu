@@ -18,11 +18,12 @@ void launch_rows(void (*kernel)(Task), const Task& task, int rows, cudaStream_t 
 
 template <int size>
 void launch_attention(const AttendTask& task, cudaStream_t stream) {
-  const int rows = task.queries.rows;
+  const int rows = round_up(task.queries.rows, block_queries);
   prepare_heads_kernel<size>
-      <<<dim3(divide_up(rows, prepare_warps), 3), 32 * prepare_warps, 0, stream>>>(task);
-  attention_kernel<size><<<dim3(divide_up(rows, block_queries), task.queries.width / size),
-                           attention_threads, 0, stream>>>(task);
+      <<<dim3(rows / prepare_warps, 3), 32 * prepare_warps, 0, stream>>>(task);
+  attention_kernel<size>
+      <<<dim3(rows / block_queries, task.queries.width / size), attention_threads, 0, stream>>>(
+          task);
   check_launch();
 }
 

@@ -11,8 +11,8 @@ namespace carat::cuda::dense {
 using kernels::Half;
 using kernels::dense::Bounds;
 
-/// The columns that a product takes at a time.
-inline constexpr int product_depth = 32;
+/// The columns that a product takes at a time: a cache line of halves.
+inline constexpr int product_depth = 64;
 
 /// What tensor cores multiply, weights and activations alike: row r is scales[r] times its halves.
 /// Each scale is a power of two that brings its row into range, so nothing overflows, and f16 keeps
@@ -80,6 +80,11 @@ struct PositionsTask {
 
 /// Heads are padded with zeros to whole fragments.
 constexpr int padded_head(int size) { return (size + 15) / 16 * 16; }
+/// Their rows lie an odd multiple of 16 bytes apart, which puts any eight on different banks of
+/// shared memory. They do so in global memory too, so that a tile is copied as one piece.
+constexpr int head_stride(int size) { return padded_head(size) + 8; }
+/// The queries of a block. The last row is repeated up to a multiple of this.
+inline constexpr int block_queries = 128;
 
 struct AttendTask {
   Squares queries;  ///< and the output
@@ -90,7 +95,7 @@ struct AttendTask {
   const float* query_weights;
   const float* key_weights;
   float rope_base;
-  Half* prepared;  ///< [queries, keys, values][head][row][padded_head]
+  Half* prepared;  ///< [queries, keys, values][head][row][head_stride]
 };
 
 struct PoolTask {

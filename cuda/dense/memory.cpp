@@ -30,12 +30,13 @@ void Memory::place_scratch(Arena& arena) {
   std::size_t most_halves = 0;
   std::size_t most_rows = 0;
   for (const kernels::dense::Step& step : program_.steps) {
-    const std::size_t rows = program_.max_rows(kernels::dense::output_of(step));
+    const std::size_t rows =
+        round_up(program_.max_rows(kernels::dense::output_of(step)), block_queries);
     int columns = 0;
     if (const auto* product = std::get_if<kernels::dense::Product>(&step))
       columns = round_up(product->input.width, product_depth);
     if (const auto* attend = std::get_if<kernels::dense::Attend>(&step))
-      columns = 3 * attend->keys.width / attend->head_size * padded_head(attend->head_size);
+      columns = 3 * attend->keys.width / attend->head_size * head_stride(attend->head_size);
     most_halves = std::max(most_halves, rows * columns);
     most_rows = std::max(most_rows, rows);
   }

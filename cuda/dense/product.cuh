@@ -14,11 +14,34 @@ inline constexpr int warp_outputs = 32;
 inline constexpr int warps_across = product_side / warp_outputs;
 inline constexpr int product_threads = 32 * warps_across * product_side / warp_rows;
 
-/// One is multiplied while the others arrive. Three fill Turing's 64 KiB.
-inline constexpr int product_stages = 3;
+/// The 16-byte pieces of a row are permuted by its number, so that those of any eight rows lie on
+/// different banks.
+struct alignas(128) ProductTile {
+  Half halves[product_side][product_depth];
+
+  __device__ static int place(unsigned row, int column) { return column ^ row % 8 * 8; }
+  __device__ const Half* at(unsigned row, int column) const {
+    return &halves[row][place(row, column)];
+  }
+
+  /// Has the block start copying. Rows past the last repeat it.
+  __device__ void fetch(const HalfRows& matrix, int first_row, int first_column) {
+    const int column = threadIdx.x % 8 * 8;
+#pragma unroll
+    for (int turn = 0; turn < product_side; turn += product_threads / 8) {
+      const unsigned row = turn + threadIdx.x / 8;
+      const int from_row = min(first_row + static_cast<int>(row), matrix.rows - 1);
+      start_copy(&halves[row][place(row, column)],
+                 matrix.halves + from_row * matrix.stride + column + first_column);
+    }
+  }
+};
+
+/// One is multiplied while the others arrive. Two fill Turing's 64 KiB.
+inline constexpr int product_stages = 2;
 struct ProductStage {
-  SharedTile<product_side, product_depth> input;
-  SharedTile<product_side, product_depth> weights;
+  ProductTile input;
+  ProductTile weights;
 };
 
 __device__ inline float clamp(float value, Bounds bounds) {
@@ -29,32 +52,43 @@ using WarpSums = float4[warp_rows / 16][warp_outputs / 8];
 
 __device__ __forceinline__ void write_outputs(const ProductTask& task, const WarpSums& sums,
                                               int first_row, int first_column) {
+  constexpr int rows = warp_rows / 8;
   const int width = task.weights.rows;
+  const auto row = [&](int i) {
+    return first_row + 8 * i + static_cast<int>(threadIdx.x % 32 / 4);
+  };
+  // Loads come first, as none could pass a store, and repeat the last row rather than branch.
+  const auto read_row = [&](int i) { return min(row(i), task.input.rows - 1); };
+  float row_scales[rows];
+#pragma unroll
+  for (int i = 0; i < rows; ++i) row_scales[i] = task.input.scales[read_row(i)];
 #pragma unroll
   for (int j = 0; j < warp_outputs / 8; ++j) {
-    const int column = first_column + 8 * j + 2 * quad_lane();
+    const int column = first_column + 8 * j + 2 * (threadIdx.x % 4);
     if (column >= width) break;
-    const float2 scales = __ldg(reinterpret_cast<const float2*>(task.weights.scales + column));
-    const float2 bias = task.bias == nullptr
-                            ? float2{}
-                            : __ldg(reinterpret_cast<const float2*>(task.bias + column));
-    const auto row_of = [&](int i) { return first_row + 8 * i + fragment_row(); };
-    const auto output = [&](int i) {
-      return reinterpret_cast<float2*>(task.output + row_of(i) * width + column);
+    const auto pair = [&](const float* values) {
+      return *reinterpret_cast<const float2*>(values + column);
     };
-    // Loads come first, as none could pass a store.
-    float2 gates[warp_rows / 8];
+    const float2 scales = pair(task.weights.scales);
+    const float2 bias = task.bias == nullptr ? float2{} : pair(task.bias);
+    float2 y[rows];
 #pragma unroll
-    for (int i = 0; i < warp_rows / 8; ++i)
-      gates[i] = task.gated && row_of(i) < task.input.rows ? *output(i) : float2{};
-#pragma unroll
-    for (int i = 0; i < warp_rows / 8; ++i) {
-      if (row_of(i) >= task.input.rows) break;
-      const float scale = __ldg(task.input.scales + row_of(i));
+    for (int i = 0; i < rows; ++i) {
       const float2 sum = side_of(sums[i / 2][j], i % 2);
-      const float2 y = {clamp(fmaf(sum.x * scales.x, scale, bias.x), task.bounds),
-                        clamp(fmaf(sum.y * scales.y, scale, bias.y), task.bounds)};
-      *output(i) = task.gated ? float2{gelu(gates[i].x) * y.x, gelu(gates[i].y) * y.y} : y;
+      y[i] = {clamp(fmaf(sum.x * scales.x, row_scales[i], bias.x), task.bounds),
+              clamp(fmaf(sum.y * scales.y, row_scales[i], bias.y), task.bounds)};
+    }
+    if (task.gated) {
+#pragma unroll
+      for (int i = 0; i < rows; ++i) {
+        const float2 gate = pair(task.output + read_row(i) * width);
+        y[i] = {gelu(gate.x) * y[i].x, gelu(gate.y) * y[i].y};
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < rows; ++i) {
+      if (row(i) < task.input.rows)
+        *reinterpret_cast<float2*>(task.output + row(i) * width + column) = y[i];
     }
   }
 }
@@ -63,17 +97,14 @@ __global__ __launch_bounds__(product_threads, 2) void product_kernel(const Produ
   extern __shared__ ProductStage stages[];
   const int first_row = blockIdx.y * product_side;
   const int first_column = blockIdx.x * product_side;
-  const int warp_row = warp() / warps_across * warp_rows;
-  const int warp_column = warp() % warps_across * warp_outputs;
-  const int stride = task.input.stride;
-  const int steps = stride / product_depth;
+  const int warp_row = threadIdx.x / 32 / warps_across * warp_rows;
+  const int warp_column = threadIdx.x / 32 % warps_across * warp_outputs;
+  const int steps = task.input.stride / product_depth;
   const auto fetch = [&](int step) {
     if (step < steps) {
       ProductStage& stage = stages[step % product_stages];
-      start_copy<product_threads>(stage.input, task.input.halves + step * product_depth, stride,
-                                  first_row, task.input.rows);
-      start_copy<product_threads>(stage.weights, task.weights.halves + step * product_depth, stride,
-                                  first_column, task.weights.rows);
+      stage.input.fetch(task.input, first_row, step * product_depth);
+      stage.weights.fetch(task.weights, first_column, step * product_depth);
     }
     end_copy_group();
   };
@@ -89,10 +120,10 @@ __global__ __launch_bounds__(product_threads, 2) void product_kernel(const Produ
       Fragment weights[warp_outputs / 16];
 #pragma unroll
       for (int j = 0; j < warp_outputs / 16; ++j)
-        weights[j] = load_fragment(stage.weights, warp_column + 16 * j, k);
+        weights[j] = load_fragment<Role::b>(stage.weights, warp_column + 16 * j, k);
 #pragma unroll
       for (int i = 0; i < warp_rows / 16; ++i) {
-        const Fragment input = load_fragment(stage.input, warp_row + 16 * i, k);
+        const Fragment input = load_fragment<Role::a>(stage.input, warp_row + 16 * i, k);
 #pragma unroll
         for (int j = 0; j < warp_outputs / 16; ++j)
           multiply(input, weights[j], sums[i][2 * j], sums[i][2 * j + 1]);

@@ -40,6 +40,8 @@ struct Pixels {
 struct Bounds {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Bounds&) const = default;
 };
 
 // In the steps, a Vector that has a default is left out of the formula while it is empty.
