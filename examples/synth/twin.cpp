@@ -54,9 +54,34 @@ Named choose(std::string_view what, const std::vector<Named>& choices, const std
                           fmt::join(names(choices), ", "), name));
 }
 
-void set_metadata(gguf::Writer& writer, const Shape& shape) {
+/// Passes the tensor's data to `emit`, in pieces.
+void generate(const Tensor& tensor, std::size_t bytes, Random& random,
+              const std::function<void(std::span<const std::byte>)>& emit) {
+  if (!tensor.values.empty()) return emit(std::as_bytes(std::span(tensor.values)));
+
+  constexpr std::size_t blocks_per_piece = 1 << 14;  // a few hundred KiB: within the cache
+  std::vector<std::byte> buffer(blocks_per_piece * gguf::type_info(tensor.type).block_bytes);
+  MatrixNoise noise(tensor.type, tensor.rms, random.bits());
+  for (std::size_t done = 0; done < bytes; done += buffer.size()) {
+    const std::span piece = std::span(buffer).first(std::min(buffer.size(), bytes - done));
+    noise.fill(piece);
+    emit(piece);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> shape_names() { return names(shapes()); }
+
+std::vector<std::string> type_names() { return names(type_mixes()); }
+
+Shape find_shape(const std::string& name) { return choose("shape", shapes(), name); }
+
+TypeMix find_types(const std::string& name) { return choose("types", type_mixes(), name); }
+
+void set_metadata(gguf::Writer& writer, const Shape& shape, const std::string& architecture) {
   const auto set = [&](std::string_view key, const auto& value) {
-    writer.set(fmt::format("gemma4.{}", key), value);
+    writer.set(fmt::format("{}.{}", architecture, key), value);
   };
   // As in the published files, a count is a u32, or an array of i32 if the layers differ in it.
   const auto set_count = [&](std::string_view key, std::uint32_t count) { set(key, count); };
@@ -69,7 +94,7 @@ void set_metadata(gguf::Writer& writer, const Shape& shape) {
   std::vector<bool> sliding(shape.layers);
   for (int l = 0; l < shape.layers; ++l) sliding[l] = !shape.is_global(l);
 
-  writer.set("general.architecture", "gemma4");
+  writer.set("general.architecture", architecture);
   writer.set("general.name", shape.name + " twin with random weights");
   writer.set("general.quantization_version", 2U);
   set_count("block_count", shape.layers);
@@ -97,31 +122,6 @@ void set_metadata(gguf::Writer& writer, const Shape& shape) {
   set_count("expert_feed_forward_length", shape.experts.width);
 }
 
-/// Passes the tensor's data to `emit`, in pieces.
-void generate(const Tensor& tensor, std::size_t bytes, Random& random,
-              const std::function<void(std::span<const std::byte>)>& emit) {
-  if (!tensor.values.empty()) return emit(std::as_bytes(std::span(tensor.values)));
-
-  constexpr std::size_t blocks_per_piece = 1 << 14;  // a few hundred KiB: within the cache
-  std::vector<std::byte> buffer(blocks_per_piece * gguf::type_info(tensor.type).block_bytes);
-  MatrixNoise noise(tensor.type, tensor.rms, random.bits());
-  for (std::size_t done = 0; done < bytes; done += buffer.size()) {
-    const std::span piece = std::span(buffer).first(std::min(buffer.size(), bytes - done));
-    noise.fill(piece);
-    emit(piece);
-  }
-}
-
-}  // namespace
-
-std::vector<std::string> shape_names() { return names(shapes()); }
-
-std::vector<std::string> type_names() { return names(type_mixes()); }
-
-Shape find_shape(const std::string& name) { return choose("shape", shapes(), name); }
-
-TypeMix find_types(const std::string& name) { return choose("types", type_mixes(), name); }
-
 void write(const std::filesystem::path& path, const Options& options,
            const OnProgress& on_progress) {
   write_shape(path, find_shape(options.shape), options, on_progress);
@@ -133,7 +133,7 @@ void write_shape(const std::filesystem::path& path, const Shape& shape, const Op
   const std::vector<Tensor> tensors = list_tensors(shape, find_types(options.types), random);
 
   gguf::Writer writer(path);
-  set_metadata(writer, shape);
+  set_metadata(writer, shape, "gemma4");
   set_vocabulary(writer, shape.vocabulary);
   write_tensors(writer, tensors, random, on_progress);
 }

@@ -33,4 +33,9 @@ void write(const std::filesystem::path& path, const Options& options,
 void write_mmproj(const std::filesystem::path& path, const Options& options,
                   const OnProgress& on_progress = {});
 
+/// The same for its assistant, in llama.cpp's layout. "qat" gives Q4_0 throughout. Those of the E
+/// sizes keep their clusters.
+void write_assistant(const std::filesystem::path& path, const Options& options,
+                     const OnProgress& on_progress = {});
+
 }  // namespace carat::twin

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "carat/gguf.h"
 #include "examples/synth/twin.h"
 
 namespace carat::twin {
@@ -44,6 +45,8 @@ struct Shape {
 
 /// Throws Error for an unknown name.
 Shape find_shape(const std::string& name);
+
+void set_metadata(gguf::Writer& writer, const Shape& shape, const std::string& architecture);
 
 /// Writes a twin of a shape that has no name: `options.shape` is not used.
 void write_shape(const std::filesystem::path& path, const Shape& shape, const Options& options,
