@@ -19,7 +19,9 @@ void add_flags(CLI::App& app, SynthCommand& synth) {
       ->check(CLI::IsMember(twin::type_names()));
   add_number(app, "--seed", synth.twin.seed, std::uint64_t{0}, UINT64_MAX,
              "Chooses the weights (default 0)");
-  app.add_flag("--mmproj", synth.mmproj, "Write its vision encoder instead (default type BF16)");
+  CLI::Option* const mmproj = app.add_flag("--mmproj", synth.mmproj,
+                                           "Write its vision encoder instead (default type BF16)");
+  app.add_flag("--assistant", synth.assistant, "Write its drafter instead")->excludes(mmproj);
   app.add_flag("--force", synth.force, "Replace the file if it exists");
 }
 
@@ -28,7 +30,9 @@ void run(const SynthCommand& command) {
     throw Error(fmt::format("{} exists; --force replaces it", command.out.string()));
   }
   ProgressBar bar("Writing", ProgressBar::Unit::bytes);
-  const auto write = command.mmproj ? twin::write_mmproj : twin::write;
+  const auto write = command.mmproj      ? twin::write_mmproj
+                     : command.assistant ? twin::write_assistant
+                                         : twin::write;
   write(command.out, command.twin,
         [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); });
   bar.clear();

@@ -11,8 +11,9 @@ namespace carat::cli {
 struct SynthCommand {
   twin::Options twin;
   std::filesystem::path out;
-  bool mmproj = false;  ///< writes the companion file instead
-  bool force = false;   ///< replaces an existing file
+  bool mmproj = false;     ///< writes its vision encoder instead
+  bool assistant = false;  ///< writes its drafter instead
+  bool force = false;      ///< replaces an existing file
 };
 
 void add_flags(CLI::App& app, SynthCommand& synth);
