@@ -171,9 +171,9 @@ std::optional<fs::path> get_companion(const ModelFile& model, Companion kind, So
     }
     return repository.fetch(select);
   } catch (const std::runtime_error& error) {
-    throw Error(fmt::format("cannot get the {} of {}: {}",
-                            kind == Companion::mmproj ? "mmproj" : "drafter", model.repository,
-                            error.what()));
+    throw CompanionError(fmt::format("cannot get the {} of {}: {}",
+                                     kind == Companion::mmproj ? "mmproj" : "drafter",
+                                     model.repository, error.what()));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <stop_token>
 #include <string>
 
+#include "carat/error.h"
 #include "examples/hub/names.h"
 
 namespace carat::hub {
@@ -21,6 +22,12 @@ ModelFile get(const Reference& model);
 
 /// As `get`, but first brings the cache up to the repository's latest commit.
 ModelFile update(const Reference& model);
+
+/// The hub, the network or the disk failed; another try may not.
+class CompanionError : public Error {
+ public:
+  using Error::Error;
+};
 
 enum class Source { cache, cache_or_hub, hub };
 

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "examples/common/strings.h"
+#include "examples/hub/hub.h"
 #include "examples/serve/exchange.h"
 #include "examples/serve/limits.h"
 
@@ -105,6 +106,8 @@ Image ImageReader::read(const Field& image_url) {
     if (!sight_.is_prepared) sight_.prepare(gone_);
     sight_.is_prepared = true;
     return decode(file, budget);
+  } catch (const hub::CompanionError& error) {
+    throw HttpError(503, error.what());
   } catch (const Error& error) {
     field.fail(error.what());
   }
