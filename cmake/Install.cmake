@@ -1,23 +1,39 @@
-# What `cmake --install` puts in place. find_package(carat) gives carat::engine and carat::gguf;
-# the other libraries are there because those two are static and need them.
+# What `cmake --install` and `cpack` put in place. Every path within the tree is relative, so it can
+# be moved.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS carat_base carat_cuda carat_engine carat_gguf carat_kernels carat_text
-  EXPORT carat_targets
+if(BUILD_SHARED_LIBS)
+  list(TRANSFORM carat_public REPLACE ".+" "carat_\\0_shared" OUTPUT_VARIABLE libraries)
+else()
+  list(TRANSFORM carat_parts PREPEND carat_ OUTPUT_VARIABLE libraries)
+endif()
+install(TARGETS carat_base ${libraries} EXPORT carat_targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY base/include/ engine/include/ gguf/include/ TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
-
+install(DIRECTORY base/include/ engine/include/ gguf/include/ standalone/include/ TYPE INCLUDE)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/carat)
+# The program looks for these from its own place, so neither folder can be chosen.
+install(FILES demo/carat-demo.gguf demo/carat-demo-draft.gguf demo/WORDNET-LICENSE
+  DESTINATION share/carat)
 if(TARGET carat)
   install(TARGETS carat DESTINATION bin)
-  install(FILES demo/carat-demo.gguf demo/WORDNET-LICENSE DESTINATION share/carat)
 endif()
 
-get_target_property(cuda_links carat_cuda LINK_LIBRARIES)
-set(needs_cuda FALSE)
-if(cuda_links MATCHES "CUDA::")
-  set(needs_cuda TRUE)
+# Sets `result` to the path from one installed folder to another.
+function(carat_path_between from to result)
+  cmake_path(ABSOLUTE_PATH from BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(ABSOLUTE_PATH to BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(RELATIVE_PATH to BASE_DIRECTORY ${from} OUTPUT_VARIABLE path)
+  set(${result} ${path} PARENT_SCOPE)
+endfunction()
+
+if(BUILD_SHARED_LIBS)
+  set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  set_property(TARGET ${libraries} APPEND PROPERTY INSTALL_RPATH ${origin})
+  if(TARGET carat)
+    carat_path_between(bin ${CMAKE_INSTALL_LIBDIR} to_libraries)
+    set_property(TARGET carat APPEND PROPERTY INSTALL_RPATH ${origin}/${to_libraries})
+  endif()
 endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/carat)
@@ -28,3 +44,37 @@ install(EXPORT carat_targets NAMESPACE carat:: FILE carat-targets.cmake
 install(FILES
   ${PROJECT_BINARY_DIR}/carat-config.cmake ${PROJECT_BINARY_DIR}/carat-config-version.cmake
   DESTINATION ${package_folder})
+
+# Installs <package>.pc. The arguments after `description` are what only an archive needs.
+function(carat_pkg_config package name description)
+  set(libs -lcarat_${name})
+  set(requires carat-gguf)
+  if(name STREQUAL gguf)
+    set(requires "")
+  endif()
+  if(NOT BUILD_SHARED_LIBS)
+    list(JOIN ARGN " " more)
+    string(APPEND libs " ${more}")
+    string(APPEND requires " fmt")
+  endif()
+  set(folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  carat_path_between(${folder} ${CMAKE_INSTALL_INCLUDEDIR} to_headers)
+  configure_file(cmake/carat.pc.in ${package}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION ${folder})
+endfunction()
+
+set(backends -lcarat_cuda ${OpenMP_CXX_FLAGS} -pthread)
+if(carat_has_cuda)
+  list(APPEND backends -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt)
+endif()
+carat_pkg_config(carat engine ${PROJECT_DESCRIPTION} -lcarat_text -lcarat_kernels ${backends})
+carat_pkg_config(carat-kernels kernels "carat's kernels on their own" ${backends})
+carat_pkg_config(carat-gguf gguf "Reads and writes GGUF files")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME
+    carat-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_SOURCE_GENERATOR "")
+  include(CPack)
+endif()

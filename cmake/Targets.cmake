@@ -13,10 +13,17 @@ function(carat_compile_settings target)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 
-# Defines carat_<name>, known to users as carat::<name>, with this folder's public headers.
+# The libraries that users link, and all that they are made of, each before those that it needs.
+set(carat_public engine kernels gguf)
+set(carat_parts engine text kernels cuda gguf)
+
+# Defines the archive carat_<name>, known as carat::<name>, with this folder's public headers. That
+# name may go to a shared library instead, but not among the tests, which use private symbols.
 function(carat_library name)
   add_library(carat_${name} STATIC ${ARGN})
-  add_library(carat::${name} ALIAS carat_${name})
+  if(NOT BUILD_SHARED_LIBS OR CARAT_TESTS OR NOT name IN_LIST carat_public)
+    add_library(carat::${name} ALIAS carat_${name})
+  endif()
   set_target_properties(carat_${name} PROPERTIES EXPORT_NAME ${name})
   carat_compile_settings(carat_${name})
   target_link_libraries(carat_${name} PUBLIC carat::base)

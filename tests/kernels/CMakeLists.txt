@@ -6,15 +6,15 @@ add_library(carat_step_tests OBJECT
   experts_test.cpp
   harness.cpp
   product_test.cpp
+  public_test.cpp
   reference.cpp)
 carat_compile_settings(carat_step_tests)
-target_link_libraries(carat_step_tests PRIVATE carat_test_main Eigen3::Eigen)
+target_link_libraries(carat_step_tests PUBLIC carat::kernels PRIVATE carat_test_main Eigen3::Eigen)
 target_compile_options(carat_step_tests PRIVATE -O1)
-set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 carat_test(kernels
   SOURCES blocks_test.cpp cpu_memory_test.cpp cpu_targets.cpp cpu_threads_test.cpp
-  LIBRARIES carat_step_tests carat::kernels)
+  LIBRARIES carat_step_tests)
 # Spinning between these thousands of tiny batches would starve tests that run beside them.
 set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 

@@ -6,16 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "carat/kernels.h"
 #include "kernels/backend.h"
 
 namespace carat::kernels::test {
 
-/// What happens to a product's operands before they are multiplied and summed in f32.
-enum class Rounding {
-  none,
-  int8_blocks,  ///< each 32 inputs to multiples of max|x| / 127, ties to even; weights exact
-  bf16,         ///< inputs and dequantised weights, to nearest even
-};
+using kernels::Rounding;
 
 struct Target {
   std::string name;

@@ -1,0 +1,28 @@
+// Checks on what callers of carat/kernels.h pass, since no backend checks anything.
+#pragma once
+
+#include <string_view>
+
+#include "carat/kernels.h"
+#include "kernels/format.h"
+
+namespace carat::kernels {
+
+inline constexpr int max_positions = 1 << 22;
+
+void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most,
+                 int multiple = 1);
+
+/// How many rows of `width` there are in `size` values: a whole number from 1 to `most`.
+int count_rows(std::string_view name, std::size_t size, int width, int most = max_positions);
+
+/// The number of positions, which must be the same in both.
+int count_positions(const Heads& heads, std::span<const float> keys, std::span<const float> values);
+
+Matrix checked_matrix(const Weights& weights);
+void check_options(const Options& options, int widest_row);
+void check_heads(const Heads& heads);
+void check_lookup(const Matrix& table, std::span<const std::int32_t> rows);
+void check_selection(int vocabulary, int count);
+
+}  // namespace carat::kernels
