@@ -38,6 +38,7 @@ endif()
 
 if(CARAT_PROGRAM)
   add_subdirectory(examples)
+  add_subdirectory(examples/kernels)
 elseif(CARAT_TESTS)
   add_subdirectory(examples/synth)
 endif()

@@ -62,6 +62,7 @@ Command parse_command_line(std::vector<std::string> arguments) {
   add_command<PullCommand>(app, chosen, "pull", "Download or update a model and print its path");
   add_command<InspectCommand>(app, chosen, "inspect", "Show a file's contents and memory plan");
   add_command<BenchCommand>(app, chosen, "bench", "Measure tokens a second");
+  add_command<KernelsCommand>(app, chosen, "kernels", "Check and time the kernels on their own");
   add_command<SynthCommand>(app, chosen, "synth", "Write a model with random weights");
   add_command<TokenizeCommand>(app, chosen, "tokenize", "Print the token ids of a text");
   add_command<LogitsCommand>(app, chosen, "logits", "Write the logits for given token ids");

@@ -8,6 +8,7 @@
 #include "examples/bench/bench.h"
 #include "examples/chat/chat.h"
 #include "examples/inspect/inspect.h"
+#include "examples/kernels/kernels.h"
 #include "examples/logits/logits.h"
 #include "examples/pull/pull.h"
 #include "examples/serve/serve.h"
@@ -23,8 +24,9 @@ struct PrintCommand {
 
 void run(const PrintCommand& command);
 
-using Command = std::variant<PrintCommand, BenchCommand, ChatCommand, InspectCommand, LogitsCommand,
-                             PullCommand, ServeCommand, SynthCommand, TokenizeCommand>;
+using Command =
+    std::variant<PrintCommand, BenchCommand, ChatCommand, InspectCommand, KernelsCommand,
+                 LogitsCommand, PullCommand, ServeCommand, SynthCommand, TokenizeCommand>;
 
 class UsageError : public Error {
  public:

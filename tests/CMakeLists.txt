@@ -30,6 +30,16 @@ add_subdirectory(vision)
 add_subdirectory(fuzz)
 add_subdirectory(demo)
 add_subdirectory(cuda)
+add_subdirectory(docs)
 if(TARGET carat)
   add_subdirectory(examples)
+  add_subdirectory(trials)
 endif()
+
+# `./run test --full` runs these; here they only keep compiling.
+add_library(carat_downstream OBJECT
+  ../examples/downstream/list_tensors.cpp ../examples/downstream/multiply.cpp)
+carat_compile_settings(carat_downstream)
+set_target_properties(carat_downstream PROPERTIES UNITY_BUILD OFF)
+target_compile_options(carat_downstream PRIVATE -O0)
+target_link_libraries(carat_downstream PRIVATE carat::kernels)

@@ -1,0 +1,30 @@
+// What this folder's two sources define, each time that they are compiled for an instruction set.
+#pragma once
+
+#include <cstddef>
+
+namespace carat::cli::trials {
+
+/// Each returns the operations that it did.
+struct Loops {
+  double (*multiply_floats)();
+  double (*multiply_bytes)();
+};
+
+extern const Loops portable_loops, avx2_loops, avx_vnni_loops, avx512_loops, neon_loops;
+
+/// output = input @ weights^T, all row-major.
+struct Slab {
+  const float* weights;
+  const float* input;
+  float* output;
+  std::ptrdiff_t outputs;
+  std::ptrdiff_t inputs;
+  std::ptrdiff_t rows;
+  std::ptrdiff_t output_stride;
+};
+
+using EigenProduct = void(const Slab&);
+EigenProduct portable_eigen, avx2_eigen, avx512_eigen;
+
+}  // namespace carat::cli::trials
