@@ -42,9 +42,9 @@ class CudaBackend final : public kernels::Backend {
 
   void run(const kernels::Batch& batch, int stage) override {
     if (batch.rows.empty()) return;
-    if (stage == 0) {
+    if (program_.is_entry(stage)) {
       not_finite() = 0;
-      shape_ = staging_.upload(batch, stream_.get());
+      shape_ = staging_.upload(batch, stage, stream_.get());
     }
     const Blas* blas = shape_.rows >= blas_rows ? load_blas() : nullptr;
     executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(),

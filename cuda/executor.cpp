@@ -10,7 +10,7 @@ namespace carat::cuda {
 namespace {
 
 /// Enough for every draft length at once, or for a server's changing number of streams.
-constexpr std::size_t kept_plans = 32;
+constexpr std::size_t kept_plans = 48;
 
 /// 80 KB, which holds a whole step of E2B and leaves the L1 cache room for the weights in flight.
 constexpr int longest_stretch = 320;
@@ -31,7 +31,7 @@ ResidentTask to_resident(const Task& task) {
 
 void Executor::run(const Resources& resources, const Shape& shape, int index, const Blas* blas) {
   Entry& entry = find_or_plan(resources, shape);
-  Stage& stage = entry.stages[index];
+  Stage& stage = entry.stages[index - shape.entry];
   if (!tasks_uploaded_) upload_tasks(entry);
   // Capturing costs a few launches of the plan, so it waits for a shape that comes back. Before
   // CUDA 12.3 a graph cannot hold overlapping launches.
@@ -53,7 +53,7 @@ Executor::Entry& Executor::find_or_plan(const Resources& resources, const Shape&
     return entries_.front();
   }
   Entry entry{shape, resources.staging.rows()};
-  for (int index = 0; index < resources.program.stage_count(); ++index) {
+  for (int index = shape.entry; index < resources.program.end_of_pass(shape.entry); ++index) {
     entry.stages.push_back({make_plan(resources, shape, index)});
     if (hardware_.family == Family::resident)
       find_stretches(entry.stages.back(), entry.resident_tasks);

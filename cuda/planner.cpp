@@ -32,7 +32,7 @@ class Planner : Resources {
 
   Plan make(int stage) && {
     rows_ = shape_.rows;
-    for (int i = 0; stage == 0 && i < std::ssize(program.rotations); ++i) {
+    for (int i = 0; program.is_entry(stage) && i < std::ssize(program.rotations); ++i) {
       const std::vector<float>& frequencies = program.rotations[i].frequencies;
       add(TurnsTask{rows_, staging.rows(), weights.vector(frequencies),
                     static_cast<int>(frequencies.size()), workspace.turns[i]});
@@ -55,7 +55,7 @@ class Planner : Resources {
     const int width = gather.table.columns;
     add(GatherTask{rows_ * divide_up(width, 4 * block_threads), staging.table_rows(step_),
                    static_cast<int>(gather.table.row_bytes()), gather.table.format, gather.scale,
-                   floats(gather.output), width});
+                   floats(gather.output), width, gather.stand_in ? nullptr : staging.rows()});
   }
 
   void lower(const kernels::Blend& blend) {
@@ -150,6 +150,7 @@ class Planner : Resources {
     add(task, route_shared_bytes);
   }
 
+  /// Clusters are ignored: a head that has them is small, and is read in microseconds.
   void lower(const kernels::Head& head) {
     // The cap keeps the order of logits, so candidates are capped once they are chosen.
     const bool selects = shape_.candidates > 0;

@@ -23,8 +23,8 @@ int coarse_keys(int keys) {
                   std::max(128, static_cast<int>(std::bit_floor(static_cast<unsigned>(keys))) / 4));
 }
 
-Shape shape_of(const kernels::Program& program, const kernels::Batch& batch) {
-  Shape shape{batch.count(kernels::Rows::all), batch.wanted, batch.candidates};
+Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int entry) {
+  Shape shape{entry, batch.count(kernels::Rows::all), batch.wanted, batch.candidates};
   int runs = 0;
   const kernels::Row* previous = nullptr;
   for (const kernels::Row& row : batch.rows) {
@@ -34,7 +34,8 @@ Shape shape_of(const kernels::Program& program, const kernels::Batch& batch) {
     for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
       const int window = program.pools[pool].window;
       const int hidden = window > 0 ? std::max(0, row.position + 1 - window - (key_run - 1)) : 0;
-      shape.keys[pool] = std::max(shape.keys[pool], coarse_keys(row.last_visible + 1 - hidden));
+      const int keys = row.last_visible_in(program.pools[pool]) + 1 - hidden;
+      shape.keys[pool] = std::max(shape.keys[pool], coarse_keys(keys));
     }
   }
   shape.in_runs = 4 * runs <= shape.rows;
@@ -44,11 +45,11 @@ Shape shape_of(const kernels::Program& program, const kernels::Batch& batch) {
 }  // namespace
 
 Staging::Staging(const kernels::Program& program)
-    : program_(program), gather_offsets_(program.steps.size()) {
-  for (int step = 0; step < std::ssize(program.steps); ++step) {
-    if (std::holds_alternative<kernels::Gather>(program.steps[step].operation)) {
-      gather_steps_.push_back(step);
-    }
+    : program_(program), gather_steps_(program.stage_count()), gather_offsets_(program.steps.size()) {
+  for (int index = 0, entry = 0; index < std::ssize(program.steps); ++index) {
+    const kernels::Step& step = program.steps[index];
+    if (program.is_entry(step.stage)) entry = step.stage;
+    if (std::holds_alternative<kernels::Gather>(step.operation)) gather_steps_[entry].push_back(index);
   }
   for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
     pools_.emplace_back(program.page_bytes(pool));
@@ -78,10 +79,10 @@ void Staging::reserve(std::size_t bytes) {
   capacity_ = bytes;
 }
 
-Shape Staging::upload(const kernels::Batch& batch, cudaStream_t stream) {
+Shape Staging::upload(const kernels::Batch& batch, int entry, cudaStream_t stream) {
   list_pages(batch);
   pages_offset_ = aligned(batch.rows.size() * sizeof(DeviceRow));
-  for (const int index : gather_steps_) {
+  for (const int index : gather_steps_[entry]) {
     const kernels::Step& step = program_.steps[index];
     const std::size_t row_bytes = std::get<kernels::Gather>(step.operation).table.row_bytes();
     gather_offsets_[index] = pages_offset_;
@@ -92,13 +93,17 @@ Shape Staging::upload(const kernels::Batch& batch, cudaStream_t stream) {
 
   auto* staged = reinterpret_cast<DeviceRow*>(host_.get());
   for (const kernels::Row& row : batch.rows) {
-    const auto& reach = reaches_[row.sequence];
-    *staged++ = {row.position, row.last_visible, row.sequence, {reach[0].table, reach[1].table}};
+    *staged = {row.position, {}, row.sequence, row.token >= 0, {}};
+    for (int pool = 0; pool < std::ssize(pools_); ++pool) {
+      staged->last_visible[pool] = row.last_visible_in(program_.pools[pool]);
+      staged->table[pool] = reaches_[row.sequence][pool].table;
+    }
+    ++staged;
   }
-  copy_table_rows(batch);
+  copy_table_rows(batch, entry);
   std::ranges::copy(addresses_, reinterpret_cast<std::byte**>(host_.get() + pages_offset_));
   copy_to_device(device_.get(), host_.get(), bytes, stream);
-  return shape_of(program_, batch);
+  return shape_of(program_, batch, entry);
 }
 
 void Staging::list_pages(const kernels::Batch& batch) {
@@ -129,17 +134,19 @@ void Staging::list_pages(const kernels::Batch& batch) {
   }
 }
 
-void Staging::copy_table_rows(const kernels::Batch& batch) {
-  for (const int index : gather_steps_) {
+void Staging::copy_table_rows(const kernels::Batch& batch, int entry) {
+  for (const int index : gather_steps_[entry]) {
     const kernels::Step& step = program_.steps[index];
-    const kernels::Matrix& table = std::get<kernels::Gather>(step.operation).table;
+    const auto& gather = std::get<kernels::Gather>(step.operation);
+    const kernels::Matrix& table = gather.table;
     std::byte* const to = host_.get() + gather_offsets_[index];
     const int rows = batch.count(step.rows);
     const std::size_t row_bytes = table.row_bytes();
     // Most of the time goes to page faults in the mapped file, which threads can take side by side.
 #pragma omp parallel for if (rows >= 32) num_threads(std::min(omp_get_max_threads(), 8))
     for (int row = 0; row < rows; ++row) {
-      std::memcpy(to + row * row_bytes, table.row(batch.rows[row].token), row_bytes);
+      const int token = batch.rows[row].token;
+      std::memcpy(to + row * row_bytes, table.row(token >= 0 ? token : gather.stand_in.value_or(0)), row_bytes);
     }
   }
 }

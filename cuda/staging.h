@@ -14,6 +14,7 @@ namespace carat::cuda {
 
 /// All that a plan depends on. Batches of one shape differ only in what is staged.
 struct Shape {
+  int entry = 0;  ///< the stage at which its pass begins
   int rows = 0;
   int wanted = 0;
   int candidates = 0;
@@ -33,7 +34,7 @@ class Staging {
   static std::size_t device_bytes(const kernels::Program& program);
 
   /// Starts the copy. The previous one must have completed.
-  Shape upload(const kernels::Batch& batch, cudaStream_t stream);
+  Shape upload(const kernels::Batch& batch, int entry, cudaStream_t stream);
 
   // Device addresses. They hold for every batch of a shape, until `rows` changes.
   const DeviceRow* rows() const { return reinterpret_cast<const DeviceRow*>(device_.get()); }
@@ -51,10 +52,10 @@ class Staging {
 
   void reserve(std::size_t bytes);
   void list_pages(const kernels::Batch& batch);
-  void copy_table_rows(const kernels::Batch& batch);
+  void copy_table_rows(const kernels::Batch& batch, int entry);
 
   const kernels::Program& program_;
-  std::vector<int> gather_steps_;
+  std::vector<std::vector<int>> gather_steps_;  ///< of the pass that begins at each stage
   std::vector<std::size_t> gather_offsets_;  ///< by step
   std::size_t pages_offset_ = 0;
 

@@ -76,8 +76,9 @@ inline constexpr int segment_columns = 3 * tile_columns;
 
 struct DeviceRow {
   int position;
-  int last_visible;
+  int last_visible[kernels::max_pools];
   int sequence;
+  bool has_token;
   /// Per pool, where in the batch's list of page addresses this sequence's page 0 would be.
   int table[kernels::max_pools];
 };
@@ -91,6 +92,7 @@ struct GatherTask {
   float scale;
   Floats output;
   int width;
+  const DeviceRow* batch;  ///< if present, its rows without a token are left alone
 };
 
 /// Tabulates the cosine and sine of each row's angles, once for all layers.

@@ -21,11 +21,16 @@ inline constexpr PageId no_page = -1;
 using PageTables = std::array<std::span<const PageId>, max_pools>;
 
 struct Row {
-  std::int32_t token = 0;
+  std::int32_t token = 0;  ///< negative for none; see Gather
   std::int32_t position = 0;
-  /// The last position that the row sees: its own, or a later one of the same batch.
+  /// The last position that the row sees: its own, a later one of the same batch, or, if the row
+  /// stores nothing, an earlier one.
   std::int32_t last_visible = 0;
   std::int32_t sequence = 0;  ///< an index into Batch::sequences
+
+  int last_visible_in(Pool pool) const {
+    return pool.looks_ahead ? last_visible : std::min(last_visible, position);
+  }
 };
 
 /// Up to this many rows in a batch get the same bits as they would one at a time.
@@ -80,7 +85,7 @@ class Backend {
   /// The device and kernels in use, for people to read.
   virtual std::string description() const = 0;
 
-  /// Returns once every step of the stage is done. A batch goes through the stages in order.
+  /// Returns once every step of the stage is done. A batch goes through a pass in order.
   virtual void run(const Batch& batch, int stage) = 0;
 
   /// The best logits of a wanted row of the last batch, best first, the lower token first among

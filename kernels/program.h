@@ -56,6 +56,8 @@ struct Gather {
   Matrix table;
   float scale = 1;
   Buffer output;
+  /// The token of rows that have none. Without it, they keep what was written to the output.
+  std::optional<int> stand_in = {};
 };
 
 inline constexpr int max_projected_matrices = 3;
@@ -143,12 +145,21 @@ struct Attend {
   Buffer output;
 };
 
+/// Equal groups of a head's rows, of which only the `used` with the best scores matter.
+struct Clusters {
+  Buffer scores;
+  int used = 0;
+  std::span<const std::int32_t> members;  ///< cluster by cluster
+};
+
 /// output = soft_cap * tanh(matrix @ input / soft_cap), or the bare product if soft_cap is 0.
 struct Head {
   Input input;
   Matrix matrix;
   float soft_cap = 0;
   Buffer output;
+  /// Lets a backend give minus infinity for the other rows. With a norm, no residual, no cap.
+  std::optional<Clusters> clusters = {};
 };
 
 struct Step {
@@ -167,6 +178,7 @@ struct Rotation {
 struct Pool {
   /// A query at position p sees the keys after p - window; 0 lets it see them all.
   int window = 0;
+  bool looks_ahead = true;  ///< if not, it sees none past p, whatever its row says
 };
 
 inline constexpr int max_pools = 2;
@@ -184,6 +196,8 @@ struct Program {
   std::vector<Rotation> rotations;
   std::vector<Pool> pools;
   std::vector<Cache> caches;
+  /// The stages at which a batch can begin. It goes on until the next of them: that is a pass.
+  std::vector<int> entries = {0};
   float epsilon = 1e-6F;
   int page_tokens = 64;  ///< a power of two, 32 or more
   int max_rows = 512;    ///< in one batch
@@ -195,6 +209,13 @@ struct Program {
   }
 
   int stage_count() const { return steps.empty() ? 1 : steps.back().stage + 1; }
+
+  bool is_entry(int stage) const { return std::ranges::binary_search(entries, stage); }
+
+  int end_of_pass(int stage) const {
+    const auto next = std::ranges::upper_bound(entries, stage);
+    return next == entries.end() ? stage_count() : *next;
+  }
 
   std::span<const Step> steps_of(int stage) const {
     const auto before = [&](int end) {

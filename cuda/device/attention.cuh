@@ -35,7 +35,7 @@ class Attention {
   __device__ void run(Block& block) {
     const CacheView& cache = task_.cache;
     const DeviceRow& leader = cache.batch[first_row_];
-    const int last_visible = cache.batch[row_of(queries_ - 1)].last_visible;
+    const int last_visible = cache.batch[row_of(queries_ - 1)].last_visible[cache.pool];
     const KeySplits splits =
         key_splits(leader.position, last_visible, cache.window, task_.partials.max_splits);
     if (split_ >= splits.count) return block.wait();
@@ -130,7 +130,7 @@ class Attention {
     for (int i = 0; i < warp_queries; ++i) {
       const DeviceRow& row = cache.batch[row_of(min(own_query(i), queries_ - 1))];
       const int first = cache.window > 0 ? row.position - cache.window + 1 : 0;
-      softmax_[i] = {max(first, first_key_), min(row.last_visible, last_key_), -FLT_MAX, 0};
+      softmax_[i] = {max(first, first_key_), min(row.last_visible[cache.pool], last_key_), -FLT_MAX, 0};
     }
     block.wait();
 
@@ -348,7 +348,7 @@ __device__ void attend(const AttendTask& task, Block& block) {
   const auto continues = [&](int i) {
     return batch[i].sequence == batch[i - 1].sequence &&
            batch[i].position == batch[i - 1].position + 1 &&
-           batch[i].last_visible >= batch[i - 1].last_visible;
+           batch[i].last_visible[task.cache.pool] >= batch[i - 1].last_visible[task.cache.pool];
   };
   while (true) {
     int tokens = 1;

@@ -20,8 +20,9 @@ __device__ void run(const GatherTask& task, Block& block) {
                 from.weight(column + 3)};
     });
   }
+  const bool writes = column < task.width && (task.batch == nullptr || task.batch[row].has_token);
   block.wait();
-  if (column < task.width) store4(at(task.output, row, column), values * task.scale);
+  if (writes) store4(at(task.output, row, column), values * task.scale);
 }
 
 /// A block for each row.

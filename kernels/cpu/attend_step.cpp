@@ -50,9 +50,9 @@ class AttendStep {
 
   /// The positions that a row sees.
   KeyRange visible(int row) const {
-    const int window = worker_.program.pools[cache_.pool].window;
-    return {window > 0 ? std::max(0, row_at(row).position - window + 1) : 0,
-            row_at(row).last_visible + 1};
+    const Pool pool = worker_.program.pools[cache_.pool];
+    return {pool.window > 0 ? std::max(0, row_at(row).position - pool.window + 1) : 0,
+            row_at(row).last_visible_in(pool) + 1};
   }
 
   /// Rows of a band follow each other in one sequence, so what they see has no gaps.

@@ -35,7 +35,7 @@ class CpuBackend final : public Backend {
   }
 
   void run(const Batch& batch, int stage) override {
-    if (stage == 0) reserve_pages(batch);
+    if (program_.is_entry(stage)) reserve_pages(batch);
     candidate_count_ = std::min(batch.candidates, vocabulary_);
     progress_.reset();
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
@@ -77,7 +77,7 @@ class CpuBackend final : public Backend {
                   .tables = tables_,
                   .scratch = workspace_.threads[thread],
                   .team = TeamMember(progress_, thread)};
-    if (stage == 0 && !program_.caches.empty()) compute_turns(worker);
+    if (program_.is_entry(stage) && !program_.caches.empty()) compute_turns(worker);
     for (const Step& step : program_.steps_of(stage))
       std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.operation);
   }

@@ -126,6 +126,17 @@ class Products {
   Operands operands_;
 };
 
+void multiply_whole(Worker& worker, const Step& step, const Head& head, bool caps) {
+  Products products(worker, step, head.input);
+  products.share(head.matrix.rows, [&](const Piece& piece) {
+    products.multiply(piece, 0, piece.first, piece.end, head.output);
+    for (int row = 0; caps && row < piece.rows; ++row) {
+      worker.kernels.soft_cap(products.row(piece, head.output, row) + piece.first, head.soft_cap,
+                              piece.end - piece.first);
+    }
+  });
+}
+
 }  // namespace
 
 void run(Worker& worker, const Step& step, const Project& project) {
@@ -168,15 +179,11 @@ void run(Worker& worker, const Step& step, const Head& head) {
   const Workspace& workspace = worker.workspace;
   const int tokens = head.matrix.rows;
   const int candidates = std::min(worker.batch.candidates, tokens);
-  Products products(worker, step, head.input);
-  products.share(tokens, [&](const Piece& piece) {
-    products.multiply(piece, 0, piece.first, piece.end, head.output);
-    if (candidates > 0 || head.soft_cap == 0) return;
-    for (int row = 0; row < piece.rows; ++row) {
-      worker.kernels.soft_cap(products.row(piece, head.output, row) + piece.first, head.soft_cap,
-                              piece.end - piece.first);
-    }
-  });
+  if (head.clusters) {
+    multiply_clusters(worker, head, *head.clusters);
+  } else {
+    multiply_whole(worker, step, head, candidates == 0 && head.soft_cap > 0);
+  }
   if (candidates <= 0) return;
   worker.team.share_each(worker.batch.wanted, [&](int row) {
     select_candidates(worker.kernels, std::span(workspace.row(head.output, row), tokens),

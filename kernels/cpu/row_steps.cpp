@@ -1,4 +1,7 @@
-// The steps that treat each row on its own: Gather and Blend.
+// The work that treats each row on its own: Gather, Blend, and a Head with clusters.
+#include <limits>
+
+#include "kernels/cpu/candidates.h"
 #include "kernels/cpu/worker.h"
 
 namespace carat::kernels::cpu {
@@ -7,9 +10,15 @@ void run(Worker& worker, const Step& step, const Gather& gather) {
   const Matrix& table = gather.table;
   const auto dequantise = kernels_for(worker.kernels, table.format).dequantise;
   worker.team.share(worker.batch.count(step.rows), [&](int first, int end) {
-    const auto token = [&](int row) { return worker.batch.rows[row].token; };
-    for (int row = first; row < end; ++row) worker.tables.request(table, token(row));
+    const auto token = [&](int row) {
+      const int own = worker.batch.rows[row].token;
+      return own >= 0 ? own : gather.stand_in.value_or(own);
+    };
     for (int row = first; row < end; ++row) {
+      if (token(row) >= 0) worker.tables.request(table, token(row));
+    }
+    for (int row = first; row < end; ++row) {
+      if (token(row) < 0) continue;
       float* output = worker.workspace.row(gather.output, row);
       dequantise(table.row(token(row)), table.columns, output);
       worker.tables.release(table, token(row));
@@ -32,6 +41,41 @@ void run(Worker& worker, const Step& step, const Blend& blend) {
         source = worker.scratch.rows;
       }
       worker.kernels.add(output, 1, source, blend.scale, size, output);
+    }
+  });
+}
+
+void multiply_clusters(Worker& worker, const Head& head, const Clusters& clusters) {
+  const Workspace& workspace = worker.workspace;
+  const Matrix& matrix = head.matrix;
+  const int rows = worker.batch.wanted;
+  const auto chosen = [&](int row) {
+    return std::span(workspace.candidates + row * max_candidates, clusters.used);
+  };
+  worker.team.share_each(rows, [&](int row) {
+    const std::span scores(workspace.row(clusters.scores, row), clusters.scores.width);
+    select_candidates(worker.kernels, scores, 0, chosen(row));
+    std::fill_n(workspace.row(head.output, row), matrix.rows,
+                -std::numeric_limits<float>::infinity());
+  });
+
+  const std::size_t size = clusters.members.size() / clusters.scores.width;
+  const auto dequantise = kernels_for(worker.kernels, matrix.format).dequantise;
+  float* const input = worker.scratch.rows;
+  float* const weights = input + matrix.columns;
+  worker.team.share_each(rows * clusters.used, [&](int unit) {
+    const int row = unit / clusters.used;
+    const int cluster = chosen(row)[unit % clusters.used].token;
+    const auto members = clusters.members.subspan(cluster * size, size);
+    for (const int member : members) __builtin_prefetch(matrix.row(member));
+    worker.normalise(workspace.row(head.input.source, row), head.input.norm.data(), matrix.columns,
+                     input);
+    for (const int member : members) {
+      dequantise(matrix.row(member), matrix.columns, weights);
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int i = 0; i < matrix.columns; ++i) sum += weights[i] * input[i];
+      workspace.row(head.output, row)[member] = sum;
     }
   });
 }

@@ -33,6 +33,9 @@ struct Worker {
 /// Fills Workspace::turns, before any Attend.
 void compute_turns(Worker& worker);
 
+/// The product of a Head that has clusters.
+void multiply_clusters(Worker& worker, const Head& head, const Clusters& clusters);
+
 void run(Worker& worker, const Step& step, const Gather& gather);
 void run(Worker& worker, const Step& step, const Project& project);
 void run(Worker& worker, const Step& step, const Gate& gate);

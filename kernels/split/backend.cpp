@@ -20,9 +20,10 @@ class SplitBackend final : public Backend {
     return backends_[gpu]->description() + " + " + backends_[host]->description();
   }
 
-  void run(const Batch& batch, int /*stage*/) override {
+  void run(const Batch& batch, int stage) override {
     const std::array batches = {batch_for(host, batch), batch_for(gpu, batch)};
     for (const Turn& turn : plan_.turns) {
+      if (turn.pass != stage) continue;
       for (const Buffer buffer : turn.crossing) copy_to(turn.side, buffer, batch);
       backends_[turn.side]->run(batches[turn.side], turn.stage);
     }
@@ -39,7 +40,10 @@ class SplitBackend final : public Backend {
   }
 
   void write(Buffer buffer, int first_row, std::span<const float> values) override {
-    backends_[last_]->write(plan_.parts[last_].own(buffer), first_row, values);
+    for (const Side side : sides) {
+      const Part& part = plan_.parts[side];
+      if (part.uses(buffer)) backends_[side]->write(part.own(buffer), first_row, values);
+    }
   }
 
   std::pmr::memory_resource* host_memory() override { return backends_[last_]->host_memory(); }
@@ -70,7 +74,7 @@ class SplitBackend final : public Backend {
 
   Plan plan_;
   std::array<std::unique_ptr<Backend>, sides.size()> backends_;
-  Side last_;
+  Side last_;  ///< on which every pass ends
   std::pmr::vector<float> crossing_;
   std::array<std::vector<PageTables>, sides.size()> tables_;
 };

@@ -43,6 +43,7 @@ void add(Operands& operands, Attend& attend) {
 
 void add(Operands& operands, Head& head) {
   add(operands, head.input);
+  if (head.clusters) operands.read.push_back(&head.clusters->scores);
   operands.multiplied = {head.matrix};
 }
 

@@ -77,6 +77,7 @@ class PartBuilder {
     program.rotations.clear();
     program.pools.clear();
     program.caches.clear();
+    program.entries.clear();
   }
 
   void add(Step step, int stage) {
@@ -86,6 +87,7 @@ class PartBuilder {
     if (auto* attend = std::get_if<Attend>(&step.operation)) renumber(*attend);
     part_.multiplied.insert(part_.multiplied.end(), operands.multiplied.begin(),
                             operands.multiplied.end());
+    if (std::exchange(pass_, step.stage) != step.stage) part_.program.entries.push_back(stage);
     step.stage = stage;
     part_.program.steps.push_back(std::move(step));
   }
@@ -116,11 +118,17 @@ class PartBuilder {
 
   const Program& whole_;
   Part part_;
+  int pass_ = -1;  ///< of the last step
   std::vector<int> caches_;
   std::vector<int> rotations_;
 };
 
 }  // namespace
+
+bool Part::uses(Buffer whole) const {
+  const int slot = index_in(slots, whole.slot);
+  return slot < std::ssize(slots) && end_of(whole) <= program.slots[slot].width;
+}
 
 Buffer Part::own(Buffer whole) const {
   return {index_in(slots, whole.slot), whole.offset, whole.width};
@@ -139,11 +147,13 @@ Plan divide(const Program& whole, std::span<const Side> step_sides) {
 
   for (std::size_t i = 0; i < whole.steps.size(); ++i) {
     const Side side = step_sides[i];
-    if (plan.turns.empty() || plan.turns.back().side != side) {
-      plan.turns.push_back({side, stages[side]++, {}});
+    Step step = whole.steps[i];
+    const bool begins_pass = plan.turns.empty() || plan.turns.back().pass != step.stage;
+    if (begins_pass) stale = {};
+    if (begins_pass || plan.turns.back().side != side) {
+      plan.turns.push_back({step.stage, side, stages[side]++, {}});
       crossing = {};
     }
-    Step step = whole.steps[i];
     const Operands operands(step);
     for (const Buffer* buffer : operands.read) {
       for (const Buffer missing : stale[side].remove(*buffer)) crossing.add(missing);

@@ -30,6 +30,8 @@ struct Part {
 
   bool empty() const { return program.steps.empty(); }
 
+  bool uses(Buffer whole) const;
+
   /// Its name for a buffer of the whole program that it uses.
   Buffer own(Buffer whole) const;
 
@@ -38,6 +40,7 @@ struct Part {
 };
 
 struct Turn {
+  int pass = 0;  ///< the stage of the whole program that it belongs to
   Side side = host;
   int stage = 0;
   std::vector<Buffer> crossing;  ///< of the whole program
@@ -49,8 +52,7 @@ struct Plan {
   std::size_t crossing_floats = 0;  ///< in the largest copy
 };
 
-/// `whole` has one stage, and `step_sides` a side for each step. A cache is kept on every side that
-/// attends to it; throws Error if one of them never stores to it.
+/// `whole` has one stage in each pass, and `step_sides` a side for each step. A cache is kept on every side that attends to it; throws Error if one of them never stores to it.
 Plan divide(const Program& whole, std::span<const Side> step_sides);
 
 }  // namespace carat::kernels::split
