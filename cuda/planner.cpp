@@ -150,7 +150,6 @@ class Planner : Resources {
     add(task, route_shared_bytes);
   }
 
-  /// Clusters are ignored: a head that has them is small, and is read in microseconds.
   void lower(const kernels::Head& head) {
     // The cap keeps the order of logits, so candidates are capped once they are chosen.
     const bool selects = shape_.candidates > 0;

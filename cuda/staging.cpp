@@ -45,11 +45,14 @@ Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int
 }  // namespace
 
 Staging::Staging(const kernels::Program& program)
-    : program_(program), gather_steps_(program.stage_count()), gather_offsets_(program.steps.size()) {
+    : program_(program),
+      gather_steps_(program.stage_count()),
+      gather_offsets_(program.steps.size()) {
   for (int index = 0, entry = 0; index < std::ssize(program.steps); ++index) {
     const kernels::Step& step = program.steps[index];
     if (program.is_entry(step.stage)) entry = step.stage;
-    if (std::holds_alternative<kernels::Gather>(step.operation)) gather_steps_[entry].push_back(index);
+    if (std::holds_alternative<kernels::Gather>(step.operation))
+      gather_steps_[entry].push_back(index);
   }
   for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
     pools_.emplace_back(program.page_bytes(pool));
@@ -146,7 +149,8 @@ void Staging::copy_table_rows(const kernels::Batch& batch, int entry) {
 #pragma omp parallel for if (rows >= 32) num_threads(std::min(omp_get_max_threads(), 8))
     for (int row = 0; row < rows; ++row) {
       const int token = batch.rows[row].token;
-      std::memcpy(to + row * row_bytes, table.row(token >= 0 ? token : gather.stand_in.value_or(0)), row_bytes);
+      std::memcpy(to + row * row_bytes, table.row(token >= 0 ? token : gather.stand_in.value_or(0)),
+                  row_bytes);
     }
   }
 }

@@ -56,7 +56,7 @@ class Staging {
 
   const kernels::Program& program_;
   std::vector<std::vector<int>> gather_steps_;  ///< of the pass that begins at each stage
-  std::vector<std::size_t> gather_offsets_;  ///< by step
+  std::vector<std::size_t> gather_offsets_;     ///< by step
   std::size_t pages_offset_ = 0;
 
   std::vector<PagePool> pools_;

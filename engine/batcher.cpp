@@ -17,6 +17,8 @@ struct Demand {
   int wanted = 0;
   bool logits = false;
   bool candidates = false;
+  bool model = false;
+  bool assistant = false;
 
   Demand with(std::span<const Chunk> chunks) const {
     Demand sum = *this;
@@ -25,27 +27,45 @@ struct Demand {
       sum.wanted += chunk.wanted;
       sum.logits |= !chunk.logits.empty();
       sum.candidates |= !chunk.candidates.empty();
+      if (!chunk.tokens.empty()) (chunk.pass == Pass::model ? sum.model : sum.assistant) = true;
     }
     return sum;
   }
 
   bool fits(Room room) const {
-    return rows <= room.rows && wanted <= room.wanted && !(logits && candidates);
+    return rows <= room.rows && wanted <= room.wanted && !(logits && candidates) &&
+           !(model && assistant);
   }
 };
+
+int candidates_for_each(const Chunk& chunk) {
+  return chunk.wanted > 0 ? static_cast<int>(chunk.candidates.size()) / chunk.wanted : 0;
+}
 
 }  // namespace
 
 Batcher::Batcher(const Graph& graph, std::unique_ptr<kernels::Backend> backend)
-    : graph_(graph), backend_(std::move(backend)), description_(backend_->description()) {
-  rows_.reserve(room().rows);
+    : graph_(graph),
+      backend_(std::move(backend)),
+      description_(backend_->description()),
+      hidden_(host_memory()) {
+  rows_.reserve(graph.program.max_rows);
   admitted_.reserve(room().rows);
 }
 
+StepCosts Batcher::costs(Pass pass) {
+  const std::scoped_lock lock(mutex_);
+  return costs_[static_cast<int>(pass)];
+}
+
 bool Batcher::compute(std::span<const Chunk> chunks) {
+  const Demand demand = Demand().with(chunks);
+  if (demand.rows == 0) return true;
+
   Request request{chunks};
   std::unique_lock lock(mutex_);
-  waiting_.push_back(&request);
+  // Drafts are brief. Going first, they let their threads catch up with those that wait for a step.
+  waiting_.insert(demand.assistant ? waiting_.begin() : waiting_.end(), &request);
   if (waiting_.size() >= expected_requests_) arrived_.notify_one();
   while (!request.done) {
     if (has_leader_) {
@@ -64,14 +84,21 @@ void Batcher::lead(std::unique_lock<std::mutex>& lock) {
   admit();
 
   lock.unlock();
+  const Clock::time_point start = Clock::now();
   std::exception_ptr failure;
   try {
     run();
   } catch (...) {
     failure = std::current_exception();
   }
+  const std::chrono::duration<double> time = Clock::now() - start;
   lock.lock();
 
+  if (!failure) {
+    const Demand done = Demand().with(chunks_);
+    costs_[static_cast<int>(chunks_.front().pass)].record(
+        done.rows, done.wanted, static_cast<int>(chunks_.size()), time.count());
+  }
   for (Request* request : admitted_) {
     request->done = true;
     request->known_finite = backend_->logits_known_finite();
@@ -83,13 +110,13 @@ void Batcher::lead(std::unique_lock<std::mutex>& lock) {
   finished_.notify_all();
 }
 
-// The oldest request always fits, so none starves.
+// The first request always gets in, so none starves.
 void Batcher::admit() {
   admitted_.clear();
   Demand demand;
   for (Request*& request : waiting_) {
     const Demand more = demand.with(request->chunks);
-    if (!more.fits(room())) continue;
+    if (!admitted_.empty() && !more.fits(room())) continue;
     demand = more;
     admitted_.push_back(std::exchange(request, nullptr));
   }
@@ -102,19 +129,14 @@ void Batcher::run() {
     std::ranges::copy_if(request->chunks, std::back_inserter(chunks_),
                          [](const Chunk& chunk) { return !chunk.tokens.empty(); });
   }
-  backend_->run(assemble(), 0);
-  deliver();
+  const kernels::Batch batch = assemble();
+  backend_->run(batch, static_cast<int>(chunks_.front().pass));
+  deliver(batch.wanted);
 }
 
 kernels::Batch Batcher::assemble() {
   rows_.clear();
   tables_.clear();
-  const auto add_rows = [&](int sequence, int first, int end) {
-    const Chunk& chunk = chunks_[sequence];
-    for (int i = first; i < end; ++i)
-      rows_.push_back({chunk.tokens[i], chunk.position + i, chunk.position + i, sequence});
-  };
-
   kernels::Batch batch;
   for (int i = 0; i < std::ssize(chunks_); ++i) {
     const Chunk& chunk = chunks_[i];
@@ -122,7 +144,7 @@ kernels::Batch Batcher::assemble() {
     add_rows(i, size - chunk.wanted, size);
     tables_.push_back(chunk.tables);
     batch.wanted += chunk.wanted;
-    batch.candidates = std::max(batch.candidates, static_cast<int>(chunk.candidates.size()));
+    batch.candidates = std::max(batch.candidates, candidates_for_each(chunk));
   }
   for (int i = 0; i < std::ssize(chunks_); ++i)
     add_rows(i, 0, static_cast<int>(chunks_[i].tokens.size()) - chunks_[i].wanted);
@@ -131,14 +153,37 @@ kernels::Batch Batcher::assemble() {
   return batch;
 }
 
-void Batcher::deliver() {
+void Batcher::add_rows(int sequence, int first, int end) {
+  const Chunk& chunk = chunks_[sequence];
+  const int end_vector =
+      chunk.first_vector + static_cast<int>(chunk.vectors.size()) / ports().vectors.width;
+  for (int i = first; i < end; ++i) {
+    const bool has_vector = i >= chunk.first_vector && i < end_vector;
+    if (has_vector && i == chunk.first_vector)
+      backend_->write(ports().vectors, static_cast<int>(rows_.size()), chunk.vectors);
+    // An assistant's token is not in the cache; an image's may see the rest of the image.
+    const int last_visible = chunk.pass == Pass::assistant ? i - 1
+                             : has_vector                  ? end_vector - 1
+                                                           : i;
+    rows_.push_back({chunk.tokens[i], chunk.position + i, chunk.position + last_visible, sequence});
+  }
+}
+
+void Batcher::deliver(int wanted) {
+  const int width = ports().hidden.width;
+  if (!std::ranges::all_of(chunks_, [](const Chunk& chunk) { return chunk.hidden.empty(); })) {
+    hidden_.resize(wanted * width);
+    backend_->read(ports().hidden, 0, hidden_);
+  }
+
   int row = 0;
   for (const Chunk& chunk : chunks_) {
-    if (!chunk.logits.empty()) backend_->read(graph_.logits, row, chunk.logits);
-    if (!chunk.candidates.empty()) {
-      std::copy_n(backend_->candidates(row).begin(), chunk.candidates.size(),
-                  chunk.candidates.begin());
-    }
+    if (!chunk.logits.empty()) backend_->read(ports().logits, row, chunk.logits);
+    if (!chunk.hidden.empty())
+      std::copy_n(&hidden_[row * width], chunk.hidden.size(), chunk.hidden.begin());
+    const int count = candidates_for_each(chunk);
+    for (int i = 0; count > 0 && i < chunk.wanted; ++i)
+      std::copy_n(backend_->candidates(row + i).begin(), count, &chunk.candidates[i * count]);
     row += chunk.wanted;
   }
 }

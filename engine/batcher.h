@@ -2,6 +2,7 @@
 // everything that is waiting. There is no background thread.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "engine/graph.h"
+#include "engine/step_costs.h"
 #include "kernels/backend.h"
 
 namespace carat {
@@ -22,9 +24,15 @@ struct Chunk {
   int position = 0;  ///< of the first token
   kernels::PageTables tables = {};
   int wanted = 0;  ///< how many of the last tokens have a result
-  /// Either a row of logits for each wanted token, or the best candidates of the only one.
+  /// For each wanted token, either a row of logits or the same number of best candidates.
   std::span<float> logits = {};
   std::span<kernels::Candidate> candidates = {};
+  std::span<float> hidden = {};  ///< if not empty, gets a row of Ports::hidden for each
+
+  Pass pass = Pass::model;
+  /// Rows of Ports::vectors, for the tokens from `first_vector` on: all wanted ones, or none.
+  std::span<const float> vectors = {};
+  int first_vector = 0;
 
   int end() const { return position + static_cast<int>(tokens.size()); }
 };
@@ -33,6 +41,11 @@ struct Chunk {
 struct Room {
   int rows = 0;
   int wanted = 0;
+
+  void take(const Chunk& chunk) {
+    rows -= static_cast<int>(chunk.tokens.size());
+    wanted -= chunk.wanted;
+  }
 };
 
 class Batcher {
@@ -41,11 +54,13 @@ class Batcher {
   Batcher(const Graph& graph, std::unique_ptr<kernels::Backend> backend);
 
   std::pmr::memory_resource* host_memory() const { return backend_->host_memory(); }
-  Room room() const { return {graph_.program.max_rows, graph_.program.max_wanted}; }
+  Room room() const { return {graph_.batch, graph_.program.max_wanted}; }
   std::string description() const { return description_; }
+  StepCosts costs(Pass pass);
 
-  /// Returns once the chunks are computed. Together they fit in `room()`, and either none asks for
-  /// logits or none for candidates. True means that their logits are known to be finite.
+  /// Returns once the chunks are computed. They are of one pass, either none asks for logits or
+  /// none for candidates, and together they fit in `room()` unless they are an image that must go
+  /// whole. True means that their logits are known to be finite.
   bool compute(std::span<const Chunk> chunks);
 
  private:
@@ -62,7 +77,9 @@ class Batcher {
   void admit();
   void run();
   kernels::Batch assemble();
-  void deliver();
+  void add_rows(int sequence, int first, int end);
+  void deliver(int wanted);
+  const Ports& ports() const { return graph_.passes[static_cast<int>(chunks_.front().pass)]; }
 
   const Graph& graph_;
   std::unique_ptr<kernels::Backend> backend_;
@@ -75,12 +92,14 @@ class Batcher {
   bool has_leader_ = false;
   std::size_t expected_requests_ = 0;
   Clock::time_point expected_by_;
+  std::array<StepCosts, 2> costs_;  ///< by pass
 
   // The leader's alone.
   std::vector<Request*> admitted_;
   std::vector<Chunk> chunks_;
   std::vector<kernels::Row> rows_;
   std::vector<kernels::PageTables> tables_;
+  std::pmr::vector<float> hidden_;
 };
 
 }  // namespace carat

@@ -41,7 +41,7 @@ Reply Chat::respond(const OnDelta& on_delta, const Control& control) {
   const std::vector<Token> tokens = prompt();
   ReplyBuilder builder(engine.chat_format(), tokens, options());
   Decoder decoder(engine, tokens, options());
-  adopt_prompt(state_->stream, tokens);
+  adopt_prompt(state_->stream, tokens, engine.find_images(history(), tokens));
   const Generation generation = generate(
       state_->stream, decoder, [&](const Draw& draw) { return builder.push(draw, on_delta); },
       control);

@@ -44,16 +44,17 @@ float log_total(std::span<const float> logits, float best) {
 
 }  // namespace
 
-Decoder::Decoder(const Engine& engine, const CompletionOptions& options)
+Decoder::Decoder(Engine& engine, const CompletionOptions& options)
     : vocabulary_(*engine.vocabulary()),
       sampler_(options.sampling, engine.sampling_defaults(), vocabulary_.suppressed()),
       max_tokens_(options.max_tokens),
-      logprobs_(options.logprobs) {
+      logprobs_(options.logprobs),
+      speculation_(engine.make_drafter(), options.draft) {
   check(options, vocabulary_.size());
 }
 
 Decoder::Decoder(Engine& engine, std::span<const Token> prompt, const ChatOptions& options)
-    : Decoder(engine, {options.sampling, options.max_tokens, {}, options.logprobs}) {
+    : Decoder(engine, {options.sampling, options.max_tokens, {}, options.logprobs, options.draft}) {
   if (options.tools.empty() && !options.schema &&
       options.tool_use.mode != ToolUse::Mode::required) {
     return;
@@ -70,13 +71,29 @@ std::optional<Finish> Decoder::finish(const Stream& stream) const {
   return {};
 }
 
+/// A prompt's last token goes without a draft, which would change how its batch is rounded.
+Speculation* Decoder::plan_draft(Stream& stream, int streams) {
+  const Room room = stream.runtime().batcher().room();
+  const int spare_rows = std::min(room.rows, room.wanted) / streams - 1;
+  may_draft_ = spare_rows > 0;
+  if (generated_ == 0 || stream.lacking() != 1) return nullptr;
+
+  int tokens_left = stream.runtime().info().context - stream.size();
+  if (max_tokens_) tokens_left = std::min(tokens_left, *max_tokens_ - generated_);
+  const bool drafts = speculation_.plan(stream, std::min(spare_rows, tokens_left - 1), generated_);
+  return drafts ? &speculation_ : nullptr;
+}
+
 bool Decoder::ask(Stream& stream) {
   const int candidates = candidates_needed();
-  if (candidates > 0) {
-    stream.want_candidates(candidates);
-  } else {
+  if (candidates == 0) {
     stream.want_logits(1);
+  } else {
+    // Further on in a draft, a constraint may need more.
+    const bool takes_most = constraint_ && !stream.draft().empty();
+    stream.want_candidates(takes_most ? kernels::max_candidates : candidates);
   }
+  if (may_draft_ && speculation_.reads_hidden()) stream.want_hidden();
   return candidates == 0;
 }
 
@@ -91,6 +108,7 @@ int Decoder::candidates_needed() {
 }
 
 std::optional<Draw> Decoder::draw(Stream& stream) {
+  stream.catch_up();
   const std::optional<Token> token = choose(stream);
   if (!token) {
     missed_at_ = generated_;
@@ -101,20 +119,32 @@ std::optional<Draw> Decoder::draw(Stream& stream) {
 
   ended_ = vocabulary_.is_end(*token);
   Draw draw = {*token, ended_};
-  if (logprobs_) draw.logprobs = score(stream.logits(), *token);
+  if (logprobs_) draw.logprobs = score(stream.last_logits(), *token);
   if (constraint_) constraint_->accept(*token);
-  stream.splice(stream.size(), {&*token, 1});
+  if (!stream.draft().empty()) speculation_.learn(stream.draft().front() == *token);
+  stream.append(*token);
   ++generated_;
+  if (stream.is_ahead() && !ended_ && !can_draw_ahead(stream)) stream.splice(stream.size());
   return draw;
 }
 
+bool Decoder::can_draw_ahead(const Stream& stream) {
+  return !stream.logits().empty() || candidates_needed() > 0;
+}
+
 std::optional<Token> Decoder::choose(const Stream& stream) {
-  const std::span<const float> logits = stream.logits();
-  if (!constraint_) {
-    return logits.empty() ? sampler_.draw(stream.candidates(), stream.tokens())
-                          : sampler_.draw(logits, stream.tokens());
+  const std::span<const float> logits = stream.last_logits();
+  if (const std::size_t needed = candidates_needed(); needed > 0) {
+    std::span<const kernels::Candidate> best = stream.last_candidates();
+    if (best.empty()) {
+      find_best(logits, needed, best_);
+      best = best_;
+    }
+    best = best.first(std::min(needed, best.size()));
+    return constraint_ ? choose_allowed(best, stream) : sampler_.draw(best, stream.tokens());
   }
-  if (logits.empty()) return choose_allowed(stream.candidates(), stream);
+
+  if (!constraint_) return sampler_.draw(logits, stream.tokens());
   // Listing the allowed tokens is quick only where they are few.
   if (constraint_->is_roomy()) {
     find_best(logits, kernels::max_candidates, best_);
@@ -150,25 +180,37 @@ void Stopwatch::lap(bool is_prompt, Statistics& statistics) {
       std::chrono::duration<double>(start_ - start).count();
 }
 
-void adopt_prompt(Stream& stream, std::span<const Token> prompt) {
+void adopt_prompt(Stream& stream, std::span<const Token> prompt, Insets images) {
   if (prompt.empty()) throw Error("the prompt is empty: it needs at least the BOS token");
   stream.check_splice(0, prompt);
-  const std::span<const Token> reusable = prompt.first(prompt.size() - 1);
+  const std::vector<Token> tokens = images.marked(prompt);
+  const std::span<const Token> reusable = std::span(tokens).first(tokens.size() - 1);
   const auto common = std::ranges::mismatch(reusable, stream.tokens()).in1 - reusable.begin();
-  stream.splice(static_cast<int>(common), prompt.subspan(common));
+  stream.splice(static_cast<int>(common), std::span(tokens).subspan(common));
+  stream.images() = std::move(images);
 }
 
 Generation generate(Stream& stream, Decoder& decoder,
-                    const std::function<bool(const Draw&)>& on_draw, const Control& control) {
+                    const std::function<bool(const Draw&)>& on_draw, const Control& control,
+                    const decltype(GenerateOptions::on_draft)& on_draft) {
   stream.pin();
   Stopwatch stopwatch;
   Statistics statistics = {.prompt_tokens = stream.size(), .cached_tokens = stream.computed()};
   const Control without_progress = {.stop = control.stop};
+  const auto compute = [&](bool is_first) {
+    const int streams = stream.runtime().batcher().costs(Pass::model).streams();
+    if (Speculation* speculation = decoder.plan_draft(stream, streams)) {
+      Speculation::write({&speculation, 1});
+      if (on_draft) on_draft(stream.tokens(), stream.draft());
+      if (on_draft) stream.check_splice(stream.size(), stream.draft());
+    }
+    decoder.ask(stream);
+    return stream.compute(is_first ? control : without_progress);
+  };
   const auto step = [&]() -> std::optional<Finish> {
     if (const std::optional<Finish> finish = decoder.finish(stream)) return finish;
     const bool is_first = decoder.generated() == 0;
-    decoder.ask(stream);
-    const bool computed = stream.compute(is_first ? control : without_progress);
+    const bool computed = stream.is_ahead() ? !control.stop.stop_requested() : compute(is_first);
     const std::optional<Draw> draw = computed ? decoder.draw(stream) : std::nullopt;
     stopwatch.lap(is_first, statistics);
     if (!computed || (draw && !on_draw(*draw))) return Finish::stopped;
@@ -178,6 +220,7 @@ Generation generate(Stream& stream, Decoder& decoder,
   std::optional<Finish> finish;
   while (!finish) finish = step();
   statistics.generated_tokens = decoder.generated();
+  decoder.report(statistics);
   return {*finish, statistics};
 }
 

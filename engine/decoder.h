@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "carat/scheduler.h"
+#include "engine/draft/speculation.h"
 #include "engine/stream.h"
 #include "engine/text/constraint/constraint.h"
 #include "engine/text/reply_builder.h"
@@ -17,15 +18,20 @@ namespace carat {
 
 class Engine;
 
-/// Draws the tokens of one answer. Each takes `ask`, computing the stream, and `draw`.
+/// Draws the tokens of one answer. A step takes `plan_draft`, `ask`, computing the stream, and
+/// `draw`; then further draws for as long as the stream is ahead. Each draw sees just what it would
+/// have without a draft, so the draft changes no token.
 class Decoder {
  public:
   /// They throw if an option is bad. `engine` outlives the decoder.
-  Decoder(const Engine& engine, const CompletionOptions& options);
+  Decoder(Engine& engine, const CompletionOptions& options);
   Decoder(Engine& engine, std::span<const Token> prompt, const ChatOptions& options);
 
   /// Why no further token is to be drawn, if so.
   std::optional<Finish> finish(const Stream& stream) const;
+
+  /// Gives what is to write a draft, if the next step has one. `streams` share that step.
+  Speculation* plan_draft(Stream& stream, int streams);
 
   /// Tells the stream which results the next draw needs. Returns true for a whole row of logits.
   bool ask(Stream& stream);
@@ -35,9 +41,11 @@ class Decoder {
   std::optional<Draw> draw(Stream& stream);
 
   int generated() const { return generated_; }
+  void report(Statistics& statistics) const { speculation_.report(statistics); }
 
  private:
   int candidates_needed();
+  bool can_draw_ahead(const Stream& stream);
   std::optional<Token> choose(const Stream& stream);
   std::optional<Token> choose_allowed(std::span<const kernels::Candidate> best,
                                       const Stream& stream);
@@ -48,6 +56,8 @@ class Decoder {
   std::optional<Constraint> constraint_;
   std::optional<int> max_tokens_;
   std::optional<int> logprobs_;
+  Speculation speculation_;
+  bool may_draft_ = true;  ///< whether the last step had room for one
 
   int generated_ = 0;
   bool ended_ = false;
@@ -68,10 +78,11 @@ class Stopwatch {
 
 /// Makes `prompt` the whole stream, or throws and changes nothing. Its last token is computed even
 /// if it was, for its logits.
-void adopt_prompt(Stream& stream, std::span<const Token> prompt);
+void adopt_prompt(Stream& stream, std::span<const Token> prompt, Insets images = {});
 
 /// Continues the stream on the calling thread, until `on_draw` returns false at the latest.
 Generation generate(Stream& stream, Decoder& decoder,
-                    const std::function<bool(const Draw&)>& on_draw, const Control& control);
+                    const std::function<bool(const Draw&)>& on_draw, const Control& control,
+                    const decltype(GenerateOptions::on_draft)& on_draft = {});
 
 }  // namespace carat

@@ -1,26 +1,32 @@
 #include "engine/engine.h"
 
-#include "engine/host_memory.h"
+#include "engine/draft/assistant.h"
+#include "engine/draft/lookup.h"
 
 namespace carat {
 
 Engine::Engine(const std::filesystem::path& path, const LoadOptions& options)
-    : file_(path),
-      weights_(find_weights(file_)),
-      vocabulary_(std::make_shared<const Vocabulary>(file_)),
-      chat_format_(file_, vocabulary_),
-      sampling_defaults_(SamplingDefaults::read(file_)) {
-  place(weights_, options, [&](Placement placement) {
-    const MappedWeights mapped = placement.mapped;
-    // Weights that exceed the memory would only push each other out again.
-    const bool all_fit = placement.info.host_memory.resident < placement.machine.host.bytes;
+    : files_(path, options),
+      vocabulary_(std::make_shared<const Vocabulary>(files_.file)),
+      chat_format_(files_.file, vocabulary_),
+      sampling_defaults_(SamplingDefaults::read(files_.file)) {
+  files_.place([&](Placement placement) {
+    const MemoryPlan& on_gpu = placement.info.gpu_memory;
+    files_.sight.allow_on_gpu(on_gpu.vision);
+    if (files_.small_model)
+      files_.small_model->load(on_gpu.drafter > 0 ? Device::cuda : Device::cpu, placement.machine);
     runtime_ = std::make_unique<Runtime>(std::move(placement));
-
-    for (const auto& tensor : mapped.uploaded) release(tensor);
-    for (const auto& table : mapped.lazy) expect_random_reads(table);
-    if (!all_fit) return;
-    for (const auto& tensor : mapped.resident) read_ahead(tensor);
   });
+}
+
+std::unique_ptr<Drafter> Engine::make_drafter() {
+  if (files_.small_model) return files_.small_model->make_drafter();
+  if (files_.weights.assistant) return std::make_unique<Assistant>(*runtime_, files_.weights);
+  return std::make_unique<Lookup>();
+}
+
+Insets Engine::find_images(std::span<const Message> messages, std::span<const Token> prompt) {
+  return {files_.sight, messages, prompt, chat_format_.markers().image};
 }
 
 }  // namespace carat

@@ -5,6 +5,7 @@
 
 #include "carat/gguf.h"
 #include "carat/model.h"
+#include "engine/model_files.h"
 #include "engine/runtime.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/sampler.h"
@@ -22,9 +23,15 @@ class Engine {
   const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
   Runtime& runtime() { return *runtime_; }
 
+  /// For one answer: the drafter that was loaded, or else lookup.
+  std::unique_ptr<Drafter> make_drafter();
+
+  /// `prompt` is the messages in the chat format. Throws Error if the model cannot see their
+  /// images.
+  Insets find_images(std::span<const Message> messages, std::span<const Token> prompt);
+
  private:
-  gguf::File file_;
-  Weights weights_;  ///< first, so that a wrong file is told what it is and not what it lacks
+  ModelFiles files_;  ///< first, so that a wrong file is told what it is and not what it lacks
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatFormat chat_format_;
   SamplingDefaults sampling_defaults_;

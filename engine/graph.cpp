@@ -36,7 +36,7 @@ class Gemma4 {
 
   const std::vector<Side>& sides() const { return steps_.sides(); }
 
-  Buffer forward() {
+  Ports forward() {
     steps_.run_on(side_of(0, division_.gpu_layers));
     const Buffer embedding =
         steps_.gather(Place::residual_even, model_.token_embd, root(shape_.width));
@@ -50,8 +50,7 @@ class Gemma4 {
       const Buffer attended = attention(l, x.read(w.attn_norm));
       x.add_normed(branch(w.attn_output, attended), w.post_attention_norm);
 
-      const Buffer hidden = steps_.gate(x.read(w.ffn_norm), w.ffn_gate, w.ffn_up);
-      const Buffer dense = branch(w.ffn_down, hidden);
+      const Buffer dense = feed_forward(w, x);
       x.add_normed(w.experts ? with_experts(l, x.read().source, dense) : dense, w.post_ffw_norm);
 
       if (w.per_layer) {
@@ -62,12 +61,50 @@ class Gemma4 {
     }
 
     steps_.compute(Rows::wanted);
-    return steps_.head({x.read(model_.output_norm), model_.output, shape_.soft_cap, {}});
+    const kernels::Input last = x.read(model_.output_norm);
+    return {embedding, x.buffer(), steps_.head({last, model_.output, shape_.soft_cap, {}})};
+  }
+
+  /// From a token and the hidden state before it, a guess at the next of both.
+  Ports assist(const AssistantWeights& assistant) {
+    const std::vector<LayerShape>& layers = assistant.shape.layers;
+    steps_.begin_pass();
+    steps_.run_on(side_of(layers.front().kv_source, division_.gpu_layers));
+    const Buffer both = steps_.buffer(Place::assistant_input, 2 * shape_.width);
+    steps_.gather(Place::assistant_input, model_.token_embd, root(shape_.width));
+
+    ResidualStream x(steps_,
+                     steps_.project(Place::residual_even, {both}, {assistant.pre_projection}));
+    for (int l = 0; l < std::ssize(layers); ++l) {
+      const LayerWeights& w = assistant.layers[l];
+      steps_.run_on(side_of(layers[l].kv_source, division_.gpu_layers));
+
+      const Buffer queries = steps_.project(Place::expanded, x.read(w.attn_norm), {w.attn_q});
+      x.add_normed(branch(w.attn_output, attend(w, layers[l], queries)), w.post_attention_norm);
+      x.add_normed(feed_forward(w, x), w.post_ffw_norm);
+      x.scale(w.layer_output_scale);
+    }
+
+    const Side head_side = side_of(shape_.layer_count() - 1, division_.gpu_layers);
+    steps_.run_on(head_side);
+    const Buffer hidden =
+        steps_.project(Place::branch, x.read(assistant.output_norm), {assistant.post_projection});
+    kernels::Head head = {x.read(assistant.output_norm), assistant.output, 0, {}};
+    // A GPU reads the whole head in about the time that choosing clusters would take.
+    if (const auto& clusters = assistant.clusters; clusters && head_side == Side::host) {
+      head.clusters = {steps_.project(Place::scores, head.input, {clusters->centroids}),
+                       clusters->used, clusters->tokens};
+    }
+    return {both.columns(shape_.width, shape_.width), hidden, steps_.head(head)};
   }
 
  private:
   Buffer branch(const Matrix& matrix, Buffer input) {
     return steps_.project(Place::branch, {input}, {matrix});
+  }
+
+  Buffer feed_forward(const LayerWeights& w, ResidualStream& x) {
+    return branch(w.ffn_down, steps_.gate(x.read(w.ffn_norm), w.ffn_gate, w.ffn_up));
   }
 
   Buffer attention(int l, const kernels::Input& input) {
@@ -95,11 +132,16 @@ class Gemma4 {
     }
 
     if (l == narrowing_layer_) steps_.compute(Rows::wanted);
-    return steps_.attend({.queries = qkv.columns(0, w.attn_q.rows),
+    return attend(w, shape_.layers[l], qkv.columns(0, w.attn_q.rows), store);
+  }
+
+  Buffer attend(const LayerWeights& w, const LayerShape& layer, Buffer queries,
+                const std::optional<kernels::Store>& store = {}) {
+    return steps_.attend({.queries = queries,
                           .query_norm = w.attn_q_norm,
                           .store = store,
-                          .rotation = pool,
-                          .cache = shape_.layers[l].kv_source,
+                          .rotation = pool_of(layer),
+                          .cache = layer.kv_source,
                           .output = {}});
   }
 
@@ -138,7 +180,8 @@ class Gemma4 {
     if (!model_.per_layer) return {};
     const Weights::PerLayerEmbedding& w = *model_.per_layer;
     const int width = shape_.per_layer_width;
-    const Buffer gathered = steps_.gather(Place::expanded, w.token_embd, root(width));
+    constexpr int padding = 0;  // the token that an image's rows take here
+    const Buffer gathered = steps_.gather(Place::expanded, w.token_embd, root(width), padding);
 
     std::vector<Buffer> inputs;
     const auto add_layers = [&](int first, int end, Rows rows) {
@@ -188,18 +231,20 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   const Hyperparameters& shape = weights.shape;
   kernels::Program program;
   program.epsilon = shape.epsilon;
-  program.max_rows = options.batch;
+  program.max_rows = std::max(options.batch, options.whole_rows);
   program.max_wanted = options.wanted;
 
   static_assert(global_pool == 0 && sliding_pool == 1, "pools and rotations are listed so");
-  program.pools = {{.window = 0}, {.window = shape.window}};
+  program.pools = {{.window = 0, .looks_ahead = false},
+                   {.window = shape.window, .looks_ahead = shape.images_look_ahead()}};
   program.rotations = {rotation(shape.global, weights.rope_freqs), rotation(shape.sliding, {})};
   for (const LayerShape& layer : std::span(shape.layers).first(shape.kv_layers))
     program.caches.push_back({pool_of(layer), layer.kv_heads, layer.head_size});
 
   Gemma4 model(weights, options, program);
-  const Buffer logits = model.forward();
-  return {std::move(program), model.sides(), logits};
+  std::vector<Ports> passes = {model.forward()};
+  if (weights.assistant) passes.push_back(model.assist(*weights.assistant));
+  return {std::move(program), model.sides(), std::move(passes), options.batch};
 }
 
 }  // namespace carat

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "kernels/program.h"
@@ -20,12 +21,26 @@ struct GraphOptions {
   int wanted = 0;           ///< the most of those with logits
   bool all_layers = false;  ///< computes every row up to the head, wanted or not
   Division division = {};
+  int whole_rows = 0;  ///< the most that may have to go in one run, whatever `batch` is
+};
+
+/// The stages of the program. There is an assistant's only if the weights include one.
+enum class Pass : std::uint8_t { model, assistant };
+
+/// The buffers of a pass that the engine writes and reads.
+struct Ports {
+  kernels::Buffer
+      vectors;  ///< an image's embeddings, or the hidden state that an assistant follows
+  kernels::Buffer
+      hidden;  ///< the model's before its last norm, or the assistant's guess at it after
+  kernels::Buffer logits;
 };
 
 struct Graph {
   kernels::Program program;
   std::vector<kernels::split::Side> sides;  ///< of each step
-  kernels::Buffer logits;
+  std::vector<Ports> passes;
+  int batch = 0;
 };
 
 /// The forward pass of Gemma 4 as steps that any backend can run.

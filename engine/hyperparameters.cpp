@@ -54,22 +54,30 @@ ExpertShape read_experts(const Keys& keys) {
           keys.integer("expert_feed_forward_length", widths)};
 }
 
-std::vector<LayerShape> read_layers(const Keys& keys, const Hyperparameters& shape, int count) {
+std::vector<LayerShape> read_layer_sizes(const Keys& keys, const Hyperparameters& shape,
+                                         int count) {
   const std::vector<bool> sliding = keys.flags("attention.sliding_window_pattern", count);
   const std::vector<int> heads = keys.integers("attention.head_count", count, head_counts);
   const std::vector<int> kv_heads = keys.integers("attention.head_count_kv", count, head_counts);
   const std::vector<int> ffn_widths = keys.integers("feed_forward_length", count, widths);
 
-  std::array<int, 2> last_owner = {-1, -1};  // global, sliding
   std::vector<LayerShape> layers;
   for (int l = 0; l < count; ++l) {
-    if (l < shape.kv_layers) last_owner[sliding[l]] = l;
     layers.push_back({.sliding = sliding[l],
                       .head_size = (sliding[l] ? shape.sliding : shape.global).head_size,
                       .heads = heads[l],
                       .kv_heads = kv_heads[l],
-                      .ffn_width = ffn_widths[l],
-                      .kv_source = last_owner[sliding[l]]});
+                      .ffn_width = ffn_widths[l]});
+  }
+  return layers;
+}
+
+std::vector<LayerShape> read_layers(const Keys& keys, const Hyperparameters& shape, int count) {
+  std::vector<LayerShape> layers = read_layer_sizes(keys, shape, count);
+  std::array<int, 2> last_owner = {-1, -1};  // global, sliding
+  for (int l = 0; l < count; ++l) {
+    if (l < shape.kv_layers) last_owner[layers[l].sliding] = l;
+    layers[l].kv_source = last_owner[layers[l].sliding];
   }
   if (std::ranges::min(last_owner) < 0) {
     keys.fail("attention.sliding_window_pattern",
@@ -79,14 +87,18 @@ std::vector<LayerShape> read_layers(const Keys& keys, const Hyperparameters& sha
   return layers;
 }
 
+void check_head_ratio(const Keys& keys, const LayerShape& layer) {
+  const unsigned ratio = layer.heads / layer.kv_heads;
+  if (layer.heads % layer.kv_heads != 0 || !std::has_single_bit(ratio) ||
+      ratio > max_heads_per_kv_head) {
+    keys.fail("attention.head_count_kv", "one for every 1, 2, 4, 8 or 16 query heads",
+              fmt::format("{} for {}", layer.kv_heads, layer.heads));
+  }
+}
+
 void check_head_counts(const Keys& keys, const std::vector<LayerShape>& layers) {
   for (const LayerShape& layer : layers) {
-    const unsigned ratio = layer.heads / layer.kv_heads;
-    if (layer.heads % layer.kv_heads != 0 || !std::has_single_bit(ratio) ||
-        ratio > max_heads_per_kv_head) {
-      keys.fail("attention.head_count_kv", "one for every 1, 2, 4, 8 or 16 query heads",
-                fmt::format("{} for {}", layer.kv_heads, layer.heads));
-    }
+    check_head_ratio(keys, layer);
     if (const int shared = layers[layer.kv_source].kv_heads; layer.kv_heads != shared) {
       keys.fail("attention.head_count_kv",
                 fmt::format("{} where layer {}'s cache is shared", shared, layer.kv_source),
@@ -140,6 +152,26 @@ Hyperparameters read_hyperparameters(const gguf::File& file) {
         file.path().string(), kernels::dimension_multiple, token_counts.max, tokens));
   }
   shape.vocabulary = static_cast<int>(tokens);
+  return shape;
+}
+
+Hyperparameters read_assistant_shape(const Keys& keys, const Hyperparameters& target) {
+  Hyperparameters shape = target;
+  shape.width = keys.integer("embedding_length", widths);
+  shape.per_layer_width = 0;
+  shape.kv_layers = 0;
+  shape.experts = {};
+  shape.layers = read_layer_sizes(keys, shape, keys.integer("block_count", layer_counts));
+  for (LayerShape& layer : shape.layers) {
+    const LayerShape& read = *std::ranges::find(target.layers.rbegin(), target.layers.rend(),
+                                                layer.sliding, &LayerShape::sliding);
+    layer.kv_source = read.kv_source;
+    if (layer.kv_heads != read.kv_heads) {
+      keys.fail("attention.head_count_kv", fmt::format("the model's {}", read.kv_heads),
+                fmt::to_string(layer.kv_heads));
+    }
+    check_head_ratio(keys, layer);
+  }
   return shape;
 }
 

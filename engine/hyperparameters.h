@@ -46,11 +46,20 @@ struct Hyperparameters {
 
   int layer_count() const { return static_cast<int>(layers.size()); }
 
+  /// Whether an image's tokens see each other on sliding layers. No key says so.
+  bool images_look_ahead() const { return per_layer_width == 0; }
+
   /// "E2B", "12B" and so on: the name that a file gives itself is seldom of use.
   std::optional<std::string> published_size() const;
 };
 
 /// Throws Error, naming the key, unless the file is a Gemma 4 text model that the kernels can run.
 Hyperparameters read_hyperparameters(const gguf::File& file);
+
+class Keys;
+
+/// An assistant has no cache of its own: each layer's `kv_source` is a layer of its target. Throws
+/// Error, naming the key, unless it can read those.
+Hyperparameters read_assistant_shape(const Keys& keys, const Hyperparameters& target);
 
 }  // namespace carat

@@ -13,10 +13,8 @@ Model Model::load(const std::filesystem::path& path, const LoadOptions& options)
 }
 
 ModelInfo Model::plan(const std::filesystem::path& path, const LoadOptions& options) {
-  const gguf::File file(path);
   ModelInfo info;
-  place(find_weights(file), options,
-        [&](Placement placement) { info = std::move(placement.info); });
+  ModelFiles(path, options).place([&](Placement placement) { info = std::move(placement.info); });
   return info;
 }
 

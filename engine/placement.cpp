@@ -30,14 +30,21 @@ std::string cpu_share(const ModelInfo& info) {
   return fmt::format("the experts of {} of {} layers", info.cpu_expert_layers, info.layers);
 }
 
-Placement fit_and_tell(const Weights& weights, const LoadOptions& options, const Machine& machine) {
-  Placement placement = fit(weights, options, machine);
+Placement fit_and_tell(const Weights& weights, const LoadOptions& options, const Machine& machine,
+                       std::span<const Companion> companions) {
+  Placement placement = fit(weights, options, machine, companions);
   const ModelInfo& info = placement.info;
   if (const std::string share = cpu_share(info);
       machine.gpu && !options.gpu_layers && !share.empty()) {
     notify(options, fmt::format("using the CPU for {}: {} has {} MiB to spare, too little for the "
                                 "whole model",
                                 share, machine.gpu->name, machine.gpu->bytes >> 20));
+  }
+  for (const Companion& companion : companions) {
+    if (machine.gpu && cpu_share(info).empty() && info.host_memory.*companion.part > 0) {
+      notify(options, fmt::format("using the CPU for {}: {} has no room beside the model",
+                                  companion.name, machine.gpu->name));
+    }
   }
   if (info.host_memory.resident > machine.host.bytes) {
     notify(options, fmt::format("the CPU's weights take {} MiB and {} has {} MiB, so they will be "
@@ -58,7 +65,8 @@ std::unique_ptr<kernels::Backend> Placement::make_backend() const {
 
 void place(const Weights& weights, const LoadOptions& options,
            const std::function<void(Placement)>& use,
-           const std::function<Hardware(const LoadOptions&)>& find_gpu) {
+           const std::function<Hardware(const LoadOptions&)>& find_gpu,
+           std::span<const Companion> companions) {
   check_option("context", options.context, weights.shape.context);
   check_option("batch", options.batch, max_batch);
   check_option("threads", options.threads, max_threads);
@@ -70,7 +78,7 @@ void place(const Weights& weights, const LoadOptions& options,
     std::optional<Hardware> gpu;
     try {
       gpu = find_gpu(options);
-      return use(fit_and_tell(weights, options, {host, gpu}));
+      return use(fit_and_tell(weights, options, {host, gpu}, companions));
     } catch (const Error& error) {
       // A count of layers binds only where there is a GPU, so that one command suits any machine.
       if (options.device == Device::cuda || (gpu && options.gpu_layers))
@@ -78,7 +86,7 @@ void place(const Weights& weights, const LoadOptions& options,
       notify(options, fmt::format("using the CPU: {}", error.what()));
     }
   }
-  use(fit_and_tell(weights, options, {host}));
+  use(fit_and_tell(weights, options, {host}, companions));
 }
 
 }  // namespace carat

@@ -18,13 +18,14 @@ template <typename Operation>
 Buffer ProgramBuilder::append(Operation operation, Place place, int width) {
   const Buffer output = buffer(place, width);
   operation.output = output;
-  program_.steps.push_back({std::move(operation), rows_});
+  program_.steps.push_back({std::move(operation), rows_, program_.entries.back()});
   sides_.push_back(side_);
   return output;
 }
 
-Buffer ProgramBuilder::gather(Place place, const Matrix& table, float scale) {
-  return append(kernels::Gather{table, scale, {}}, place, table.columns);
+Buffer ProgramBuilder::gather(Place place, const Matrix& table, float scale,
+                              std::optional<int> stand_in) {
+  return append(kernels::Gather{table, scale, {}, stand_in}, place, table.columns);
 }
 
 Buffer ProgramBuilder::project(Place place, const Input& input, std::vector<Matrix> matrices,

@@ -21,11 +21,12 @@ enum class Place : std::uint8_t {
   branch,    ///< what is about to join the residual
   expanded,  ///< queries, keys and values; gated activations; the experts' output
   attended,  ///< also what is about to be blended, or has been
-  scores,    ///< the router's
+  scores,    ///< the router's, or of clusters
   per_layer_inputs,
   // Queries, keys and values that a later layer on another device stores again.
   shared_global,
   shared_sliding,
+  assistant_input,
   logits,
 };
 
@@ -41,11 +42,14 @@ class ProgramBuilder {
   /// Chooses the rows that the following steps compute.
   void compute(kernels::Rows rows) { rows_ = rows; }
 
+  /// The following steps make a pass of their own.
+  void begin_pass() { program_.entries.push_back(program_.stage_count()); }
+
   /// Chooses the device that the following steps run on.
   void run_on(kernels::split::Side side) { side_ = side; }
   const std::vector<kernels::split::Side>& sides() const { return sides_; }
 
-  Buffer gather(Place place, const Matrix& table, float scale);
+  Buffer gather(Place place, const Matrix& table, float scale, std::optional<int> stand_in = {});
   Buffer project(Place place, const Input& input, std::vector<Matrix> matrices,
                  bool sensitive = false);
   Buffer gate(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
@@ -84,6 +88,9 @@ class ResidualStream {
 
   /// x, or norm(x, weights), as the input of the very next step.
   kernels::Input read(kernels::Vector weights = {});
+
+  /// Where x is once that step has run.
+  kernels::Buffer buffer() const { return x_; }
 
  private:
   ProgramBuilder& builder_;

@@ -8,14 +8,12 @@ namespace carat {
 /// A model at work on its devices: what its sequences share, on whichever threads they are.
 class Runtime {
  public:
-  explicit Runtime(Placement placement)
-      : placement_(std::move(placement)),
-        pages_(placement_.budget),
-        batcher_(placement_.graph, placement_.make_backend()) {}
+  explicit Runtime(Placement placement);
 
   const ModelInfo& info() const { return placement_.info; }
   const PageGeometry& geometry() const { return placement_.geometry; }
-  int vocabulary_size() const { return placement_.graph.logits.width; }
+  int vocabulary_size() const { return placement_.graph.passes.front().logits.width; }
+  int width() const { return placement_.graph.passes.front().hidden.width; }
 
   PageAllocator& pages() { return pages_; }
   Batcher& batcher() { return batcher_; }

@@ -111,14 +111,15 @@ std::span<const ScoredToken> Sequence::top() const {
 
 Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptions& options,
                               const std::function<bool(Token)>& on_token, const Control& control) {
-  Decoder decoder(*state_->engine,
-                  {.sampling = options.sampling, .max_tokens = options.max_tokens});
+  Decoder decoder(
+      *state_->engine,
+      {.sampling = options.sampling, .max_tokens = options.max_tokens, .draft = options.draft});
   adopt_prompt(state_->stream, prompt);
   state_->has_results = false;
   const auto on_draw = [&](const Draw& draw) {
     return draw.is_end || !on_token || on_token(draw.token);
   };
-  return carat::generate(state_->stream, decoder, on_draw, control);
+  return carat::generate(state_->stream, decoder, on_draw, control, options.on_draft);
 }
 
 void Sequence::rewind(int size) {

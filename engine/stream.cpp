@@ -64,10 +64,24 @@ void Stream::splice(int keep, std::span<const Token> tokens) noexcept {
   tokens_.resize(std::max(end, tokens_.size()));
   if (!tokens.empty()) std::memmove(&tokens_[keep], tokens.data(), tokens.size_bytes());
   tokens_.resize(end);
+  size_ = static_cast<int>(end);
+  is_ahead_ = false;
 
-  wanted_ = 0;
+  first_wanted_ = std::numeric_limits<int>::max();
   logit_count_ = 0;
   candidates_.clear();
+  wants_hidden_ = false;
+  end_hidden_ = std::min(end_hidden_, keep);
+}
+
+void Stream::append(Token token) {
+  if (draft().empty() || draft().front() != token) return splice(size_, {&token, 1});
+  ++size_;
+  is_ahead_ = true;
+}
+
+void Stream::catch_up() {
+  if (std::exchange(is_ahead_, false)) pages_.advance(size_);
 }
 
 void Stream::want_logits(int rows) {
@@ -76,40 +90,73 @@ void Stream::want_logits(int rows) {
       std::cmp_greater(rows, most)) {
     throw Error(fmt::format("one feed yields the logits of at most {} tokens, not {}", most, rows));
   }
-  logits_.resize(std::max(rows * row_size, logits_.size()));
-  logit_count_ = rows * row_size;
+  first_wanted_ = size_ - rows;
+  logits_.resize(std::max(wanted() * row_size, logits_.size()));
+  logit_count_ = wanted() * row_size;
   candidates_.clear();
-  wanted_ = rows;
 }
 
 void Stream::want_candidates(int count) {
-  candidates_.resize(std::min(count, runtime_.vocabulary_size()));
+  first_wanted_ = size_ - 1;
+  count = std::min(count, runtime_.vocabulary_size());
+  candidates_.reserve(kernels::max_exact_rows * count);
+  candidates_.resize(wanted() * count);
   logit_count_ = 0;
-  wanted_ = 1;
 }
 
-Chunk Stream::next_chunk(Room room) {
-  const int first_wanted = size() - wanted_;
-  const int begin = computed();
-  const int wanted_begin = std::max(begin, first_wanted);
-  const int end = std::min({size(), begin + room.rows, wanted_begin + room.wanted});
-  pages_.reserve(end);
+void Stream::want_hidden() {
+  hidden_.resize(kernels::max_exact_rows * runtime_.width());
+  wants_hidden_ = true;
+}
 
-  Chunk chunk = {tokens().subspan(begin, end - begin), begin, pages_.tables()};
+std::span<const float> Stream::last_logits() const {
+  const std::size_t each = logit_count_ / wanted();
+  return logits().subspan((size_ - 1 - first_wanted_) * each, each);
+}
+
+std::span<const kernels::Candidate> Stream::last_candidates() const {
+  const std::size_t each = candidates_.size() / wanted();
+  return candidates().subspan((size_ - 1 - first_wanted_) * each, each);
+}
+
+std::span<const float> Stream::hidden(int position) const {
+  if (position < first_hidden_ || position >= end_hidden_) return {};
+  const int width = runtime_.width();
+  return std::span(hidden_).subspan((position - first_hidden_) * width, width);
+}
+
+Chunk Stream::next_chunk(Room room, const std::stop_token& stop) {
+  const int begin = computed();
+  const int wanted_begin = std::clamp(first_wanted_, begin, begin + lacking());
+  const int end = images_.end_of_chunk(
+      begin, std::min({begin + lacking(), begin + room.rows, wanted_begin + room.wanted}));
+
+  Chunk chunk = {with_draft().subspan(begin, end - begin), begin};
+  if (!images_.fill(chunk, stop)) return {.tokens = {}, .position = begin};
+  pages_.reserve(end);
+  chunk.tables = pages_.tables();
   if (end <= wanted_begin) return chunk;
+
   chunk.wanted = end - wanted_begin;
   chunk.candidates = candidates_;
   if (logit_count_ > 0) {
     const std::size_t row_size = runtime_.vocabulary_size();
-    chunk.logits = std::span(logits_).subspan((wanted_begin - first_wanted) * row_size,
+    chunk.logits = std::span(logits_).subspan((wanted_begin - first_wanted_) * row_size,
                                               chunk.wanted * row_size);
   }
+  if (wants_hidden_) chunk.hidden = std::span(hidden_).first(chunk.wanted * runtime_.width());
   return chunk;
+}
+
+void Stream::advance(const Chunk& chunk) {
+  pages_.advance(std::min(chunk.end(), size_));
+  first_hidden_ = chunk.end() - chunk.wanted;
+  end_hidden_ = chunk.hidden.empty() ? 0 : chunk.end();
 }
 
 bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
   int total = 0;
-  for (const Stream* stream : streams) total += stream->size() - stream->computed();
+  for (const Stream* stream : streams) total += stream->lacking();
 
   for (int done = 0; done < total;) {
     if (control.stop.stop_requested()) return false;
@@ -123,17 +170,16 @@ bool Stream::compute(std::span<Stream* const> streams, const Control& control) {
       // A batch yields whole rows or candidates; who wants the other kind waits for the next.
       const bool waits =
           reporter != nullptr && reporter->candidates_.empty() != stream->candidates_.empty();
-      const Chunk& chunk =
-          chunks.emplace_back(stream->next_chunk({room.rows, waits ? 0 : room.wanted}));
+      const Chunk& chunk = chunks.emplace_back(
+          stream->next_chunk({room.rows, waits ? 0 : room.wanted}, control.stop));
       if (chunk.wanted > 0) reporter = stream;
-      room.rows -= static_cast<int>(chunk.tokens.size());
-      room.wanted -= chunk.wanted;
+      room.take(chunk);
     }
     const bool known_finite = batcher.compute(chunks);
 
     for (std::size_t i = 0; i < streams.size(); ++i) {
       if (!known_finite) check_finite(chunks[i]);
-      streams[i]->pages_.advance(chunks[i].end());
+      streams[i]->advance(chunks[i]);
     }
     done += batcher.room().rows - room.rows;
     if (control.on_progress) control.on_progress(done, total);

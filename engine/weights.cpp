@@ -96,7 +96,7 @@ LayerWeights find_layer(Tensors& tensors, const Hyperparameters& shape, int l,
   w.attn_norm = vector("attn_norm", width);
   w.attn_q = matrix("attn_q", width, query_width);
   w.attn_q_norm = vector("attn_q_norm", layer.head_size);
-  if (layer.kv_source == l) {
+  if (l < shape.kv_layers) {
     w.kv = {matrix("attn_k", width, kv_width), vector("attn_k_norm", layer.head_size), {}};
     if (!keys_are_values) w.kv->attn_v = matrix("attn_v", width, kv_width);
   } else {
@@ -132,6 +132,15 @@ Vector find_rope_freqs(Tensors& tensors, const Hyperparameters& shape) {
 
 }  // namespace
 
+std::vector<LayerWeights> find_layers(Tensors& tensors, const Hyperparameters& shape) {
+  std::vector<LayerWeights> layers;
+  layers.reserve(shape.layers.size());
+  const bool keys_are_values = global_keys_are_values(tensors, shape);
+  for (int l = 0; l < shape.layer_count(); ++l)
+    layers.push_back(find_layer(tensors, shape, l, keys_are_values && !shape.layers[l].sliding));
+  return layers;
+}
+
 Weights find_weights(const gguf::File& file) {
   Weights w;
   w.shape = read_hyperparameters(file);
@@ -151,9 +160,7 @@ Weights find_weights(const gguf::File& file) {
                    tensors.vector("per_layer_proj_norm", shape.per_layer_width)};
   }
 
-  const bool keys_are_values = global_keys_are_values(tensors, shape);
-  for (int l = 0; l < shape.layer_count(); ++l)
-    w.layers.push_back(find_layer(tensors, shape, l, keys_are_values && !shape.layers[l].sliding));
+  w.layers = find_layers(tensors, shape);
   tensors.refuse_unknown();
 
   w.resident = tensors.data(Use::whole);

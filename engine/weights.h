@@ -58,6 +58,25 @@ struct LayerWeights {
   float layer_output_scale = 1;
 };
 
+/// A drafter made for one model, whose embeddings, cache and last hidden state it reads.
+struct AssistantWeights {
+  using Matrix = kernels::Matrix;
+
+  struct Clusters {
+    Matrix centroids;
+    int used = 0;
+    std::vector<std::int32_t> tokens;  ///< cluster by cluster
+  };
+
+  Hyperparameters shape;
+  Matrix pre_projection;
+  std::vector<LayerWeights> layers;
+  kernels::Vector output_norm;
+  Matrix post_projection;
+  Matrix output;
+  std::optional<Clusters> clusters;
+};
+
 struct Weights {
   using Matrix = kernels::Matrix;
   using Vector = kernels::Vector;
@@ -75,6 +94,7 @@ struct Weights {
   std::vector<LayerWeights> layers;
   Vector output_norm;
   Matrix output;  ///< the embedding table, unless the file has a head of its own
+  std::optional<AssistantWeights> assistant;
 
   std::vector<std::span<const std::byte>> resident;  ///< what any token may read whole
   std::vector<std::span<const std::byte>> lazy;      ///< tables of which a token reads one row
@@ -82,5 +102,9 @@ struct Weights {
 
 /// Throws Error, naming the field, unless the kernels can run the file.
 Weights find_weights(const gguf::File& file);
+
+class Tensors;
+
+std::vector<LayerWeights> find_layers(Tensors& tensors, const Hyperparameters& shape);
 
 }  // namespace carat

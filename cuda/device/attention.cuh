@@ -130,7 +130,8 @@ class Attention {
     for (int i = 0; i < warp_queries; ++i) {
       const DeviceRow& row = cache.batch[row_of(min(own_query(i), queries_ - 1))];
       const int first = cache.window > 0 ? row.position - cache.window + 1 : 0;
-      softmax_[i] = {max(first, first_key_), min(row.last_visible[cache.pool], last_key_), -FLT_MAX, 0};
+      softmax_[i] = {max(first, first_key_), min(row.last_visible[cache.pool], last_key_), -FLT_MAX,
+                     0};
     }
     block.wait();
 

@@ -1,1 +1,1 @@
-target_sources(carat_engine PRIVATE candidate.cpp fit.cpp machine.cpp)
+target_sources(carat_engine PRIVATE candidate.cpp companions.cpp fit.cpp machine.cpp)

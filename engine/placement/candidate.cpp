@@ -6,6 +6,8 @@
 #include <limits>
 #include <set>
 
+#include "engine/image/picture.h"
+
 namespace carat {
 namespace {
 
@@ -39,15 +41,21 @@ std::size_t host_room(std::size_t memory, std::size_t weights) {
   return std::max(memory - memory / 8, weights + memory / 8);
 }
 
+int whole_rows(const Weights& weights, const LoadOptions& options) {
+  const bool may_see = !options.mmproj.empty() || options.find_mmproj;
+  return may_see && weights.shape.images_look_ahead() ? Picture::max_tokens : 0;
+}
+
 }  // namespace
 
 Candidate::Candidate(const Weights& weights, const Machine& machine, Division division, Sizes sizes,
-                     bool all_layers)
+                     const LoadOptions& options)
     : weights_(&weights),
       machine_(&machine),
       division_(division),
       sizes_(sizes),
-      graph_(lower(weights, {sizes.batch, sizes.wanted, all_layers, division})) {
+      graph_(lower(weights, {sizes.batch, sizes.wanted, options.all_layers, division,
+                             whole_rows(weights, options)})) {
   const split::Plan plan = split::divide(graph_.program, graph_.sides);
   for (const Side side : split::sides) {
     const split::Part& part = plan.parts[side];
@@ -116,7 +124,8 @@ PageGeometry Candidate::geometry(int context) const {
 MemoryPlan Candidate::memory(Side side, int context) const {
   MemoryPlan plan = shares_[side].memory;
   for (const int pool : pools)
-    plan.cache += shares_[side].page_bytes[pool] * geometry(context).most_pages(pool, sizes_.batch);
+    plan.cache += shares_[side].page_bytes[pool] *
+                  geometry(context).most_pages(pool, graph_.program.max_rows);
   return plan;
 }
 
@@ -132,7 +141,7 @@ PageBudget Candidate::budget(int context) const {
   for (const int pool : pools) {
     const std::size_t page_bytes =
         shares_[split::host].page_bytes[pool] + shares_[split::gpu].page_bytes[pool];
-    budget.pools[pool] = {page_bytes, geometry(context).most_pages(pool, sizes_.batch)};
+    budget.pools[pool] = {page_bytes, geometry(context).most_pages(pool, graph_.program.max_rows)};
     for (const Side side : split::sides) {
       const Share& share = shares_[side];
       if (share.page_bytes[pool] == 0) continue;

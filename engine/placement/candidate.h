@@ -20,7 +20,7 @@ class Candidate {
 
   /// The weights and the machine outlive it.
   Candidate(const Weights& weights, const Machine& machine, Division division, Sizes sizes,
-            bool all_layers);
+            const LoadOptions& options);
 
   Sizes sizes() const { return sizes_; }
 

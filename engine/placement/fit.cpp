@@ -14,10 +14,6 @@ constexpr int most_wanted = 64;
 constexpr int least_batch = 32;
 constexpr int least_context = 4096;
 
-// Room for this much is made before a larger batch under a budget, since whoever sets one cares for
-// memory first, and before one more layer of a model that is split anyway.
-constexpr int ample_context = 32768;
-
 class Fitter {
  public:
   Fitter(const Weights& weights, const LoadOptions& options, const Machine& machine)
@@ -91,7 +87,7 @@ class Fitter {
   }
 
   Candidate make(Division division, Sizes sizes) const {
-    return {weights_, machine_, division, sizes, options_.all_layers};
+    return {weights_, machine_, division, sizes, options_};
   }
 
   const Weights& weights_;

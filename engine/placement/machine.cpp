@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "cuda/backend.h"
-#include "engine/host_memory.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/system.h"
 
 namespace carat {
 namespace {
@@ -30,7 +30,7 @@ void check_choice(std::string_view name, const std::string& value,
 Hardware host_hardware(const LoadOptions& options) {
   check_choice("isa", options.isa, kernels::cpu::instruction_sets());
   const kernels::cpu::Options cpu = {options.isa, options.threads};
-  return {"this machine", host_memory_bytes(), kernels::cpu::preferred_rows,
+  return {"this machine", kernels::cpu::memory_bytes(), kernels::cpu::preferred_rows,
           [cpu](const auto& program) { return kernels::cpu::footprint(program, cpu); },
           [cpu](const auto& program) { return kernels::cpu::make_backend(program, cpu); }};
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <optional>
+#include <stop_token>
 #include <utility>
 #include <vector>
 
@@ -32,11 +32,12 @@ struct Job {
   std::vector<int> anchors;  ///< see PrefixCache::keep
   Stopwatch stopwatch;
   Report report;
-  int rows = 0;  ///< its share of the present step
+  int rows = 0;        ///< its share of the present step
+  int kept_pages = 0;  ///< how many whole pages the prefix cache was last given
   bool wants_whole_row = false;
   bool was_preempted = false;
 
-  std::atomic<bool> cancelled = false;
+  std::stop_source cancel;
 
   // Under the Worker's mutex.
   Report posted;

@@ -29,7 +29,15 @@ std::size_t budget_for(Runtime& runtime, std::size_t asked) {
                   asked >> 20, runtime.info().context, ((least - 1) >> 20) + 1));
 }
 
-int lacking(const Job& job) { return job.stream.size() - job.stream.computed(); }
+bool is_decoding(const Job& job) { return job.stream.size() - job.stream.computed() == 1; }
+
+/// Gives a prompt up to `most` rows, or more if it is at an image that must go whole.
+int give_rows(Job& job, int most) {
+  Stream& stream = job.stream;
+  const int begin = stream.computed();
+  job.rows = stream.images().end_of_chunk(begin, begin + std::min(stream.lacking(), most)) - begin;
+  return job.rows;
+}
 
 }  // namespace
 
@@ -54,12 +62,13 @@ void Schedule::step(Jobs& changed) {
   retire(changed);
   try {
     admit();
+    draft();
     share_out_rows();
     find_pages();
     // A batch yields candidates or whole rows, so the few who need those never slow the others'
     // down.
-    run_batch(false);
-    run_batch(true);
+    run_jobs(false);
+    run_jobs(true);
   } catch (...) {
     for (const auto& job : running_) job->report.failure = std::current_exception();
   }
@@ -76,11 +85,20 @@ void Schedule::admit() {
   }
 }
 
+void Schedule::draft() {
+  drafts_.clear();
+  for (const auto& job : running_) {
+    Speculation* planned = job->decoder.plan_draft(job->stream, static_cast<int>(running_.size()));
+    if (planned != nullptr) drafts_.push_back(planned);
+  }
+  Speculation::write(drafts_);
+}
+
 void Schedule::share_out_rows() {
   const int batch = runtime_.batcher().room().rows;
   int left = batch;
   for (const auto& job : running_) {
-    job->rows = lacking(*job) == 1 ? 1 : 0;
+    job->rows = is_decoding(*job) ? job->stream.lacking() : 0;
     left -= job->rows;
   }
   if (left < batch) left = std::min(left, std::max(batch / prompt_share_divisor, 1));
@@ -91,15 +109,12 @@ void Schedule::share_out_rows() {
   for (const auto& job : running_) {
     if (job->rows > 0 || left <= kept_for_turns) continue;
     resume(*job);
-    if (lacking(*job) > left - kept_for_turns) continue;
-    job->rows = lacking(*job);
-    left -= job->rows;
+    if (job->stream.lacking() <= left - kept_for_turns) left -= give_rows(*job, left);
   }
   for (const auto& job : running_) {
-    if (job->rows > 0 || left == 0) continue;
+    if (job->rows > 0 || left <= 0) continue;
     resume(*job);
-    job->rows = std::min(lacking(*job), left);
-    left -= job->rows;
+    left -= give_rows(*job, left);
   }
 }
 
@@ -148,19 +163,33 @@ void Schedule::preempt_youngest() {
   is_crowded_ = true;
 }
 
-void Schedule::run_batch(bool whole_rows) {
+void Schedule::run_jobs(bool whole_rows) {
   batch_.clear();
   chunks_.clear();
+  Room room = runtime_.batcher().room();
   for (const auto& job : running_) {
     if (job->rows == 0) continue;
+    Stream& stream = job->stream;
     if (!whole_rows)
-      job->wants_whole_row = job->decoder.ask(job->stream) && job->rows == lacking(*job);
+      job->wants_whole_row = job->decoder.ask(stream) && job->rows == stream.lacking();
     if (job->wants_whole_row != whole_rows) continue;
-    batch_.push_back(job.get());
-    chunks_.push_back(job->stream.next_chunk({job->rows, 1}));
+    if (job->rows > room.rows) {
+      run_batch();
+      room = runtime_.batcher().room();
+    }
+    try {
+      room.take(
+          chunks_.emplace_back(stream.next_chunk({job->rows, job->rows}, job->cancel.get_token())));
+      batch_.push_back(job.get());
+    } catch (...) {
+      job->report.failure = std::current_exception();  // its image could not be encoded
+    }
   }
-  if (batch_.empty()) return;
+  run_batch();
+}
 
+void Schedule::run_batch() {
+  if (batch_.empty()) return;
   const bool known_finite = runtime_.batcher().compute(chunks_);
   ++totals_.batches;
   for (std::size_t i = 0; i < batch_.size(); ++i) {
@@ -170,31 +199,44 @@ void Schedule::run_batch(bool whole_rows) {
       batch_[i]->report.failure = std::current_exception();
     }
   }
+  batch_.clear();
+  chunks_.clear();
 }
 
 void Schedule::take_results(Job& job, const Chunk& chunk, bool known_finite) {
   if (!known_finite) Stream::check_finite(chunk);
   totals_.computed_tokens += chunk.tokens.size();
   // Before `advance` lets go of the sliding pages that have left the window.
-  const int page_tokens = runtime_.geometry().page_tokens;
-  if (chunk.tokens.size() > 1 || chunk.position % page_tokens == 0) keep(job, chunk.end());
-  job.stream.pages().advance(chunk.end());
+  const bool has_new_page = chunk.position / runtime_.geometry().page_tokens != job.kept_pages;
+  if (!is_decoding(job) || has_new_page) keep(job, chunk.end());
+  job.stream.advance(chunk);
 
-  Report& report = job.report;
-  report.computed = chunk.end();
-  job.stopwatch.lap(job.decoder.generated() == 0, report.statistics);
-  if (chunk.wanted == 0) return;
-  if (std::optional<Draw> draw = job.decoder.draw(job.stream)) {
-    report.draws.push_back(std::move(*draw));
-    ++totals_.generated_tokens;
-  }
+  job.report.computed = job.stream.computed();
+  job.stopwatch.lap(job.decoder.generated() == 0, job.report.statistics);
+  if (chunk.wanted > 0) draw(job);
+}
+
+void Schedule::draw(Job& job) {
+  do {
+    if (std::optional<Draw> draw = job.decoder.draw(job.stream)) {
+      job.report.draws.push_back(std::move(*draw));
+      ++totals_.generated_tokens;
+    }
+  } while (job.stream.is_ahead() && !job.decoder.finish(job.stream));
+
+  Statistics& statistics = job.report.statistics;
+  const Statistics before = statistics;
+  job.decoder.report(statistics);
+  totals_.drafted_tokens += statistics.drafted_tokens - before.drafted_tokens;
+  totals_.accepted_tokens += statistics.accepted_tokens - before.accepted_tokens;
 }
 
 /// The last token's page stays the job's own, as a decoder may have that position computed again.
 void Schedule::keep(Job& job, int end) {
   Stream& stream = job.stream;
-  cache_.keep(stream.tokens().first(std::min(end, stream.size() - 1)), stream.pages().tables(),
-              job.anchors);
+  end = std::min(end, stream.size() - 1);
+  cache_.keep(stream.tokens().first(end), stream.pages().tables(), job.anchors);
+  job.kept_pages = end / runtime_.geometry().page_tokens;
 }
 
 void Schedule::release(Job& job) {
@@ -202,12 +244,14 @@ void Schedule::release(Job& job) {
     job.anchors.back() = job.stream.computed();
     keep(job, job.stream.computed());
   }
+  job.stream.splice(job.stream.size());  // drops a draft
   job.stream.pages().rewind(0);
 }
 
 void Schedule::retire(Jobs& changed) {
   const auto leaves = [&](const std::shared_ptr<Job>& job) {
-    job->report.finish = job->cancelled ? Finish::stopped : job->decoder.finish(job->stream);
+    job->report.finish =
+        job->cancel.stop_requested() ? Finish::stopped : job->decoder.finish(job->stream);
     if (!job->report.is_final()) return false;
     release(*job);
     changed.push_back(job);

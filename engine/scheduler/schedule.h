@@ -24,19 +24,22 @@ class Schedule {
 
   void add(std::shared_ptr<Job> job) { waiting_.push_back(std::move(job)); }
 
-  /// Gives each decoding job a token, and prompts the rows that are left. Adds the jobs whose
-  /// reports have changed to `changed`; those that are final have left, and hold no page.
+  /// Gives each decoding job a token or more, and prompts the rows that are left. Adds the jobs
+  /// whose reports have changed to `changed`; those that are final have left, and hold no page.
   void step(Jobs& changed);
 
  private:
   void admit();
+  void draft();
   void share_out_rows();
   void resume(Job& job);
   void find_pages();
   bool reserve(Job& job);
   void preempt_youngest();
-  void run_batch(bool whole_rows);
+  void run_jobs(bool whole_rows);
+  void run_batch();
   void take_results(Job& job, const Chunk& chunk, bool known_finite);
+  void draw(Job& job);
   void keep(Job& job, int end);
   void release(Job& job);
   void retire(Jobs& changed);
@@ -51,6 +54,7 @@ class Schedule {
   std::deque<std::shared_ptr<Job>> waiting_;
   bool is_crowded_ = false;  ///< pages have run out, and no job has ended since
 
+  std::vector<Speculation*> drafts_;
   std::vector<Job*> batch_;
   std::vector<Chunk> chunks_;
 };

@@ -35,18 +35,18 @@ struct Scheduler::State {
 };
 
 struct Request::State {
-  State(std::shared_ptr<Scheduler::State> owner, std::span<const Token> prompt, Decoder&& decoder,
-        ReplyBuilder&& own_builder)
+  State(std::shared_ptr<Scheduler::State> owner, std::span<const Token> prompt, Insets images,
+        Decoder&& decoder, ReplyBuilder&& own_builder)
       : scheduler(std::move(owner)),
         job(std::make_shared<Job>(scheduler->engine->runtime(), std::move(decoder))),
         builder(std::move(own_builder)) {
-    adopt_prompt(job->stream, prompt);
+    adopt_prompt(job->stream, prompt, std::move(images));
     job->anchors = anchors_of(prompt, scheduler->engine->chat_format().markers().turn_begin);
     report.statistics.prompt_tokens = job->stream.size();
     job->report = report;
     scheduler->worker.submit(job);
   }
-  ~State() { job->cancelled = true; }
+  ~State() { job->cancel.request_stop(); }
 
   Finish follow(const Chat::OnDelta& on_delta, const Control& control);
 
@@ -95,15 +95,16 @@ Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
 Request Scheduler::chat(std::span<const Message> history, const ChatOptions& options) const {
   Engine& engine = *state_->engine;
   const std::vector<Token> prompt = engine.chat_format().prompt(history, options);
-  return Request(
-      std::make_unique<Request::State>(state_, prompt, Decoder(engine, prompt, options),
-                                       ReplyBuilder(engine.chat_format(), prompt, options)));
+  return Request(std::make_unique<Request::State>(
+      state_, prompt, engine.find_images(history, prompt), Decoder(engine, prompt, options),
+      ReplyBuilder(engine.chat_format(), prompt, options)));
 }
 
 Request Scheduler::complete(std::span<const Token> prompt, const CompletionOptions& options) const {
-  const Engine& engine = *state_->engine;
-  return Request(std::make_unique<Request::State>(
-      state_, prompt, Decoder(engine, options), ReplyBuilder(engine.chat_format(), options.stop)));
+  Engine& engine = *state_->engine;
+  return Request(
+      std::make_unique<Request::State>(state_, prompt, Insets(), Decoder(engine, options),
+                                       ReplyBuilder(engine.chat_format(), options.stop)));
 }
 
 SchedulerStatus Scheduler::status() const { return state_->worker.status(); }

@@ -12,7 +12,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
+#include <limits>
 #include <numeric>
 #include <sstream>
 #include <system_error>
@@ -44,6 +46,28 @@ void advise(std::span<const std::byte> bytes, int advice) {
   posix_madvise(pages.data(), pages.size(), advice);
 }
 
+constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
+
+std::size_t read_limit(const std::filesystem::path& file) {
+  std::size_t bytes = 0;
+  return std::ifstream(file) >> bytes ? bytes : unlimited;  // the file may be absent, or say "max"
+}
+
+std::size_t control_group_limit() {
+  const std::filesystem::path root = "/sys/fs/cgroup";
+  std::size_t limit =
+      std::min(read_limit(root / "memory.max"), read_limit(root / "memory/memory.limit_in_bytes"));
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::filesystem::path group = line.substr(4); group.has_relative_path();
+         group = group.parent_path()) {
+      limit = std::min(limit, read_limit(root / group / "memory.max"));
+    }
+  }
+  return limit;
+}
+
 std::vector<int> all_processors() {
   std::vector<int> processors(std::max(1U, std::thread::hardware_concurrency()));
   std::iota(processors.begin(), processors.end(), 0);
@@ -66,6 +90,24 @@ LazyMemory::LazyMemory(std::size_t bytes) {
 void LazyMemory::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
 
 void read_soon(std::span<const std::byte> bytes) { advise(bytes, POSIX_MADV_WILLNEED); }
+
+void read_now(std::span<const std::byte> bytes) {
+#ifdef MADV_POPULATE_READ
+  // Also fills the page tables, which spares the first token its faults. Linux has it from 5.14.
+  const std::span pages = whole_pages(bytes);
+  if (madvise(pages.data(), pages.size(), MADV_POPULATE_READ) == 0) return;
+#endif
+  read_soon(bytes);
+}
+
+void unmap(std::span<const std::byte> bytes) {
+  const std::span pages = whole_pages(bytes);
+  madvise(pages.data(), pages.size(), MADV_DONTNEED);  // glibc's posix_madvise ignores this advice
+}
+
+std::size_t memory_bytes() {
+  return std::min(page_size() * sysconf(_SC_PHYS_PAGES), control_group_limit());
+}
 
 void read_no_more_than_touched(std::span<const std::byte> bytes) {
   advise(bytes, POSIX_MADV_RANDOM);
@@ -112,8 +154,7 @@ void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> v
       std::max(address(bytes.data()) / reach * reach, address(view.data()));
   const std::uintptr_t end =
       std::min((address(&bytes.back()) / reach + 1) * reach, address(view.data()) + view.size());
-  const std::span pages = whole_pages(view.subspan(first - address(view.data()), end - first));
-  madvise(pages.data(), pages.size(), MADV_DONTNEED);
+  unmap(view.subspan(first - address(view.data()), end - first));
 }
 
 std::vector<int> allowed_processors() {

@@ -1,4 +1,4 @@
-// Everything that the CPU backend asks of the operating system.
+// What running a model asks of the operating system: all the library's calls that only Linux has.
 #pragma once
 
 #include <cstddef>
@@ -28,6 +28,12 @@ class LazyMemory {
 /// Starts reading a part of a mapped file, without waiting for it.
 void read_soon(std::span<const std::byte> bytes);
 
+/// Has it read now, in large pieces, rather than fault by fault.
+void read_now(std::span<const std::byte> bytes);
+
+/// Takes it out of the process's memory, until it is next read.
+void unmap(std::span<const std::byte> bytes);
+
 /// Stops a fault in a part of a mapped file from reading its neighbours too.
 void read_no_more_than_touched(std::span<const std::byte> bytes);
 
@@ -38,6 +44,9 @@ bool is_read_only_file(std::span<const std::byte> bytes);
 /// Unmaps what a fault on `bytes` may have mapped of `view`, a read-only view of a file. It can
 /// still be read, at the price of another fault.
 void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view);
+
+/// The machine's memory, or the limit of the process's control group if that is less.
+std::size_t memory_bytes();
 
 /// Whether this is an ARM processor with the byte dot product.
 bool has_arm_dot_product();

@@ -52,7 +52,8 @@ struct Plan {
   std::size_t crossing_floats = 0;  ///< in the largest copy
 };
 
-/// `whole` has one stage in each pass, and `step_sides` a side for each step. A cache is kept on every side that attends to it; throws Error if one of them never stores to it.
+/// `whole` has one stage in each pass, and `step_sides` a side for each step. A cache is kept on
+/// every side that attends to it; throws Error if one of them never stores to it.
 Plan divide(const Program& whole, std::span<const Side> step_sides);
 
 }  // namespace carat::kernels::split

@@ -60,7 +60,7 @@ struct MemoryPlan {
   std::size_t lazy = 0;      ///< tables left in the file, of which only the rows used are read
   std::size_t cache = 0;     ///< keys and values, committed as the sequence grows
   std::size_t scratch = 0;
-  std::size_t drafter = 0;  ///< all that the drafter takes
+  std::size_t drafter = 0;  ///< all that a smaller model takes; an assistant counts as resident
   std::size_t vision = 0;   ///< all that the largest image takes, weights included
 };
 

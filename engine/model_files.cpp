@@ -1,0 +1,43 @@
+#include "engine/model_files.h"
+
+#include "engine/draft/assistant_file.h"
+
+namespace carat {
+namespace {
+
+LoadOptions with_own_tower(LoadOptions options, const gguf::File& file) {
+  if (options.mmproj.empty() && vision::has_tower(file)) options.mmproj = file.path();
+  return options;
+}
+
+}  // namespace
+
+ModelFiles::ModelFiles(const std::filesystem::path& path, const LoadOptions& asked)
+    : file(path),
+      weights(find_weights(file)),
+      options(with_own_tower(asked, file)),
+      sight(weights.shape, options) {
+  if (options.drafter.empty()) return;
+  const gguf::File drafter(options.drafter);
+  if (is_assistant(drafter)) {
+    add_assistant(assistant_file_.emplace(drafter), weights);
+  } else {
+    small_model.emplace(drafter, file);
+  }
+}
+
+void ModelFiles::place(const std::function<void(Placement)>& use) const {
+  std::vector<Companion> companions;
+  if (small_model) {
+    companions.push_back({"the drafter", &MemoryPlan::drafter,
+                          std::bind_front(&SmallModel::bytes_on, &*small_model)});
+  }
+  if (!options.mmproj.empty() || options.find_mmproj) {
+    companions.push_back({"images", &MemoryPlan::vision, [this](Device device, const Machine&) {
+                            return sight.bytes_on(device);
+                          }});
+  }
+  carat::place(weights, options, use, gpu_hardware, companions);
+}
+
+}  // namespace carat

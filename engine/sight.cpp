@@ -1,0 +1,40 @@
+#include "engine/sight.h"
+
+#include <utility>
+
+namespace carat {
+
+Sight::Sight(const Hyperparameters& shape, LoadOptions options)
+    : width_(shape.width), looks_ahead_(shape.images_look_ahead()), options_(std::move(options)) {
+  if (!options_.mmproj.empty()) tower_.emplace(gguf::File(options_.mmproj), width_);
+}
+
+std::size_t Sight::bytes_on(Device device) const {
+  std::optional<kernels::Footprint> footprint;
+  if (tower_) {
+    footprint = tower_->footprint(device, options_);
+  } else if (options_.find_mmproj) {
+    footprint = vision::published_footprint(width_, device, options_);
+  }
+  return footprint ? footprint->weights + footprint->scratch : 0;
+}
+
+void Sight::open() {
+  const std::scoped_lock lock(opening_);
+  if (tower_) return;
+  if (!options_.find_mmproj)
+    throw Error("images need the model's mmproj file, and it was loaded without one");
+  tower_.emplace(gguf::File(options_.find_mmproj()), width_);
+}
+
+bool Sight::encode(const Picture& picture, std::span<float> vectors, const std::stop_token& stop) {
+  const std::scoped_lock lock(encoding_);
+  if (!encoder_) {
+    const bool fits_gpu = gpu_bytes_ > 0 && bytes_on(Device::cuda) <= gpu_bytes_;
+    encoder_ = std::make_unique<vision::Encoder>(tower_.value(),
+                                                 fits_gpu ? Device::cuda : Device::cpu, options_);
+  }
+  return encoder_->encode(picture, vectors, stop);
+}
+
+}  // namespace carat

@@ -1,0 +1,47 @@
+// A model's vision encoder, which costs nothing until the first image comes.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "engine/hyperparameters.h"
+#include "engine/vision/encoder.h"
+
+namespace carat {
+
+/// Safe to share between threads.
+class Sight {
+ public:
+  /// Throws Error if the options name an mmproj that does not suit the model.
+  Sight(const Hyperparameters& shape, LoadOptions options);
+
+  int width() const { return width_; }
+  bool looks_ahead() const { return looks_ahead_; }
+
+  /// The most that it takes of a device. Until the file is found, that is what the published one
+  /// would; 0 if there is none.
+  std::size_t bytes_on(Device device) const;
+
+  /// Before any image: lets it run on the GPU if it proves to fit in so much.
+  void allow_on_gpu(std::size_t bytes) { gpu_bytes_ = bytes; }
+
+  /// Finds the file, which may be a download. Throws Error if there is none.
+  void open();
+
+  /// As vision::Encoder's, once it is open.
+  bool encode(const Picture& picture, std::span<float> vectors, const std::stop_token& stop);
+
+ private:
+  int width_;
+  bool looks_ahead_;
+  LoadOptions options_;
+  std::size_t gpu_bytes_ = 0;
+
+  std::mutex opening_;
+  std::optional<vision::Tower> tower_;
+  std::mutex encoding_;
+  std::unique_ptr<vision::Encoder> encoder_;
+};
+
+}  // namespace carat
