@@ -26,7 +26,8 @@ std::unique_ptr<Drafter> Engine::make_drafter() {
 }
 
 Insets Engine::find_images(std::span<const Message> messages, std::span<const Token> prompt) {
-  return {files_.sight, messages, prompt, chat_format_.markers().image};
+  const auto& markers = chat_format_.markers().image;
+  return markers ? Insets(files_.sight, messages, prompt, markers->placeholder) : Insets();
 }
 
 }  // namespace carat

@@ -42,7 +42,7 @@ Placement fit(const Weights& weights, const LoadOptions& options, const Machine&
 
 /// Something that runs beside the model, on one device.
 struct Companion {
-  std::string name;
+  std::string name;  ///< for a notice; empty if it may never be needed
   std::size_t MemoryPlan::*part = nullptr;
   /// What it would take of a device of the machine. It may throw Error if that is too much.
   std::function<std::size_t(Device, const Machine&)> bytes_on;
