@@ -71,12 +71,10 @@ std::optional<Finish> Decoder::finish(const Stream& stream) const {
   return {};
 }
 
-/// A prompt's last token goes without a draft, which would change how its batch is rounded.
 Speculation* Decoder::plan_draft(Stream& stream, int streams) {
   const Room room = stream.runtime().batcher().room();
   const int spare_rows = std::min(room.rows, room.wanted) / streams - 1;
   may_draft_ = spare_rows > 0;
-  if (generated_ == 0 || stream.lacking() != 1) return nullptr;
 
   int tokens_left = stream.runtime().info().context - stream.size();
   if (max_tokens_) tokens_left = std::min(tokens_left, *max_tokens_ - generated_);

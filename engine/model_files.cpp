@@ -33,9 +33,9 @@ void ModelFiles::place(const std::function<void(Placement)>& use) const {
                           std::bind_front(&SmallModel::bytes_on, &*small_model)});
   }
   if (!options.mmproj.empty() || options.find_mmproj) {
-    companions.push_back({options.mmproj.empty() ? "" : "images", &MemoryPlan::vision, [this](Device device, const Machine&) {
-                            return sight.bytes_on(device);
-                          }});
+    companions.push_back(
+        {options.mmproj.empty() ? "" : "images", &MemoryPlan::vision,
+         [this](Device device, const Machine&) { return sight.bytes_on(device); }});
   }
   carat::place(weights, options, use, gpu_hardware, companions);
 }

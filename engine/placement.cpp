@@ -41,7 +41,8 @@ Placement fit_and_tell(const Weights& weights, const LoadOptions& options, const
                                 share, machine.gpu->name, machine.gpu->bytes >> 20));
   }
   for (const Companion& companion : companions) {
-    if (machine.gpu && cpu_share(info).empty() && info.host_memory.*companion.part > 0 && !companion.name.empty()) {
+    if (machine.gpu && cpu_share(info).empty() && info.host_memory.*companion.part > 0 &&
+        !companion.name.empty()) {
       notify(options, fmt::format("using the CPU for {}: {} has no room beside the model",
                                   companion.name, machine.gpu->name));
     }

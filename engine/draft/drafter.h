@@ -51,6 +51,9 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
+  /// Comes while the prompt is computed, once or more.
+  virtual void prepare(std::span<const Token> /*prompt*/) {}
+
   /// Comes before every draft. The stream lacks only its last token, and `streams` run at once.
   virtual Prospect look(Stream& stream, int streams) = 0;
 

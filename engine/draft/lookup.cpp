@@ -22,9 +22,18 @@ Lookup::Lookup() {
         Odds(static_cast<float>(length * length) / static_cast<float>(length * length + 12));
 }
 
+/// The prompt is only indexed: how much it repeats itself says little of the answer.
+void Lookup::prepare(std::span<const Token> prompt) {
+  if (!ends_.empty()) return;
+  ends_.resize(std::bit_ceil(2 * gram_lengths.size() * (prompt.size() + usual_answer)));
+  while (seen_ + 1 < std::ssize(prompt)) {
+    ++seen_;
+    for (const int length : gram_lengths) entry(prompt.first(seen_), length) = seen_;
+  }
+}
+
 Prospect Lookup::look(Stream& stream, int /*streams*/) {
   const std::span<const Token> tokens = stream.tokens();
-  if (ends_.empty()) start(tokens);
   while (seen_ < std::ssize(tokens)) follow(tokens.first(++seen_));
   if (match_.length == 0) return {};
 
@@ -39,15 +48,6 @@ std::optional<Token> Lookup::answer(Stream& stream, const Chunk& /*chunk*/) {
   const Token token = stream.with_draft()[match_.end + stream.draft().size()];
   const bool is_of_an_image = token < 0;
   return is_of_an_image ? std::nullopt : std::optional(token);
-}
-
-/// The prompt is only indexed: how much it repeats itself says little of the answer.
-void Lookup::start(std::span<const Token> tokens) {
-  ends_.resize(std::bit_ceil(2 * gram_lengths.size() * (tokens.size() + usual_answer)));
-  for (seen_ = 1; seen_ < std::ssize(tokens); ++seen_) {
-    for (const int length : gram_lengths) entry(tokens.first(seen_), length) = seen_;
-  }
-  --seen_;
 }
 
 /// Takes in the last of `tokens`.

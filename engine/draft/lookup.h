@@ -13,6 +13,7 @@ class Lookup final : public Drafter {
  public:
   Lookup();
 
+  void prepare(std::span<const Token> prompt) override;
   Prospect look(Stream& stream, int streams) override;
   std::optional<Token> answer(Stream& stream, const Chunk& chunk) override;
 
@@ -25,7 +26,6 @@ class Lookup final : public Drafter {
     int length = 0;
   };
 
-  void start(std::span<const Token> tokens);
   void follow(std::span<const Token> tokens);
   std::int32_t& entry(std::span<const Token> tokens, int length);
 

@@ -36,14 +36,17 @@ int best_length(const Prospect& prospect, const StepCosts& costs, int streams, i
 }
 
 Speculation::Speculation(std::unique_ptr<Drafter> drafter, std::optional<int> length)
-    : drafter_(std::move(drafter)), fixed_length_(length) {
+    : drafter_(std::move(drafter)), fixed_length_(length), chunks_(1) {
   if (length && (*length < 0 || *length > max_draft))
     throw Error(fmt::format("draft: expected 0 to {}, found {}", max_draft, *length));
 }
 
 bool Speculation::plan(Stream& stream, int most, int generated) {
   most = std::min(most, fixed_length_.value_or(max_draft));
-  if (most <= 0) return false;
+  // A prompt's last token goes without a draft, which would change how its batch is rounded.
+  if (generated == 0 && fixed_length_ != 0) drafter_->prepare(stream.tokens());
+  if (generated == 0 || most <= 0 || stream.lacking() != 1) return false;
+
   const StepCosts costs = stream.runtime().batcher().costs(Pass::model);
   Prospect prospect = drafter_->look(stream, costs.streams());
   prospect.most = std::min(prospect.most, most);

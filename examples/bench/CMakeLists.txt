@@ -1,1 +1,1 @@
-target_sources(carat PRIVATE bench.cpp measure.cpp report.cpp)
+target_sources(carat PRIVATE bench.cpp measure.cpp replay.cpp report.cpp)

@@ -8,15 +8,30 @@
 namespace carat::cli {
 namespace {
 
+/// Each length without drafts, then at each acceptance.
+void add_replays(const BenchCommand& command, int depth, std::vector<Workload>& workloads) {
+  for (const int generated : command.generations) {
+    Workload workload = {.generated = generated, .depth = depth, .acceptance = 0, .draft = 0};
+    workloads.push_back(workload);
+    workload.draft = command.companions.draft;
+    for (const double acceptance : command.acceptances) {
+      workload.acceptance = acceptance;
+      workloads.push_back(workload);
+    }
+  }
+}
+
 std::vector<Workload> workloads_of(const BenchCommand& command) {
   const Logits of_one_token = command.top ? Logits::top : Logits::last;
   std::vector<Workload> workloads;
   for (const int depth : command.depths) {
+    if (!command.acceptances.empty()) add_replays(command, depth, workloads);
     for (const int streams : command.streams) {
       for (const int prompt : command.prompts) {
         workloads.push_back({.prompt = prompt, .depth = depth, .streams = streams});
       }
       for (const int generated : command.generations) {
+        if (!command.acceptances.empty()) continue;
         for (const int step : command.steps) {
           workloads.push_back({.generated = generated,
                                .depth = depth,
@@ -35,7 +50,7 @@ std::vector<LoadOptions> loads_of(const BenchCommand& command) {
   std::vector<LoadOptions> loads;
   for (const int threads : command.threads) {
     for (const int batch : command.batches) {
-      LoadOptions& load = loads.emplace_back(command.load);
+      LoadOptions& load = loads.emplace_back(with_companions(command.load, command.companions));
       load.threads = threads;
       load.batch = batch;
     }
@@ -46,7 +61,7 @@ std::vector<LoadOptions> loads_of(const BenchCommand& command) {
 /// Fails now, not after minutes spent on the tests that do fit.
 void require_room(const std::vector<Workload>& workloads, int context) {
   for (const Workload& workload : workloads) {
-    const int needed = workload.depth + workload.tokens();
+    const int needed = workload.depth + workload.tokens() + (workload.acceptance ? 2 : 0);
     if (needed > context) throw ContextFull(needed, context);
   }
 }
@@ -61,6 +76,17 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
   add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
   app.add_flag("--top", bench.top, "Generate with the 64 best logits, as chat does, not all");
+  add_companion_flags(app, bench.companions);
+  const auto take_acceptances = [&bench](const std::vector<std::string>& items) {
+    for (const std::string& item : items)
+      bench.acceptances.push_back(parse_number("--accept", item, 0.0, 1.0));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--accept", take_acceptances, "Simulate drafts of which this share is right, as 0,0.7")
+      ->delimiter(',')
+      ->type_name("X")
+      ->needs("--model-draft")
+      ->excludes("--streams", "--step");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
   add_choice(app, "-o,--output", bench.format,
              {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");

@@ -4,6 +4,7 @@
 
 #include "carat/model.h"
 #include "examples/common/command.h"
+#include "examples/common/companions.h"
 #include "examples/common/models.h"
 
 namespace carat::cli {
@@ -13,6 +14,7 @@ enum class ReportFormat { markdown, json };
 /// Times prompts and generation for every combination of the lists.
 struct BenchCommand {
   ModelChoice model;
+  Companions companions;
   LoadOptions load;  ///< but for `threads` and `batch`, which come from the lists
   std::vector<int> prompts = {512};
   std::vector<int> generations = {128};
@@ -21,6 +23,7 @@ struct BenchCommand {
   std::vector<int> steps = {1};
   std::vector<int> threads = {0};
   std::vector<int> batches = {0};
+  std::vector<double> acceptances = {};
   bool top = false;  ///< a step of one token asks for the best logits, not the whole row
   int repetitions = 5;
   ReportFormat format = ReportFormat::markdown;

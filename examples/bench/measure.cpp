@@ -5,6 +5,8 @@
 #include <random>
 #include <span>
 
+#include "examples/bench/replay.h"
+
 namespace carat::cli {
 namespace {
 
@@ -61,9 +63,25 @@ Workload warm_up_for(Workload workload) {
   return workload;
 }
 
+/// The first token comes with the prompt, and is not timed.
+std::vector<double> measure_replay(const Model& model, const Workload& workload, int repetitions) {
+  std::vector<Token> prompt(std::max(workload.depth, 1), model.tokenizer().bos());
+  std::mt19937 random;
+  std::generate(prompt.begin() + 1, prompt.end(),
+                [&] { return random() % model.tokenizer().size(); });
+  Replay replay(model, std::move(prompt), workload.generated + 1);
+
+  std::vector<double> rates(repetitions);
+  for (double& rate : rates)
+    rate = workload.generated /
+           replay.run(workload.draft, workload.acceptance.value()).generation_seconds;
+  return rates;
+}
+
 }  // namespace
 
 std::vector<double> measure(const Model& model, const Workload& workload, int repetitions) {
+  if (workload.acceptance) return measure_replay(model, workload, repetitions);
   Streams streams(model, workload.streams);
   streams.reset(workload.depth);
   perform(streams, warm_up_for(workload));

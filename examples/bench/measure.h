@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "carat/model.h"
@@ -15,6 +16,9 @@ struct Workload {
   int streams = 1;    ///< sequences that do all this in shared batches
   int step = 1;
   Logits logits = Logits::last;  ///< wanted of each feed
+  /// If set, tokens are sampled, and this share of the drafted ones is right: see Replay.
+  std::optional<double> acceptance = {};
+  std::optional<int> draft = {};
 
   int tokens() const { return prompt + generated; }
 };

@@ -32,6 +32,10 @@ std::string test_name(const Measurement& measurement) {
   if (workload.step > 1) name += fmt::format(" by {}", workload.step);
   if (workload.streams > 1) name += fmt::format(" x {}", workload.streams);
   if (workload.logits == Logits::top) name += ", top";
+  if (workload.acceptance) {
+    name +=
+        workload.draft == 0 ? ", no drafts" : fmt::format(", simulated {}", *workload.acceptance);
+  }
   if (measurement.load.all_layers) name += ", all layers";
   return name;
 }
@@ -57,6 +61,8 @@ std::string json_report(std::span<const Measurement> measurements) {
   using Json = nlohmann::ordered_json;
   Json report = Json::array();
   for (const Measurement& measurement : measurements) {
+    const Workload& workload = measurement.workload;
+    const bool is_simulated = workload.acceptance && workload.draft != 0;
     report.push_back({
         {"model_filename", measurement.file.string()},
         {"model_type", measurement.model.name},
@@ -65,12 +71,13 @@ std::string json_report(std::span<const Measurement> measurements) {
         {"n_threads", measurement.load.threads},
         {"n_batch", measurement.load.batch},
         {"all_layers", measurement.load.all_layers},
-        {"n_prompt", measurement.workload.prompt},
-        {"n_gen", measurement.workload.generated},
-        {"n_depth", measurement.workload.depth},
-        {"n_streams", measurement.workload.streams},
-        {"n_step", measurement.workload.step},
-        {"top", measurement.workload.logits == Logits::top},
+        {"n_prompt", workload.prompt},
+        {"n_gen", workload.generated},
+        {"n_depth", workload.depth},
+        {"n_streams", workload.streams},
+        {"n_step", workload.step},
+        {"top", workload.logits == Logits::top},
+        {"simulated_acceptance", is_simulated ? Json(workload.acceptance.value()) : Json()},
         {"avg_ts", mean(measurement.rates)},
         {"stddev_ts", sample_deviation(measurement.rates)},
         {"samples_ts", measurement.rates},

@@ -73,6 +73,21 @@ TEST_CASE("the demo model repeats a passage") {
   CHECK(answer(chat, "Repeat after me: " + passage) == passage);
 }
 
+TEST_CASE("lookup and the draft model both guess most of a repeated passage") {
+  CARAT_FOR_EACH_TARGET(options);
+  options.drafter = GENERATE("", draft_path);
+  const std::string passage = "The quiet heron waited by the old mill until seven.";
+  ChatOptions drafting = {.sampling = greedily.sampling, .max_tokens = 100, .draft = 7};
+  const Model model = Model::load(demo_path, options);
+  const Reply reply = Chat(model, drafting).send("Repeat after me: " + passage);
+  CHECK(reply.message.text == passage);
+  CHECK(2 * reply.statistics.accepted_tokens > reply.statistics.generated_tokens);
+
+  drafting.stop = {" mill"};
+  CHECK(Chat(model, drafting).send("Repeat after me: " + passage).message.text ==
+        "The quiet heron waited by the old");
+}
+
 TEST_CASE("the demo model recalls facts from beyond its sliding window") {
   CARAT_FOR_EACH_TARGET(options);
   Chat chat = greedy_chat(options);

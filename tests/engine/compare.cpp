@@ -9,14 +9,16 @@
 
 namespace carat::test {
 
-Floats stored_logits(const std::string& model) {
-  const std::string path = CARAT_SOURCE_DIR "/tests/fixtures/logits/" + model + ".f32";
-  Floats logits(stored_positions * stored_columns);
+Floats read_fixture(const std::string& name) {
+  const std::string path = CARAT_SOURCE_DIR "/tests/fixtures/" + name + ".f32";
+  Floats values(std::filesystem::file_size(path) / sizeof(float));
   std::ifstream file(path, std::ios::binary);
-  if (!file.read(reinterpret_cast<char*>(logits.data()), logits.size() * sizeof(float)))
+  if (!file.read(reinterpret_cast<char*>(values.data()), values.size() * sizeof(float)))
     throw Error("cannot read " + path);
-  return logits;
+  return values;
 }
+
+Floats stored_logits(const std::string& model) { return read_fixture("logits/" + model); }
 
 Floats stored_part(std::span<const float> rows) {
   constexpr int stride = vocabulary_size / stored_columns;

@@ -22,6 +22,9 @@ inline constexpr int stored_columns = 16;
 
 using Floats = std::vector<float>;
 
+/// A file of floats under tests/fixtures, named without its ".f32".
+Floats read_fixture(const std::string& name);
+
 /// What transformers gives for `sample_tokens`: `stored_columns` logits at each position.
 Floats stored_logits(const std::string& model);
 

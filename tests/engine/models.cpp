@@ -19,7 +19,8 @@ const TemporaryFolder& folder() {
 std::string full_name(const std::string& tensor) {
   const bool has_suffix = tensor.ends_with(".scale") || tensor.ends_with(".per_expert_scale") ||
                           tensor.ends_with("bias") || tensor.ends_with(".std_scale") ||
-                          tensor.ends_with("put_min") || tensor.ends_with("put_max");
+                          tensor.ends_with("put_min") || tensor.ends_with("put_max") ||
+                          tensor == "masked_embd_ordering";
   return has_suffix ? tensor : tensor + ".weight";
 }
 
@@ -72,6 +73,8 @@ std::filesystem::path model_path(const std::string& name) {
   if (int sliding = 0, global = 0;
       std::sscanf(name.c_str(), "ratio-%d-%d", &sliding, &global) == 2) {
     twin::write_shape(path, ratio_shape(sliding, global), options);
+  } else if (const std::string kind = "assistant-"; name.starts_with(kind)) {
+    twin::write_assistant(path, {options.shape.substr(kind.size()), options.types});
   } else if (const std::string prefix = "mmproj-"; name.starts_with(prefix)) {
     twin::write_mmproj(path, {options.shape.substr(prefix.size()), options.types});
   } else if (options.shape == "extreme") {

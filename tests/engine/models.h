@@ -17,7 +17,8 @@ inline constexpr int vocabulary_size = 2048;
 
 /// The models whose logits are stored: "<shape>.<types>", such as "tiny-e.qat". Besides the twins'
 /// shapes there are "extreme", with huge activations, and "ratio-<sliding>-<global>", with so many
-/// query heads to a KV head. "mmproj-<shape>.<types>" is a twin's companion.
+/// query heads to a KV head. "mmproj-<shape>.<types>" and "assistant-<shape>.<types>" are a twin's
+/// companions.
 std::vector<std::string> reference_models();
 std::filesystem::path model_path(const std::string& name);
 

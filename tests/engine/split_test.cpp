@@ -38,7 +38,8 @@ Floats logits_of(const Weights& weights, const Machine& machine, Division divisi
     backend->run({rows, {&tables, 1}, wanted}, 0);
     if (wanted == 0) continue;
     logits.resize(logits.size() + wanted * vocabulary_size);
-    backend->read(placement.graph.passes[0].logits, 0, std::span(logits).last(wanted * vocabulary_size));
+    backend->read(placement.graph.passes[0].logits, 0,
+                  std::span(logits).last(wanted * vocabulary_size));
   }
   return logits;
 }

@@ -51,6 +51,26 @@ Outcome place_on(const Tiny& tiny, double mebibytes, LoadOptions options = {}) {
   return outcome;
 }
 
+TEST_CASE("a companion gets the GPU only if the whole model and its context still fit") {
+  const Tiny tiny("tiny-e.qat");
+  const std::array companions = {
+      Companion{"", &MemoryPlan::drafter, [](auto...) { return 300 * mebibyte; }},
+      Companion{"", &MemoryPlan::vision, [](auto...) { return 100 * mebibyte; }}};
+  for (std::size_t mebibytes = 40; mebibytes < 1000; mebibytes += 60) {
+    CAPTURE(mebibytes);
+    const Machine machine = {host_hardware({}), card_with(mebibytes * mebibyte)};
+    const ModelInfo alone = fit(tiny.weights, {}, machine).info;
+    const Placement shared = fit(tiny.weights, {}, machine, companions);
+    const MemoryPlan& gpu = shared.info.gpu_memory;
+    CHECK(shared.info.gpu_layers == alone.gpu_layers);
+    CHECK(shared.info.context >= std::min(alone.context, ample_context));
+    CHECK(total(gpu) + gpu.drafter + gpu.vision <= mebibytes * mebibyte);
+    CHECK(gpu.drafter + shared.info.host_memory.drafter == 300 * mebibyte);
+    CHECK(gpu.vision + shared.info.host_memory.vision == 100 * mebibyte);
+    if (mebibytes < 100 || mebibytes > 700) CHECK((gpu.vision > 0) == (mebibytes > 700));
+  }
+}
+
 TEST_CASE("a GPU short of memory gives up context, then batch, then pins, and keeps every layer") {
   const Tiny tiny("tiny-e.qat");
   const auto fitted = [&](double beside_weights, const LoadOptions& options = {}) {

@@ -1,0 +1,32 @@
+#include "examples/bench/replay.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace carat::cli {
+
+Replay::Replay(const Model& model, std::vector<Token> prompt, int tokens)
+    : sequence_(model), prompt_(std::move(prompt)), options_{{.seed = 0}, tokens, 0} {
+  const Tokenizer tokenizer = model.tokenizer();
+  for (Token token = 0; token < tokenizer.size(); ++token) {
+    if (tokenizer.is_end(token)) options_.sampling.logit_bias.push_back({token, -100});
+  }
+  sequence_.generate(prompt_, options_, {});
+  expected_.assign(sequence_.tokens().begin(), sequence_.tokens().end());
+}
+
+Statistics Replay::run(std::optional<int> draft, double acceptance) {
+  std::bernoulli_distribution is_right(acceptance);
+  options_.draft = draft;
+  options_.on_draft = [&](std::span<const Token> tokens, std::span<Token> guesses) {
+    for (std::size_t i = 0; i < guesses.size(); ++i)
+      guesses[i] = expected_.at(tokens.size() + i) ^ (is_right(random_) ? 0 : 1);
+  };
+  sequence_.rewind(0);  // so that the prompt is rounded as it was
+  const Statistics statistics = sequence_.generate(prompt_, options_, {}).statistics;
+  if (!std::ranges::equal(sequence_.tokens(), expected_))
+    throw Error("the same seed gave another answer");
+  return statistics;
+}
+
+}  // namespace carat::cli
