@@ -8,8 +8,9 @@ namespace carat::cli {
 Replay::Replay(const Model& model, std::vector<Token> prompt, int tokens)
     : sequence_(model), prompt_(std::move(prompt)), options_{{.seed = 0}, tokens, 0} {
   const Tokenizer tokenizer = model.tokenizer();
-  for (Token token = 0; token < tokenizer.size(); ++token) {
-    if (tokenizer.is_end(token)) options_.sampling.logit_bias.push_back({token, -100});
+  for (const char* end : {"<eos>", "<turn|>", "<|tool_response>"}) {
+    if (const std::optional<Token> token = tokenizer.find(end))
+      options_.sampling.logit_bias.push_back({*token, -100});
   }
   sequence_.generate(prompt_, options_, {});
   expected_.assign(sequence_.tokens().begin(), sequence_.tokens().end());

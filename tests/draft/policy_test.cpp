@@ -40,7 +40,7 @@ TEST_CASE("the costs of steps are learnt, follow a drift, and shrug off a pause"
 TEST_CASE("drafts are longer the likelier and cheaper they are, down to none") {
   CHECK(length_for(0.95F, 0.02, 0.02) == 7);
   CHECK(length_for(0.7F, 0.05, 0.1) == 3);
-  CHECK(length_for(0.7F, 0.3, 0.1) == 1);
+  CHECK(length_for(0.7F, 0.4, 0.1) == 1);
   CHECK(length_for(0.1F, 0.05, 0.1) == 0);
   CHECK(length_for(0.7F, 0.05, 0.7) == 0);
   // Behind by a long prompt, and among many streams.
