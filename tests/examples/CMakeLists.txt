@@ -1,9 +1,9 @@
 # These run the program as its users do.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-set(names chat commands download run)
+set(names chat commands companions download drafting images run)
 if(CARAT_HAS_SERVER)
-  list(APPEND names openai replicas schemas serve soak)
+  list(APPEND names openai replicas schemas serve serve_images soak)
 endif()
 # The server's tests need openai and jsonschema, which `./run test` installs here.
 set(packages

@@ -77,7 +77,8 @@ class MockHub:
 
     @property
     def commit(self):
-        return hashlib.sha1(repr(self.files).encode()).hexdigest()
+        contents = {name: hash(data) for name, data in self.files.items()}
+        return hashlib.sha1(repr(contents).encode()).hexdigest()
 
     def ranges(self):
         """The Range header, or None, of each download so far."""

@@ -31,7 +31,7 @@ def mmproj(shape="tiny-e"):
     return synthesised("mmproj.gguf", shape, "--mmproj")
 
 
-def gguf_with_strings(strings):
+def gguf_with_strings(strings, tensor=b"only.weight"):
     """The bytes of a GGUF file that has these keys and values, and one tensor of eight floats."""
 
     def string(text):
@@ -40,7 +40,7 @@ def gguf_with_strings(strings):
     header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(strings))
     for key, value in strings.items():
         header += string(key) + struct.pack("<I", 8) + string(value)
-    header += string(b"only.weight") + struct.pack("<IQIQ", 1, 8, 0, 0)
+    header += string(tensor) + struct.pack("<IQIQ", 1, 8, 0, 0)
     return header + bytes(-len(header) % 32 + 32)
 
 

@@ -27,7 +27,8 @@ TIDE = {
 class OpenAITest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.server = cls.enterClassContext(Server("demo", "--temp", 0))
+        # With drafts of a fixed length, usage does not depend on timing.
+        cls.server = cls.enterClassContext(Server("demo", "--temp", 0, "--draft", 2))
         cls.client = cls.enterClassContext(cls.server.client())
 
     def chat(self, messages, **options):
@@ -154,6 +155,23 @@ class OpenAITest(unittest.TestCase):
         self.assertEqual(first.usage.prompt_tokens_details.cached_tokens, 0)
         cached = second.usage.prompt_tokens_details.cached_tokens
         self.assertGreater(cached, max(first.usage.prompt_tokens - 64, 0))
+
+    def test_drafted_tokens_are_counted(self):
+        plain = self.chat(SUM).choices[0].message.content
+        with Server("demo", "--temp", 0, "-md", "demo", "--draft", 3) as server:
+            client = self.enterContext(server.client())
+            replies = [
+                client.chat.completions.create(model="any", messages=SUM),
+                client.completions.create(model="any", prompt="What is", max_tokens=20),
+            ]
+            metrics = server.metrics()
+        self.assertEqual(replies[0].choices[0].message.content, plain)
+        counts = [reply.usage.completion_tokens_details for reply in replies]
+        accepted = [count.accepted_prediction_tokens for count in counts]
+        rejected = [count.rejected_prediction_tokens for count in counts]
+        self.assertGreater(accepted[0], 0)
+        self.assertEqual(metrics["tokens_accepted_total"], sum(accepted))
+        self.assertEqual(metrics["tokens_drafted_total"], sum(accepted + rejected))
 
     def test_completions(self):
         def ids(text):
