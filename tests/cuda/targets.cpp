@@ -21,8 +21,8 @@ std::vector<std::string> families() {
   }
 }
 
-kernels::test::Rounding rounding_of(cuda::Form form) {
-  using kernels::test::Rounding;
+kernels::Rounding rounding_of(cuda::Form form) {
+  using kernels::Rounding;
   if (form == cuda::Form::f32) return Rounding::none;
   return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
 }
