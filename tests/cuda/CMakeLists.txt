@@ -4,7 +4,7 @@ if("absent.cpp" IN_LIST cuda_sources)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
-set(cuda_libraries carat::engine carat::cuda CUDA::cudart_static)
+set(cuda_libraries carat::engine carat::cuda carat::kernels CUDA::cudart_static)
 carat_test(cuda_layout SOURCES layout_test.cpp LIBRARIES ${cuda_libraries})
 carat_test(cuda_steps SOURCES targets.cpp LIBRARIES carat_step_tests ${cuda_libraries})
 carat_test(cuda_engine SOURCES targets.cpp LIBRARIES carat_engine_tests ${cuda_libraries})
