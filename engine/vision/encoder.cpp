@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "cuda/dense/backend.h"
-#include "engine/host_memory.h"
 #include "engine/vision/graph.h"
+#include "kernels/cpu/system.h"
 #include "kernels/dense/cpu.h"
 
 namespace carat::vision {
@@ -54,10 +54,10 @@ std::optional<kernels::Footprint> published_footprint(int text_width, Device dev
 Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
     : tower_(std::move(tower)) {
   const dense::Program& program = *tower_.program_;
-  advise_on_weights(program, read_ahead);
+  advise_on_weights(program, kernels::cpu::read_now);
   if (device == Device::cuda) {
     backend_ = cuda::make_backend(program);
-    advise_on_weights(program, release);
+    advise_on_weights(program, kernels::cpu::unmap);
   } else {
     backend_ = kernels::cpu::make_backend(program, {options.isa, options.threads});
   }
@@ -81,7 +81,7 @@ bool Encoder::encode(const Picture& picture, std::span<float> vectors,
   const dense::Pixels pixels = {picture.rgb.data(), picture.columns * Picture::cell,
                                 picture.rows * Picture::cell};
   if (!backend_->run(pixels, vectors, stop)) return false;
-  // Counting has no early exit, so it is vectorised.
+  // Unlike a search, a count can be vectorised.
   if (std::ranges::count_if(vectors, [](float value) { return !std::isfinite(value); }) > 0) {
     throw Error(
         fmt::format("{}: the vision encoder gave values that are not finite; the file may "

@@ -52,8 +52,7 @@ class Encoder {
   ~Encoder();
 
   /// Fills `vectors` with a row of the text model's width for each of the picture's tokens. Returns
-  /// false if it was stopped first. Throws Error if damaged weights give values that are not
-  /// finite.
+  /// false if it was stopped first. Throws Error if damaged weights give a value that is no number.
   bool encode(const Picture& picture, std::span<float> vectors, const std::stop_token& stop = {});
 
  private:

@@ -5,7 +5,7 @@ target_link_libraries(carat_vision_tests PUBLIC carat_test_main carat_test_model
 target_compile_options(carat_vision_tests PRIVATE -O1)
 
 carat_test(vision
-  SOURCES ../engine/cpu_targets.cpp files_test.cpp
+  SOURCES ../engine/cpu_targets.cpp files_test.cpp memory_test.cpp
   LIBRARIES carat_vision_tests carat::kernels)
 
 get_target_property(cuda_sources carat_cuda SOURCES)
@@ -13,5 +13,5 @@ if(NOT "absent.cpp" IN_LIST cuda_sources)
   find_package(CUDAToolkit REQUIRED)
   carat_test(cuda_vision
     SOURCES ../cuda/targets.cpp
-    LIBRARIES carat_vision_tests carat::cuda CUDA::cudart_static)
+    LIBRARIES carat_vision_tests carat::cuda carat::kernels CUDA::cudart_static)
 endif()

@@ -3,9 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <filesystem>
-#include <fstream>
-
 #include "engine/image/picture.h"
 #include "tests/engine/compare.h"
 #include "tests/engine/models.h"
@@ -41,23 +38,15 @@ inline std::vector<Token> picture_prompt() {
   return tokens;
 }
 
-inline Floats read_vision_fixture(const std::string& name) {
-  const std::string path = fmt::format("{}/tests/fixtures/vision/{}.f32", CARAT_SOURCE_DIR, name);
-  Floats values(std::filesystem::file_size(path) / sizeof(float));
-  std::ifstream(path, std::ios::binary)
-      .read(reinterpret_cast<char*>(values.data()), sizeof(float) * values.size());
-  return values;
-}
-
 /// `stored_columns` of each vector, for a twin such as "tiny-e.BF16".
 inline Floats stored_vectors(const std::string& twin, const Picture& picture) {
-  return read_vision_fixture(fmt::format("{}.{}x{}", twin, picture.columns, picture.rows));
+  return read_fixture(fmt::format("vision/{}.{}x{}", twin, picture.columns, picture.rows));
 }
 
 /// The `stored_part` of the logits at every position of `picture_prompt()`, for a shape such as
 /// "tiny-e" with F32 weights in both files.
 inline Floats stored_picture_logits(const std::string& shape) {
-  return read_vision_fixture(shape + ".logits");
+  return read_fixture("vision/" + shape + ".logits");
 }
 
 }  // namespace carat::test
