@@ -7,7 +7,7 @@ namespace {
 
 constexpr int block_threads = 512;
 constexpr int chains = 8;
-constexpr int rounds = 4096;
+constexpr int rounds = 2048;
 
 /// One instruction for a warp. Returns its products.
 template <GpuUnit unit>

@@ -167,7 +167,7 @@ double best_seconds(double seconds, const std::function<void()>& queue) {
 }
 
 Ceilings gpu_ceilings(const Machine& machine, int multiprocessors, double seconds) {
-  const int blocks = 4 * multiprocessors;
+  const int blocks = 32 * multiprocessors;  // so many that an uneven deal hardly shows
   const auto report = on_device<GpuReport>(1);
   const auto peak = [&](GpuUnit unit) {
     const double least =
@@ -178,7 +178,7 @@ Ceilings gpu_ceilings(const Machine& machine, int multiprocessors, double second
   };
   const auto zeros = on_device<std::byte>(machine.rotation);
   must(cudaMemsetAsync(zeros.get(), 0, machine.rotation, cudaStreamPerThread));
-  const auto read = [&] { queue_read(zeros.get(), machine.rotation, 8 * blocks, report.get()); };
+  const auto read = [&] { queue_read(zeros.get(), machine.rotation, blocks, report.get()); };
   const bool tensor_cores = machine.options.isa != "dp4a";
   return {.read = static_cast<double>(machine.rotation) / best_seconds(seconds, read),
           .f32 = peak(GpuUnit::f32),
