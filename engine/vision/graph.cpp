@@ -78,9 +78,9 @@ class EncoderGraph {
 
   /// The mean of each cell's patches times the root of the width, standardised in the larger sizes.
   Buffer pool(Buffer x) {
-    constexpr float patches = Picture::cell * Picture::cell / (patch_side * patch_side);
+    constexpr int pooling = Picture::cell / patch_side;
     dense::Pool step = {.input = x,
-                        .factor = std::sqrt(static_cast<float>(x.width)) / patches,
+                        .factor = std::sqrt(static_cast<float>(x.width)) / (pooling * pooling),
                         .output = {wide, x.width, Picture::cell}};
     if (source_.has("v.std_bias") || source_.has("v.std_scale")) {
       step.centre = source_.vector("v.std_bias", x.width);
