@@ -46,11 +46,10 @@ void advise(std::span<const std::byte> bytes, int advice) {
   posix_madvise(pages.data(), pages.size(), advice);
 }
 
-constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
-
+/// The file may be absent, or say "max".
 std::size_t read_limit(const std::filesystem::path& file) {
   std::size_t bytes = 0;
-  return std::ifstream(file) >> bytes ? bytes : unlimited;  // the file may be absent, or say "max"
+  return std::ifstream(file) >> bytes ? bytes : std::numeric_limits<std::size_t>::max();
 }
 
 std::size_t control_group_limit() {

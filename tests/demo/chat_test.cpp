@@ -75,7 +75,7 @@ TEST_CASE("the demo model repeats a passage") {
 
 TEST_CASE("lookup and the draft model both guess most of a repeated passage") {
   CARAT_FOR_EACH_TARGET(options);
-  options.drafter = GENERATE("", draft_path);
+  options.drafter = GENERATE(as<std::string>(), "", draft_path);
   const std::string passage = "The quiet heron waited by the old mill until seven.";
   ChatOptions drafting = {.sampling = greedily.sampling, .max_tokens = 100, .draft = 7};
   const Model model = Model::load(demo_path, options);

@@ -161,7 +161,8 @@ TEST_CASE("requests that draft together get their own answers, and leave a sound
           "[threads]") {
   LoadOptions options = targets().front();
   options.context = 256;
-  options.drafter = model_path(GENERATE("assistant-tiny-dense.F32", "tiny-dense.F32"));
+  options.drafter =
+      model_path(GENERATE(as<std::string>(), "assistant-tiny-dense.F32", "tiny-dense.F32"));
   const Model model = Model::load(model_path("tiny-dense.F32"), options);
   const auto answers = [&](const Scheduler& scheduler, int draft) {
     // Two streams of four rows are few enough to be exact, as are prompts of four tokens.
