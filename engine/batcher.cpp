@@ -130,7 +130,9 @@ void Batcher::run() {
                          [](const Chunk& chunk) { return !chunk.tokens.empty(); });
   }
   const kernels::Batch batch = assemble();
-  backend_->run(batch, static_cast<int>(chunks_.front().pass));
+  const int entry = graph_.program.entries[static_cast<int>(chunks_.front().pass)];
+  for (int stage = entry; stage < graph_.program.end_of_pass(entry); ++stage)
+    backend_->run(batch, stage);
   deliver(batch.wanted);
 }
 

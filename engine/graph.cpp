@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "carat/error.h"
 #include "engine/program_builder.h"
 #include "engine/sequence_pages.h"
 #include "engine/weights.h"
@@ -233,6 +234,7 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   program.epsilon = shape.epsilon;
   program.max_rows = std::max(options.batch, options.whole_rows);
   program.max_wanted = options.wanted;
+  program.page_tokens = options.page_tokens;
 
   static_assert(global_pool == 0 && sliding_pool == 1, "pools and rotations are listed so");
   program.pools = {{.window = 0, .looks_ahead = false},
@@ -245,6 +247,15 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   std::vector<Ports> passes = {model.forward()};
   if (weights.assistant) passes.push_back(model.assist(*weights.assistant));
   return {std::move(program), model.sides(), std::move(passes), options.batch};
+}
+
+void separate_steps(Graph& graph) {
+  if (std::ranges::count(graph.sides, kernels::split::other(graph.sides.front())) > 0)
+    throw Error("a model that is split between the GPU and the CPU cannot run uncompiled");
+  kernels::Program& program = graph.program;
+  for (int& entry : program.entries)
+    entry = static_cast<int>(program.steps_of(entry).data() - program.steps.data());
+  for (int i = 0; i < std::ssize(program.steps); ++i) program.steps[i].stage = i;
 }
 
 }  // namespace carat

@@ -22,9 +22,10 @@ struct GraphOptions {
   bool all_layers = false;  ///< computes every row up to the head, wanted or not
   Division division = {};
   int whole_rows = 0;  ///< the most that may have to go in one run, whatever `batch` is
+  int page_tokens = kernels::Program().page_tokens;
 };
 
-/// The stages of the program. There is an assistant's only if the weights include one.
+/// The entries of the program. There is an assistant's only if the weights include one.
 enum class Pass : std::uint8_t { model, assistant };
 
 /// The buffers of a pass that the engine writes and reads.
@@ -45,5 +46,8 @@ struct Graph {
 
 /// The forward pass of Gemma 4 as steps that any backend can run.
 Graph lower(const Weights& weights, const GraphOptions& options);
+
+/// Makes every step a stage of its own. Throws Error if they are not all on one device.
+void separate_steps(Graph& graph);
 
 }  // namespace carat

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <set>
 
@@ -46,6 +47,19 @@ int whole_rows(const Weights& weights, const LoadOptions& options) {
   return may_see && weights.shape.images_look_ahead() ? Picture::max_tokens : 0;
 }
 
+int page_tokens(const Hyperparameters& shape, const LoadOptions& options) {
+  const int usual = GraphOptions().page_tokens;
+  if (!options.unpaged) return usual;
+  const int context = options.context > 0 ? options.context : shape.context;
+  const auto tokens = static_cast<int>(std::bit_ceil<unsigned>(std::max(context, usual)));
+  for (const LayerShape& layer : shape.layers) {
+    // Kernels count a layer's keys and values within a page in an int.
+    if (std::int64_t{tokens} * layer.kv_heads * layer.head_size > 1 << 30)
+      throw Error(fmt::format("a context of {} tokens is too long for one page", context));
+  }
+  return tokens;
+}
+
 }  // namespace
 
 Candidate::Candidate(const Weights& weights, const Machine& machine, Division division, Sizes sizes,
@@ -55,7 +69,7 @@ Candidate::Candidate(const Weights& weights, const Machine& machine, Division di
       division_(division),
       sizes_(sizes),
       graph_(lower(weights, {sizes.batch, sizes.wanted, options.all_layers, division,
-                             whole_rows(weights, options)})) {
+                             whole_rows(weights, options), page_tokens(weights.shape, options)})) {
   const split::Plan plan = split::divide(graph_.program, graph_.sides);
   for (const Side side : split::sides) {
     const split::Part& part = plan.parts[side];
@@ -111,7 +125,8 @@ Placement Candidate::settle(int least, int most) && {
       .gpu_layers = layers,
       .cpu_expert_layers = shape.experts.count > 0 ? layers - division_.gpu_expert_layers : 0,
       .host_memory = memory(split::host, context),
-      .gpu_memory = memory(split::gpu, context)};
+      .gpu_memory = memory(split::gpu, context),
+      .threads = machine_->host.threads};
   const PageGeometry page_geometry = geometry(context);
   const PageBudget page_budget = budget(context);
   return {info, std::move(graph_), page_geometry, page_budget, *machine_, std::move(mapped_)};

@@ -22,13 +22,15 @@ class Fitter {
         machine_(machine),
         layers_(weights.shape.layer_count()),
         most_(options.context > 0 ? options.context : weights.shape.context),
-        least_(options.context > 0 ? options.context : std::min(most_, least_context)),
+        least_(options.context > 0 || options.unpaged ? most_ : std::min(most_, least_context)),
         ample_(std::clamp(ample_context, least_, most_)) {}
 
   Placement fit() const {
     Candidate chosen = choose();
     if (!chosen.fits(least_)) throw Error(chosen.shortage(least_));
-    return std::move(chosen).settle(least_, most_);
+    Placement placement = std::move(chosen).settle(least_, most_);
+    if (options_.uncompiled) separate_steps(placement.graph);
+    return placement;
   }
 
  private:

@@ -30,9 +30,12 @@ void check_choice(std::string_view name, const std::string& value,
 Hardware host_hardware(const LoadOptions& options) {
   check_choice("isa", options.isa, kernels::cpu::instruction_sets());
   const kernels::cpu::Options cpu = {options.isa, options.threads};
-  return {"this machine", kernels::cpu::memory_bytes(), kernels::cpu::preferred_rows,
+  return {"this machine",
+          kernels::cpu::memory_bytes(),
+          kernels::cpu::preferred_rows,
           [cpu](const auto& program) { return kernels::cpu::footprint(program, cpu); },
-          [cpu](const auto& program) { return kernels::cpu::make_backend(program, cpu); }};
+          [cpu](const auto& program) { return kernels::cpu::make_backend(program, cpu); },
+          kernels::cpu::choose_threads(cpu)};
 }
 
 Hardware gpu_hardware(const LoadOptions& options) {

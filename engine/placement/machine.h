@@ -18,6 +18,7 @@ struct Hardware {
   int preferred_batch = 0;
   std::function<kernels::Footprint(const kernels::Program&)> footprint;
   std::function<std::unique_ptr<kernels::Backend>(const kernels::Program&)> make_backend;
+  int threads = 0;  ///< of the host
 };
 
 struct Machine {

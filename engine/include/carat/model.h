@@ -52,6 +52,12 @@ struct LoadOptions {
   std::filesystem::path mmproj = {};
   /// Without `mmproj`, this is asked for one when the first image comes, and may download it.
   std::function<std::filesystem::path()> find_mmproj = {};
+
+  /// Runs one step of the graph at a time and waits for it, on one device only. For comparisons.
+  bool uncompiled = false;
+  /// Gives a sequence one page of KV cache as large as the context, which then never shrinks to
+  /// fit. For comparisons.
+  bool unpaged = false;
 };
 
 /// Bytes that a device needs for one sequence that fills the context.
@@ -73,6 +79,7 @@ struct ModelInfo {
   int cpu_expert_layers = 0;    ///< the last of those, whose experts stay on the CPU
   MemoryPlan host_memory;
   MemoryPlan gpu_memory;
+  int threads = 0;  ///< for whatever runs on the CPU
 };
 
 class Engine;
