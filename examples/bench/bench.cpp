@@ -1,8 +1,12 @@
 #include "examples/bench/bench.h"
 
+#include "examples/bench/attest.h"
+#include "examples/bench/ladder.h"
 #include "examples/bench/measure.h"
+#include "examples/bench/picture.h"
 #include "examples/bench/report.h"
-#include "examples/common/flags.h"
+#include "examples/bench/sweep.h"
+#include "examples/bench/turns.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -58,49 +62,7 @@ std::vector<LoadOptions> loads_of(const BenchCommand& command) {
   return loads;
 }
 
-/// Fails now, not after minutes spent on the tests that do fit.
-void require_room(const std::vector<Workload>& workloads, int context) {
-  for (const Workload& workload : workloads) {
-    const int needed = workload.depth + workload.tokens() + (workload.acceptance ? 2 : 0);
-    if (needed > context) throw ContextFull(needed, context);
-  }
-}
-
-}  // namespace
-
-void add_flags(CLI::App& app, BenchCommand& bench) {
-  add_model_flags(app, bench.model);
-  add_list(app, "-p,--n-prompt", bench.prompts, 0, max_tokens, "Prompt lengths");
-  add_list(app, "-n,--n-gen", bench.generations, 0, max_tokens, "Generation lengths");
-  add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens in the cache beforehand");
-  add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
-  add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
-  app.add_flag("--top", bench.top, "Generate with the 64 best logits, as chat does, not all");
-  add_companion_flags(app, bench.companions);
-  const auto take_acceptances = [&bench](const std::vector<std::string>& items) {
-    for (const std::string& item : items)
-      bench.acceptances.push_back(parse_number("--accept", item, 0.0, 1.0));
-  };
-  app.add_option_function<std::vector<std::string>>(
-         "--accept", take_acceptances, "Simulate drafts of which this share is right, as 0,0.7")
-      ->delimiter(',')
-      ->type_name("X")
-      ->needs("--model-draft")
-      ->excludes("--streams", "--step");
-  add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
-  add_choice(app, "-o,--output", bench.format,
-             {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");
-  add_all_layers_flag(app, bench.load);
-  add_device_flags(app, bench.load);
-  add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
-  add_list(app, "-b,--batch-size", bench.batches, 0, max_tokens, "Most tokens a step; 0 is auto");
-  app.parse_complete_callback([&bench] {
-    if (std::ranges::max(bench.prompts) > 0 || std::ranges::max(bench.generations) > 0) return;
-    throw CLI::ValidationError("with -p 0 and -n 0 there is nothing to time");
-  });
-}
-
-void run(const BenchCommand& command) {
+void bench_alone(const BenchCommand& command) {
   const std::vector<Workload> workloads = workloads_of(command);
   const auto file = locate(command.model);
 
@@ -111,13 +73,55 @@ void run(const BenchCommand& command) {
     for (const Workload& workload : workloads) {
       auto rates = measure(model, workload, command.repetitions);
       measurements.push_back(
-          {file, model.info(), model.backend(), load, workload, std::move(rates)});
+          {file, model.info().name, attest_engine(model), load, workload, std::move(rates)});
       if (command.format != ReportFormat::markdown) continue;
       if (measurements.size() == 1) write(stdout, markdown_head(measurements.front()));
       write(stdout, markdown_row(measurements.back()));
     }
   }
   if (command.format == ReportFormat::json) write(stdout, json_report(measurements));
+}
+
+void bench_with_peers(const BenchCommand& command) {
+  const std::vector<Workload> workloads = workloads_of(command);
+  const auto file = locate(command.model);
+
+  std::vector<Measurement> measurements;
+  std::string tables;
+  for (const LoadOptions& load : loads_of(command)) {
+    const Report turns = take_turns(file, {&load, 1}, workloads, command);
+    tables += (tables.empty() ? "" : "\n") + turns_markdown(turns);
+    const Report& engine = turns["arms"].front()["engine"];
+    for (std::size_t i = 0; i < workloads.size(); ++i) {
+      const Report& test = turns["tests"][i];
+      measurements.push_back(
+          {file,
+           engine["size"],
+           engine,
+           load,
+           workloads[i],
+           test["rates"].front()["samples"],
+           {{"rates", test["rates"]}, {"ratios", test["ratios"]}, {"arms", turns["arms"]}}});
+    }
+  }
+  const Report attested = attest_run(file);
+  for (Measurement& measurement : measurements) measurement.comparison.update(attested);
+  write(stdout, command.format == ReportFormat::json ? json_report(measurements)
+                                                     : tables + describe_run(attested));
+}
+
+}  // namespace
+
+LoadOptions only_load(const BenchCommand& command) { return loads_of(command).front(); }
+
+void run(const BenchCommand& command) {
+  const auto print = [&](const Report& report, std::string (*markdown)(const Report&)) {
+    write(stdout, command.format == ReportFormat::json ? json_text(report) : markdown(report));
+  };
+  if (command.ladder) return print(climb_ladder(command), ladder_markdown);
+  if (command.sweep) return print(sweep_devices(command), sweep_markdown);
+  if (command.image_tokens > 0) return print(time_pictures(command), pictures_markdown);
+  command.peers.empty() ? bench_alone(command) : bench_with_peers(command);
 }
 
 }  // namespace carat::cli

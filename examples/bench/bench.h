@@ -1,5 +1,8 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "carat/model.h"
@@ -11,7 +14,12 @@ namespace carat::cli {
 
 enum class ReportFormat { markdown, json };
 
-/// Times prompts and generation for every combination of the lists.
+struct PeerChoice {
+  std::string program;
+  std::vector<std::string> flags = {};
+};
+
+/// Times prompts and generation for every combination of the lists, unless a mode is chosen.
 struct BenchCommand {
   ModelChoice model;
   Companions companions;
@@ -27,7 +35,15 @@ struct BenchCommand {
   bool top = false;  ///< a step of one token asks for the best logits, not the whole row
   int repetitions = 5;
   ReportFormat format = ReportFormat::markdown;
+  std::optional<std::string> ladder;  ///< the shape of its twins
+  std::optional<std::filesystem::path> twin_folder;
+  bool sweep = false;
+  std::vector<PeerChoice> peers;
+  int image_tokens = 0;  ///< if above 0, it times a picture
 };
+
+/// For the modes that take one value each for threads and batch.
+LoadOptions only_load(const BenchCommand& command);
 
 void add_flags(CLI::App& app, BenchCommand& bench);
 void run(const BenchCommand& command);

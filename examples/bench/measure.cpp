@@ -1,5 +1,7 @@
 #include "examples/bench/measure.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <random>
@@ -65,11 +67,7 @@ Workload warm_up_for(Workload workload) {
 
 /// The first token comes with the prompt, and is not timed.
 std::vector<double> measure_replay(const Model& model, const Workload& workload, int repetitions) {
-  std::vector<Token> prompt(std::max(workload.depth, 1), model.tokenizer().bos());
-  std::mt19937 random;
-  std::generate(prompt.begin() + 1, prompt.end(),
-                [&] { return random() % model.tokenizer().size(); });
-  Replay replay(model, std::move(prompt), workload.generated + 1);
+  Replay replay(model, random_prompt(model, std::max(workload.depth, 1)), workload.generated + 1);
 
   std::vector<double> rates(repetitions);
   for (double& rate : rates)
@@ -79,6 +77,26 @@ std::vector<double> measure_replay(const Model& model, const Workload& workload,
 }
 
 }  // namespace
+
+std::string test_name(const Workload& workload) {
+  std::string name = fmt::format("{}{}", workload.prompt > 0 ? "pp" : "tg", workload.tokens());
+  if (workload.depth > 0) name += fmt::format(" @ d{}", workload.depth);
+  if (workload.step > 1) name += fmt::format(" by {}", workload.step);
+  if (workload.streams > 1) name += fmt::format(" x {}", workload.streams);
+  if (workload.logits == Logits::top) name += ", top";
+  if (workload.acceptance) {
+    name +=
+        workload.draft == 0 ? ", no drafts" : fmt::format(", simulated {}", *workload.acceptance);
+  }
+  return name;
+}
+
+void require_room(std::span<const Workload> workloads, int context) {
+  for (const Workload& workload : workloads) {
+    const int needed = workload.depth + workload.tokens() + (workload.acceptance ? 2 : 0);
+    if (needed > context) throw ContextFull(needed, context);
+  }
+}
 
 std::vector<double> measure(const Model& model, const Workload& workload, int repetitions) {
   if (workload.acceptance) return measure_replay(model, workload, repetitions);

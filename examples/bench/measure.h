@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "carat/model.h"
@@ -22,6 +24,12 @@ struct Workload {
 
   int tokens() const { return prompt + generated; }
 };
+
+/// Such as "tg128 @ d512".
+std::string test_name(const Workload& workload);
+
+/// Fails now, not after minutes spent on the tests that do fit.
+void require_room(std::span<const Workload> workloads, int context);
 
 /// Warms up, then returns each repetition's tokens a second, summed over the streams.
 std::vector<double> measure(const Model& model, const Workload& workload, int repetitions);

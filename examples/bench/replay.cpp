@@ -5,6 +5,14 @@
 
 namespace carat::cli {
 
+std::vector<Token> random_prompt(const Model& model, int size) {
+  std::vector<Token> prompt(size, model.tokenizer().bos());
+  std::mt19937 random;
+  std::generate(prompt.begin() + 1, prompt.end(),
+                [&] { return random() % model.tokenizer().size(); });
+  return prompt;
+}
+
 Replay::Replay(const Model& model, std::vector<Token> prompt, int tokens)
     : sequence_(model), prompt_(std::move(prompt)), options_{{.seed = 0}, tokens, 0} {
   const Tokenizer tokenizer = model.tokenizer();
@@ -27,6 +35,20 @@ Statistics Replay::run(std::optional<int> draft, double acceptance) {
   const Statistics statistics = sequence_.generate(prompt_, options_, {}).statistics;
   if (!std::ranges::equal(sequence_.tokens(), expected_))
     throw Error("the same seed gave another answer");
+  return statistics;
+}
+
+Statistics Replay::run_without_cache() {
+  const auto time_token_after = [&](std::size_t size) {
+    sequence_.rewind(0);
+    // Other batches round otherwise, so the token drawn is dropped for that of the first run.
+    return sequence_.generate(std::span(expected_).first(size), {options_.sampling, 1, 0}, {})
+        .statistics.prompt_seconds;
+  };
+  time_token_after(expected_.size() - 1);  // a GPU loads more code for its first long batch
+  Statistics statistics = {.prompt_seconds = time_token_after(prompt_.size())};
+  for (std::size_t size = prompt_.size() + 1; size < expected_.size(); ++size)
+    statistics.generation_seconds += time_token_after(size);
   return statistics;
 }
 

@@ -9,6 +9,9 @@
 
 namespace carat::cli {
 
+/// BOS, then tokens that are the same in every run.
+std::vector<Token> random_prompt(const Model& model, int size);
+
 /// Samples one answer again and again. The drafter does all its work, and its guesses are then
 /// replaced by the tokens of the first run, each spoilt by chance.
 class Replay {
@@ -18,6 +21,9 @@ class Replay {
 
   /// `draft` is as in GenerateOptions. Throws Error if the answer is not that of the first run.
   Statistics run(std::optional<int> draft, double acceptance);
+
+  /// Feeds all that comes before each token anew, as an engine with no KV cache must.
+  Statistics run_without_cache();
 
  private:
   Sequence sequence_;

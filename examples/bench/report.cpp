@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "examples/bench/attest.h"
 #include "examples/common/terminal.h"
 
 namespace carat::cli {
@@ -25,49 +25,36 @@ double sample_deviation(std::span<const double> values) {
   return std::sqrt(squares / static_cast<double>(values.size() - 1));
 }
 
-std::string test_name(const Measurement& measurement) {
-  const Workload& workload = measurement.workload;
-  std::string name = fmt::format("{}{}", workload.prompt > 0 ? "pp" : "tg", workload.tokens());
-  if (workload.depth > 0) name += fmt::format(" @ d{}", workload.depth);
-  if (workload.step > 1) name += fmt::format(" by {}", workload.step);
-  if (workload.streams > 1) name += fmt::format(" x {}", workload.streams);
-  if (workload.logits == Logits::top) name += ", top";
-  if (workload.acceptance) {
-    name +=
-        workload.draft == 0 ? ", no drafts" : fmt::format(", simulated {}", *workload.acceptance);
-  }
-  if (measurement.load.all_layers) name += ", all layers";
-  return name;
-}
-
 }  // namespace
 
 std::string markdown_head(const Measurement& first) {
-  const std::size_t width = first.backend.size();
+  const std::size_t width = first.engine.at("backend").get<std::string>().size();
   return fmt::format(row_layout, "model", "backend", width, "batch", "test", "t/s") +
          fmt::format("| {0:-<10} | {0:-<{1}} | {0:-<4}: | {0:-<27}: | {0:-<20}: |\n", "", width);
 }
 
 std::string markdown_row(const Measurement& measurement) {
+  const std::string backend = measurement.engine.at("backend");
   const int batch = measurement.load.batch;
   const std::string rate =
       fmt::format("{:.2f} ± {:.2f}", mean(measurement.rates), sample_deviation(measurement.rates));
-  return fmt::format(row_layout, printable_line(measurement.model.name), measurement.backend,
-                     measurement.backend.size(), batch > 0 ? std::to_string(batch) : "auto",
-                     test_name(measurement), rate);
+  return fmt::format(
+      row_layout, printable_line(measurement.model), backend, backend.size(),
+      batch > 0 ? std::to_string(batch) : "auto",
+      test_name(measurement.workload) + (measurement.load.all_layers ? ", all layers" : ""), rate);
 }
 
 std::string json_report(std::span<const Measurement> measurements) {
-  using Json = nlohmann::ordered_json;
-  Json report = Json::array();
+  const Report program = attest_program();
+  Report report = Report::array();
   for (const Measurement& measurement : measurements) {
     const Workload& workload = measurement.workload;
     const bool is_simulated = workload.acceptance && workload.draft != 0;
     report.push_back({
         {"model_filename", measurement.file.string()},
-        {"model_type", measurement.model.name},
-        {"device", measurement.model.device == Device::cuda ? "cuda" : "cpu"},
-        {"backend", measurement.backend},
+        {"model_type", measurement.model},
+        {"device", measurement.engine.at("device")},
+        {"backend", measurement.engine.at("backend")},
         {"n_threads", measurement.load.threads},
         {"n_batch", measurement.load.batch},
         {"all_layers", measurement.load.all_layers},
@@ -77,14 +64,16 @@ std::string json_report(std::span<const Measurement> measurements) {
         {"n_streams", workload.streams},
         {"n_step", workload.step},
         {"top", workload.logits == Logits::top},
-        {"simulated_acceptance", is_simulated ? Json(workload.acceptance.value()) : Json()},
+        {"simulated_acceptance", is_simulated ? or_null(workload.acceptance) : Report()},
         {"avg_ts", mean(measurement.rates)},
         {"stddev_ts", sample_deviation(measurement.rates)},
         {"samples_ts", measurement.rates},
+        {"program", program},
+        {"engine", measurement.engine},
     });
+    report.back().update(measurement.comparison);
   }
-  constexpr bool ascii_only = true;
-  return report.dump(2, ' ', ascii_only, Json::error_handler_t::replace) + "\n";
+  return json_text(report);
 }
 
 }  // namespace carat::cli

@@ -7,16 +7,18 @@
 
 #include "carat/model.h"
 #include "examples/bench/measure.h"
+#include "examples/bench/table.h"
 
 namespace carat::cli {
 
 struct Measurement {
   std::filesystem::path file;
-  ModelInfo model;
-  std::string backend;  ///< what really ran, in the model's own words
-  LoadOptions load;     ///< what was asked for
+  std::string model;  ///< its size
+  Report engine;      ///< what really ran, from attest_engine
+  LoadOptions load;   ///< what was asked for
   Workload workload;
   std::vector<double> rates;
+  Report comparison = Report::object();  ///< more fields, if there are peers
 };
 
 /// The head of a table whose columns fit `first`.

@@ -1,7 +1,7 @@
 # These run the program as its users do.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-set(names chat commands companions download drafting images run)
+set(names bench chat commands companions download drafting images run)
 if(CARAT_HAS_SERVER)
   list(APPEND names openai replicas schemas serve serve_images soak)
 endif()

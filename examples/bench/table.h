@@ -1,0 +1,35 @@
+// What reports are made of. Each is built as JSON, and its tables are drawn from that.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace carat::cli {
+
+using Report = nlohmann::ordered_json;
+
+template <typename T>
+Report or_null(const std::optional<T>& value) {
+  return value ? Report(*value) : Report();
+}
+
+/// In ASCII, so that a terminal obeys none of it.
+std::string json_text(const Report& report);
+
+/// The median, the spread (the range as a share of the median) and the samples.
+Report summary(std::vector<double> samples);
+
+/// Such as "12.3 (4%)".
+std::string summary_cell(const Report& summary);
+std::string ratio_cell(const Report& ratio);
+std::string mebibytes_cell(const Report& bytes);
+
+using TableRow = std::vector<std::string>;
+
+/// The first row is the head. The first `text_columns` are aligned to the left.
+std::string markdown_table(std::vector<TableRow> rows, std::size_t text_columns = 1);
+
+}  // namespace carat::cli
