@@ -46,11 +46,15 @@ int Insets::end_of_chunk(int begin, int end) const {
 
 bool Insets::fill(Chunk& chunk, const std::stop_token& stop) {
   const std::span<const Inset> ahead = from(chunk.position);
-  if (ahead.empty() || chunk.tokens.empty() || chunk.end() <= ahead[0].begin) return true;
+  if (ahead.empty()) {
+    vectors_ = std::vector<float>();  // up to 24 MB, which the answer does not need
+    return true;
+  }
+  if (chunk.tokens.empty() || chunk.end() <= ahead[0].begin) return true;
 
   const Inset& inset = ahead[0];
   const std::size_t width = sight_->width();
-  if (encoded_ != inset.begin) {
+  if (encoded_ != inset.begin || vectors_.empty()) {
     encoded_ = -1;
     vectors_.resize(width * (inset.end - inset.begin));
     if (!sight_->encode(Picture::of(inset.image), vectors_, stop)) return false;

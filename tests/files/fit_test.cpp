@@ -211,7 +211,7 @@ TEST_CASE("each device has only the caches and slots that it uses, and little cr
   CHECK(late.parts[split::gpu].program.caches.size() == 3);
   CHECK(late.parts[split::host].program.caches.size() == 1);
   CHECK(floats_crossing(late) == 2 * 256 + 256 + 2 * 512);  // and layer 2's keys and values
-  const int logits = lower(tiny.weights, {64, 8, false, {5, 5}}).logits.slot;
+  const int logits = lower(tiny.weights, {64, 8, false, {5, 5}}).passes[0].logits.slot;
   CHECK(std::ranges::count(late.parts[split::gpu].slots, logits) == 0);
   CHECK(std::ranges::count(late.parts[split::host].slots, logits) == 1);
 
