@@ -151,7 +151,7 @@ ProgramOutput run_program(std::vector<std::string> arguments, bool hide_gpus) {
   MemoryPeaks peaks;
   if (const std::string end = fork_and_watch(body, peaks); !end.empty())
     throw Error(fmt::format("{} {}{}", arguments.front(), end, last_words(complaints.text())));
-  return {output.text(), memory_of(peaks)};
+  return {output.text(), complaints.text(), memory_of(peaks)};
 }
 
 }  // namespace carat::cli

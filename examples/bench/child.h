@@ -39,6 +39,7 @@ void merge_peaks(Report& peaks, const Report& memory);
 
 struct ProgramOutput {
   std::string text;
+  std::string complaints;
   Report memory;
 };
 

@@ -70,7 +70,7 @@ Report time_answers(const Model& model, const Rung& rung, const BenchCommand& co
   }
   return {{"rung", rung.name},
           {"twin", rung.twin},
-          {"seconds", summary(seconds)},
+          {"seconds", summarise(seconds)},
           {"simulated_acceptance", or_null(rung.acceptance)},
           {"drafted_tokens", drafted},
           {"accepted_tokens", accepted},
@@ -129,7 +129,7 @@ Report climb_ladder(const BenchCommand& command) {
     Report result = run_attested(twins.path(rung.twin), load, [&](const Model& model) {
       return time_answers(model, rung, command);
     });
-    notify(fmt::format("{}: {} s", rung.name, summary_cell(result["seconds"])));
+    notify(fmt::format("{}: {:.3f} s", rung.name, result["seconds"]["median"].get<double>()));
     // A smaller twin might fit the GPU where the first did not.
     load.device = result["engine"]["device"] == "cuda" ? Device::cuda : Device::cpu;
 

@@ -22,6 +22,16 @@ Report parse_among_remarks(const std::string& output) {
   return Report::parse(json, nullptr, throws);
 }
 
+/// Such as that it is a debug build, which would flatter carat.
+std::set<std::string> warnings_in(const std::string& complaints) {
+  std::set<std::string> warnings;
+  std::istringstream lines(complaints);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("warning:")) warnings.insert(line);
+  }
+  return warnings;
+}
+
 bool is_test(const Report& test) {
   const auto has_number = [&](const char* key) { return test.value(key, Report()).is_number(); };
   return test.is_object() && has_number("n_prompt") && has_number("n_gen") && has_number("avg_ts");
@@ -53,7 +63,7 @@ Peer::Peer(PeerChoice choice, const std::filesystem::path& file, const Report& p
 }
 
 bool Peer::has_gpu() const {
-  return call({"-p", "1", "-n", "0"})["tests"].front().value("gpu_info", Report("")) != "";
+  return !call({"-p", "1", "-n", "0"})["tests"].front().value("gpu_info", std::string()).empty();
 }
 
 /// The prompts and the generations are each a grid of lengths and depths.
@@ -87,11 +97,13 @@ Report Peer::call(const Words& tests) const {
   const Report found = parse_among_remarks(output.text);
   if (!found.is_array() || found.empty() || !std::all_of(found.begin(), found.end(), is_test))
     throw Error(fmt::format("{} did not print llama-bench's JSON", choice_.program));
-  return {{"tests", found}, {"memory", output.memory}};
+  return {
+      {"tests", found}, {"memory", output.memory}, {"warnings", warnings_in(output.complaints)}};
 }
 
 Report Peer::measure(std::span<const Workload> workloads) const {
   std::vector<Report> tests;
+  Report engine = {{"command", command_}};
   Report memory;
   for (const bool prompts : {true, false}) {
     const Words flags = test_flags(workloads, prompts);
@@ -99,6 +111,7 @@ Report Peer::measure(std::span<const Workload> workloads) const {
     const Report result = call(flags);
     tests.insert(tests.end(), result["tests"].begin(), result["tests"].end());
     merge_peaks(memory, result["memory"]);
+    if (!result["warnings"].empty()) engine["warnings"] = result["warnings"];
   }
 
   std::vector<double> rates;
@@ -112,7 +125,6 @@ Report Peer::measure(std::span<const Workload> workloads) const {
     rates.push_back(best);
   }
 
-  Report engine = {{"command", command_}};
   for (const char* key : {"build_commit", "backends", "cpu_info", "gpu_info", "n_threads",
                           "n_gpu_layers", "flash_attn"}) {
     if (tests.front().contains(key)) engine[key] = tests.front()[key];

@@ -24,7 +24,7 @@ class Peer {
   using Words = std::vector<std::string>;
 
   Words test_flags(std::span<const Workload> workloads, bool prompts) const;
-  /// Returns the peer's "tests", and its "memory".
+  /// Returns the peer's "tests", "memory" and "warnings".
   Report call(const Words& tests) const;
 
   PeerChoice choice_;

@@ -45,7 +45,7 @@ Report time_pictures(const BenchCommand& command) {
           {"height", height},
           {"n_prompt", prompt_tokens},
           {"first_seconds", first},
-          {"seconds", summary(seconds)},
+          {"seconds", summarise(seconds)},
           {"encoder_device", model.info().gpu_memory.vision > 0 ? "cuda" : "cpu"},
           {"program", attest_program()},
           {"engine", attest_engine(model)}};

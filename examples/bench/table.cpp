@@ -13,7 +13,7 @@ std::string json_text(const Report& report) {
   return report.dump(2, ' ', ascii_only, Report::error_handler_t::replace) + "\n";
 }
 
-Report summary(std::vector<double> samples) {
+Report summarise(std::vector<double> samples) {
   const Report in_order = samples;
   std::ranges::sort(samples);
   const double median = (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
@@ -25,7 +25,7 @@ Report summary(std::vector<double> samples) {
 std::string summary_cell(const Report& summary) {
   const double median = summary.at("median");
   const int decimals = median < 1 ? 3 : median < 10 ? 2 : median < 1000 ? 1 : 0;
-  const std::string text = fmt::format("{:.{}f}", median, decimals);
+  std::string text = fmt::format("{:.{}f}", median, decimals);
   if (summary.at("samples").size() == 1) return text;
   return fmt::format("{} ({:.0f}%)", text, 100 * summary.at("spread").get<double>());
 }

@@ -20,7 +20,7 @@ Report or_null(const std::optional<T>& value) {
 std::string json_text(const Report& report);
 
 /// The median, the spread (the range as a share of the median) and the samples.
-Report summary(std::vector<double> samples);
+Report summarise(std::vector<double> samples);
 
 /// Such as "12.3 (4%)".
 std::string summary_cell(const Report& summary);

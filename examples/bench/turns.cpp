@@ -66,7 +66,7 @@ std::vector<Arm> list_arms(const std::filesystem::path& file, std::span<const Lo
 
 Report compare_arms(std::span<const Arm> arms, const Workload& workload, std::size_t index) {
   Report rates;
-  for (const Arm& arm : arms) rates[arm.name] = summary(arm.rates[index]);
+  for (const Arm& arm : arms) rates[arm.name] = summarise(arm.rates[index]);
   Report ratios = Report::object();
   for (const Arm& arm : arms.subspan(1)) {
     const std::string& other = arms[arm.compared_with].name;

@@ -28,6 +28,7 @@ def main(is_ik):
     if "--babble" in sys.argv:
         return print('[{"avg_ts": "fast"}]')
 
+    print("loading\nwarning: debug build", file=sys.stderr)
     sizes = [(p, 0) for p in numbers("-p") if p] + [(0, n) for n in numbers("-n") if n]
     sizes += [tuple(map(int, pair.split(","))) for pair in values("-gp")]
     tests = []

@@ -162,6 +162,7 @@ class TurnsTest(ComparisonTest):
             table, r"carat CPU / peer CPU \|\n.*\n\| pp16 .* 2.00 \(0%\) \| +[\d.]+ \|"
         )
         self.assertIn("--all-layers", table)
+        self.assertIn('["warning: debug build"]', table)
 
     def test_a_peer_that_fails_is_named(self):
         for peer, fault in [
