@@ -10,8 +10,8 @@ namespace {
 
 // With more streams than this, a step is too full for drafts to repay a whole model's time.
 constexpr int sequences = 4;
-constexpr int most_context = 8192;
-constexpr int least_context = 4 * max_draft;
+constexpr int longest_context = 8192;
+constexpr int shortest_context = 4 * max_draft;
 // A step waits for one such batch at most, however far behind the drafter is.
 constexpr int catch_up_rows = 512;
 
@@ -130,15 +130,15 @@ class SmallModel::Borrower final : public Drafter {
 SmallModel::SmallModel(const gguf::File& file, const gguf::File& target)
     : file_(file), weights_(find_weights(file)) {
   check_vocabulary(file, target);
-  if (weights_.shape.context < least_context) {
+  if (weights_.shape.context < shortest_context) {
     throw Error(fmt::format("{}: a drafter needs a context of {} tokens, and this has {}",
-                            file.path().string(), least_context, weights_.shape.context));
+                            file.path().string(), shortest_context, weights_.shape.context));
   }
 }
 
 Placement SmallModel::placement_on(Device device, const Machine& machine) const {
   LoadOptions options;
-  options.context = std::min(weights_.shape.context, most_context);
+  options.context = std::min(weights_.shape.context, longest_context);
   options.batch = catch_up_rows;
   options.gpu_layers = device == Device::cuda ? weights_.shape.layer_count() : 0;
   Placement placement = fit(weights_, options, machine);
