@@ -89,7 +89,7 @@ class Gemma4 {
     const Side head_side = side_of(shape_.layer_count() - 1, division_.gpu_layers);
     steps_.run_on(head_side);
     const Buffer hidden =
-        steps_.project(Place::branch, x.read(assistant.output_norm), {assistant.post_projection});
+        steps_.project(Place::expanded, x.read(assistant.output_norm), {assistant.post_projection});
     kernels::Head head = {x.read(assistant.output_norm), assistant.output, 0, {}};
     // A GPU reads the whole head in about the time that choosing clusters would take.
     if (const auto& clusters = assistant.clusters; clusters && head_side == Side::host) {

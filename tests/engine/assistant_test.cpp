@@ -4,6 +4,7 @@
 
 #include "engine/draft/assistant.h"
 #include "engine/draft/assistant_file.h"
+#include "kernels/split/operands.h"
 #include "tests/engine/each_target.h"
 #include "tests/support/temporary_folder.h"
 
@@ -123,6 +124,28 @@ TEST_CASE("both kinds of assistant equal transformers, wherever the model is cut
                             stored_assistant_logits(shape, head_is_on_cpu)) < float_tolerance);
     }
   }
+}
+
+// Only many threads would show it, and only now and then.
+TEST_CASE("no step of a model or its assistant writes what it reads") {
+  const std::string name =
+      GENERATE(as<std::string>(), "tiny-e.qat", "tiny-dense.qat", "tiny-moe.qat");
+  const gguf::File file(model_path(name));
+  const gguf::File assistant_file(model_path("assistant-" + name));
+  Weights weights = find_weights(file);
+  add_assistant(assistant_file, weights);
+  int overlaps = 0;
+  for (int layers = 0; layers <= weights.shape.layer_count(); ++layers) {
+    for (const bool all_layers : {false, true}) {
+      Graph graph = lower(weights, {64, 8, all_layers, {layers, layers}});
+      for (kernels::Step& step : graph.program.steps) {
+        const kernels::split::Operands operands(step);
+        for (const kernels::Buffer* written : operands.written)
+          overlaps += std::ranges::count(operands.read, written->slot, &kernels::Buffer::slot);
+      }
+    }
+  }
+  CHECK(overlaps == 0);
 }
 
 TEST_CASE("an assistant gives the same logits in every dialect") {
