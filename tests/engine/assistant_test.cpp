@@ -64,12 +64,9 @@ Floats stored_assistant_logits(const std::string& shape, bool clustered) {
 
 /// A token outside the chosen clusters counts as 0, so a wrong choice is a large error.
 double assistant_error(Floats found, Floats expected) {
-  REQUIRE(found.size() == expected.size());
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    const bool is_in_doubt = std::isnan(expected[i]);
-    if (is_in_doubt || found[i] == -INFINITY) found[i] = 0;
-    if (is_in_doubt || expected[i] == -INFINITY) expected[i] = 0;
-  }
+  for (Floats* logits : {&found, &expected})
+    std::ranges::replace_if(
+        *logits, [](float logit) { return logit == -INFINITY; }, 0);
   return worst_row_error(found, expected, assistant_columns);
 }
 
