@@ -19,6 +19,7 @@ add_executable(carat
   chat/session.cpp
   chat/text_file.cpp
   common/companions.cpp
+  common/digest.cpp
   common/files.cpp
   common/flags.cpp
   common/models.cpp

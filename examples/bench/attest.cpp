@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <openssl/evp.h>
 
 #include "examples/bench/child.h"
 #include "examples/bench/system.h"
+#include "examples/common/digest.h"
 #include "examples/common/files.h"
 #include "examples/common/terminal.h"
 
@@ -13,35 +13,15 @@ namespace carat::cli {
 
 const char* built_commit();  // written by commit.cmake
 
-namespace {
-
-std::string sha256_of(const std::filesystem::path& path) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> digest(EVP_MD_CTX_new(),
-                                                                       EVP_MD_CTX_free);
-  if (!digest || EVP_DigestInit(digest.get(), EVP_sha256()) != 1)
-    throw Error("cannot start OpenSSL");
-  const File input = open_file(path, "rb");
-  std::vector<char> chunk(1 << 18);
-  while (const std::size_t size = std::fread(chunk.data(), 1, chunk.size(), input.get()))
-    EVP_DigestUpdate(digest.get(), chunk.data(), size);
-  if (std::ferror(input.get()) != 0) throw Error(fmt::format("cannot read {}", path.string()));
-  std::array<unsigned char, 32> hash = {};
-  EVP_DigestFinal(digest.get(), hash.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(hash, ""));
-}
-
-}  // namespace
-
 Report attest_file(const std::filesystem::path& path) {
-  const std::string hash = sha256_of(path);
+  const std::string hash = digest_of(path, Digest::sha256);
   return {{"path", path.string()}, {"bytes", std::filesystem::file_size(path)}, {"sha256", hash}};
 }
 
 Report attest_program() {
-  const auto executable = own_executable();
   return {{"version", CARAT_VERSION},
           {"commit", built_commit()},
-          {"executable", executable ? attest_file(*executable) : Report()}};
+          {"executable", attest_file(program_path())}};
 }
 
 Report attest_run(const std::filesystem::path& model) {
@@ -93,10 +73,9 @@ std::string describe_file(const Report& file) {
 }
 
 std::string describe_program(const Report& program) {
-  const Report& executable = program.at("executable");
-  return fmt::format("carat {}, commit {}{}", program.at("version").get<std::string>(),
+  return fmt::format("carat {}, commit {}, {}", program.at("version").get<std::string>(),
                      program.at("commit").get<std::string>(),
-                     executable.is_null() ? "" : ", " + describe_file(executable));
+                     describe_file(program.at("executable")));
 }
 
 std::string describe_run(const Report& run) {

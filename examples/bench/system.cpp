@@ -28,12 +28,6 @@ void MemoryPeaks::observe(pid_t process) {
   raise(mapped, "RssFile:", bytes["RssShmem:"]);  // a file may lie in a tmpfs
 }
 
-std::optional<std::filesystem::path> own_executable() {
-  std::error_code absent;
-  std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", absent);
-  return absent ? std::nullopt : std::optional(path);
-}
-
 std::optional<std::vector<std::string>> mapped_gpu_libraries() {
   std::ifstream maps("/proc/self/maps");
   if (!maps) return {};

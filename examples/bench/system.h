@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <cstddef>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,8 +18,6 @@ struct MemoryPeaks {
 
   void observe(pid_t process);
 };
-
-std::optional<std::filesystem::path> own_executable();
 
 /// The names of NVIDIA's libraries and devices that this process has mapped.
 std::optional<std::vector<std::string>> mapped_gpu_libraries();

@@ -1,5 +1,6 @@
 #include "examples/common/files.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <array>
@@ -34,6 +35,15 @@ std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   return read_all(open_file(path, "rb").get(), path.string(), limit);
+}
+
+/// Linux tells it in /proc, and other systems through their loader.
+std::filesystem::path program_path() {
+  std::error_code absent;
+  std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", absent);
+  if (Dl_info info = {}; absent && dladdr(&max_input_size, &info) != 0)
+    return std::filesystem::canonical(info.dli_fname);
+  return path;
 }
 
 }  // namespace carat::cli

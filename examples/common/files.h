@@ -25,4 +25,6 @@ std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit = max_input_size);
 
+std::filesystem::path program_path();
+
 }  // namespace carat::cli

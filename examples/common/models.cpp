@@ -1,11 +1,11 @@
 #include "examples/common/models.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <array>
 
 #include "carat/error.h"
+#include "examples/common/files.h"
 #include "examples/common/strings.h"
 
 namespace carat::cli {
@@ -25,15 +25,6 @@ std::optional<hub::Reference> from_short_name(std::string_view name) {
     if (lower_case(size.substr(0, size.find('-'))) == lower_case(name)) return published(size);
   }
   return std::nullopt;
-}
-
-/// Linux tells it in /proc, and other systems through their loader.
-fs::path program_path() {
-  std::error_code absent;
-  fs::path path = fs::read_symlink("/proc/self/exe", absent);
-  if (Dl_info info = {}; absent && dladdr(sizes.data(), &info) != 0)
-    return fs::canonical(info.dli_fname);
-  return path;
 }
 
 /// The build tree has the same bin/ and share/ as an installation.

@@ -1,8 +1,6 @@
 #include "examples/hub/download.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "examples/common/digest.h"
 #include "examples/common/files.h"
 #include "examples/common/progress.h"
 #include "examples/common/terminal.h"
@@ -36,26 +35,9 @@ std::uint64_t size_or_zero(const fs::path& path) {
 
 std::string hash_of(const fs::path& path, const RemoteFile& file) {
   const bool in_git = file.hash.size() == 40;
-  const EVP_MD* algorithm = in_git ? EVP_sha1() : EVP_sha256();
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> digest(EVP_MD_CTX_new(),
-                                                                       EVP_MD_CTX_free);
-  if (!digest || EVP_DigestInit(digest.get(), algorithm) != 1) throw Error("cannot start OpenSSL");
-  if (in_git) {
-    const std::string header = fmt::format("blob {}", file.size);
-    EVP_DigestUpdate(digest.get(), header.c_str(), header.size() + 1);
-  }
-
-  const cli::File input = cli::open_file(path, "rb");
   ProgressBar bar("Verifying", ProgressBar::Unit::bytes);
-  std::vector<char> chunk(1 << 20);
-  std::uint64_t done = 0;
-  while (const std::size_t size = std::fread(chunk.data(), 1, chunk.size(), input.get())) {
-    EVP_DigestUpdate(digest.get(), chunk.data(), size);
-    bar.update(done += size, file.size);
-  }
-  std::vector<unsigned char> hash(EVP_MD_size(algorithm));
-  EVP_DigestFinal(digest.get(), hash.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(hash, ""));
+  return cli::digest_of(path, in_git ? cli::Digest::git_blob : cli::Digest::sha256,
+                        [&](std::uint64_t done) { bar.update(done, file.size); });
 }
 
 /// Makes one request for the rest of the file, and appends what arrives.
