@@ -62,6 +62,7 @@ std::vector<LayerShape> read_layer_sizes(const Keys& keys, const Hyperparameters
   const std::vector<int> ffn_widths = keys.integers("feed_forward_length", count, widths);
 
   std::vector<LayerShape> layers;
+  layers.reserve(count);
   for (int l = 0; l < count; ++l) {
     layers.push_back({.sliding = sliding[l],
                       .head_size = (sliding[l] ? shape.sliding : shape.global).head_size,
