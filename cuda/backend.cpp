@@ -35,6 +35,7 @@ class CudaBackend final : public kernels::Backend {
             allocate_pinned(sizeof(Candidate) * kernels::max_candidates * program.max_wanted)),
         executor_(hardware_, workspace_, stream_.get()) {}
 
+  /// standalone/gpu.cpp reads the ending, to know how a product was rounded.
   std::string description() const override {
     return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
                        blas_ && *blas_ == nullptr ? ", without cuBLAS" : "");

@@ -37,7 +37,8 @@ void Executor::run(const Resources& resources, const Shape& shape, int index, co
   // CUDA 12.3 a graph cannot hold overlapping launches.
   const bool replays = stage.stretches.empty() && !stage.plan.empty() && shape.rows < blas_rows &&
                        (hardware_.family != Family::resident || CUDART_VERSION >= 12030);
-  if (replays && !stage.graph && ++stage.uses > 1) stage.graph = capture(stage);
+  if (replays && !stage.graph && ++stage.uses > 1)
+    stage.graph = capture(stream_, [&] { queue(stage, nullptr); });
   if (stage.graph) return check(cudaGraphLaunch(stage.graph.get(), stream_), "launching a graph");
   queue(stage, blas);
 }
@@ -116,24 +117,6 @@ void Executor::queue(Stage& stage, const Blas* blas) {
     }
     ++i;
   }
-}
-
-Graph Executor::capture(Stage& stage) {
-  const auto end_capture = [&] {
-    cudaGraph_t graph = nullptr;
-    cudaStreamEndCapture(stream_, &graph);
-    return Owned<cudaGraph_t, cudaGraphDestroy>(graph);
-  };
-  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "capturing a graph");
-  try {
-    queue(stage, nullptr);
-  } catch (...) {
-    end_capture();
-    throw;
-  }
-  cudaGraphExec_t graph = nullptr;
-  check(cudaGraphInstantiate(&graph, end_capture().get()), "building a graph");
-  return Graph(graph);
 }
 
 }  // namespace carat::cuda

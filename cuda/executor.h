@@ -41,7 +41,6 @@ class Executor {
   void find_stretches(Stage& stage, std::vector<ResidentTask>& tasks) const;
   void upload_tasks(Entry& entry);
   void queue(Stage& stage, const Blas* blas);
-  Graph capture(Stage& stage);
 
   const Hardware& hardware_;
   const Workspace& workspace_;

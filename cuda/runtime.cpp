@@ -47,6 +47,24 @@ Stream make_stream() {
   return Stream(stream);
 }
 
+Graph capture(cudaStream_t stream, const std::function<void()>& queue) {
+  const auto end_capture = [&] {
+    cudaGraph_t graph = nullptr;
+    cudaStreamEndCapture(stream, &graph);
+    return Owned<cudaGraph_t, cudaGraphDestroy>(graph);
+  };
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "capturing a graph");
+  try {
+    queue();
+  } catch (...) {
+    end_capture();
+    throw;
+  }
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiate(&graph, end_capture().get()), "building a graph");
+  return Graph(graph);
+}
+
 void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
 }

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <memory_resource>
 #include <string_view>
@@ -34,6 +35,9 @@ DeviceMemory allocate_device(std::size_t bytes, std::string_view purpose);
 /// Host memory that the device can read and write at the same address.
 PinnedMemory allocate_pinned(std::size_t bytes);
 Stream make_stream();
+
+/// Records what `queue` puts on the stream, without running it.
+Graph capture(cudaStream_t stream, const std::function<void()>& queue);
 
 void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream);
 void synchronise(cudaStream_t stream);

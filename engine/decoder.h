@@ -40,6 +40,9 @@ class Decoder {
   /// then the last position is to be computed again.
   std::optional<Draw> draw(Stream& stream);
 
+  /// Lets go of the drafter. No draw may follow.
+  void end() { speculation_.end(); }
+
   int generated() const { return generated_; }
   void report(Statistics& statistics) const { speculation_.report(statistics); }
 

@@ -54,13 +54,14 @@ bool Insets::fill(Chunk& chunk, const std::stop_token& stop) {
 
   const Inset& inset = ahead[0];
   const std::size_t width = sight_->width();
-  if (encoded_ != inset.begin || vectors_.empty()) {
+  const int first = std::max(inset.begin, chunk.position);
+  if (vectors_.empty() || encoded_ < inset.begin || encoded_ > first) {
     encoded_ = -1;
     vectors_.resize(width * (inset.end - inset.begin));
-    if (!sight_->encode(Picture::of(inset.image), vectors_, stop)) return false;
-    encoded_ = inset.begin;
+    if (!sight_->encode(Picture::of(inset.image), first - inset.begin, vectors_, stop))
+      return false;
+    encoded_ = first;
   }
-  const int first = std::max(inset.begin, chunk.position);
   const int count = std::min(inset.end, chunk.end()) - first;
   chunk.first_vector = first - chunk.position;
   chunk.vectors = std::span(vectors_).subspan(width * (first - inset.begin), width * count);

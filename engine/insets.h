@@ -46,7 +46,7 @@ class Insets {
 
   Sight* sight_ = nullptr;
   std::vector<Inset> insets_;
-  int encoded_ = -1;  ///< the beginning of the image that `vectors_` are of
+  int encoded_ = -1;  ///< the position from which `vectors_` hold the rest of an image
   std::vector<float> vectors_;
 };
 

@@ -1,21 +1,15 @@
 #include "engine/model_files.h"
 
+#include <utility>
+
 #include "engine/draft/assistant_file.h"
 
 namespace carat {
-namespace {
 
-LoadOptions with_own_tower(LoadOptions options, const gguf::File& file) {
-  if (options.mmproj.empty() && vision::has_tower(file)) options.mmproj = file.path();
-  return options;
-}
-
-}  // namespace
-
-ModelFiles::ModelFiles(const std::filesystem::path& path, const LoadOptions& asked)
+ModelFiles::ModelFiles(const std::filesystem::path& path, LoadOptions asked)
     : file(path),
       weights(find_weights(file)),
-      options(with_own_tower(asked, file)),
+      options(std::move(asked)),
       sight(weights.shape, options) {
   if (options.drafter.empty()) return;
   const gguf::File drafter(options.drafter);

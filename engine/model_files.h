@@ -12,14 +12,14 @@ namespace carat {
 /// A model and its companions: opened and checked against each other, with no weights read.
 class ModelFiles {
  public:
-  ModelFiles(const std::filesystem::path& path, const LoadOptions& asked);
+  ModelFiles(const std::filesystem::path& path, LoadOptions asked);
 
   /// As the function of that name, with the companions.
   void place(const std::function<void(Placement)>& use) const;
 
   gguf::File file;
   Weights weights;
-  LoadOptions options;  ///< with the model's own file for `mmproj` if that holds the encoder too
+  LoadOptions options;
   Sight sight;
   std::optional<SmallModel> small_model;
 

@@ -1,8 +1,16 @@
 #include "engine/sight.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace carat {
+namespace {
+
+// A page each: 6 to 21 MiB in all.
+constexpr int tail_rows = 64;
+constexpr std::size_t kept_tails = 16;
+
+}  // namespace
 
 Sight::Sight(const Hyperparameters& shape, LoadOptions options)
     : width_(shape.width), looks_ahead_(shape.images_look_ahead()), options_(std::move(options)) {
@@ -27,14 +35,25 @@ void Sight::open() {
   tower_.emplace(gguf::File(options_.find_mmproj()), width_);
 }
 
-bool Sight::encode(const Picture& picture, std::span<float> vectors, const std::stop_token& stop) {
+bool Sight::encode(const Picture& picture, int first, std::span<float> vectors,
+                   const std::stop_token& stop) {
   const std::scoped_lock lock(encoding_);
+  const std::span tail = vectors.last(std::min(picture.tokens(), tail_rows) * width_);
+  const auto known = std::ranges::find(tails_, picture.digest, &Tail::digest);
+  if (known != tails_.end() && picture.tokens() - first <= tail_rows) {
+    std::ranges::copy(known->vectors, tail.begin());
+    return true;
+  }
+
   if (!encoder_) {
     const bool fits_gpu = gpu_bytes_ > 0 && bytes_on(Device::cuda) <= gpu_bytes_;
     encoder_ = std::make_unique<vision::Encoder>(tower_.value(),
                                                  fits_gpu ? Device::cuda : Device::cpu, options_);
   }
-  return encoder_->encode(picture, vectors, stop);
+  if (!encoder_->encode(picture, vectors, stop)) return false;
+  if (known == tails_.end()) tails_.push_front({picture.digest, {tail.begin(), tail.end()}});
+  if (tails_.size() > kept_tails) tails_.pop_back();
+  return true;
 }
 
 }  // namespace carat

@@ -1,9 +1,11 @@
 // A model's vision encoder, which costs nothing until the first image comes.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "engine/hyperparameters.h"
 #include "engine/vision/encoder.h"
@@ -29,10 +31,18 @@ class Sight {
   /// Finds the file, which may be a download. Throws Error if there is none.
   void open();
 
-  /// As vision::Encoder's, once it is open.
-  bool encode(const Picture& picture, std::span<float> vectors, const std::stop_token& stop);
+  /// As vision::Encoder's, once it is open, but the rows before `first` may be left as they are.
+  bool encode(const Picture& picture, int first, std::span<float> vectors,
+              const std::stop_token& stop);
 
  private:
+  /// The last rows of a recent picture. Prefixes are cached in whole pages, so another question
+  /// about it needs just those.
+  struct Tail {
+    decltype(Picture::digest) digest;
+    std::vector<float> vectors;
+  };
+
   int width_;
   bool looks_ahead_;
   LoadOptions options_;
@@ -42,6 +52,7 @@ class Sight {
   std::optional<vision::Tower> tower_;
   std::mutex encoding_;
   std::unique_ptr<vision::Encoder> encoder_;
+  std::deque<Tail> tails_;  ///< the newest first
 };
 
 }  // namespace carat

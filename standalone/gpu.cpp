@@ -45,21 +45,15 @@ class GpuSelector final : public Selector {
     const cuda::Family family = CUDART_VERSION >= 12030 ? hardware_.family : cuda::Family::mma;
     auto* const leaders = reinterpret_cast<cuda::RankKey*>(leaders_.get());
     const cuda::Stream stream = cuda::make_stream();
-    cuda::check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeThreadLocal),
-                "capturing a graph");
-    for (int i = 0; i < options_.copies.in_each; ++i) {
-      const cuda::Floats logits{address(index * options_.copies.in_each + i), vocabulary_};
-      cuda::launch(cuda::LeadersTask{rows_ * cuda::leader_blocks, logits, vocabulary_, leaders},
-                   cuda::leaders_shared_bytes, family, stream.get());
-      cuda::launch(cuda::SelectTask{rows_, logits, vocabulary_, leaders, count_, 0, candidates()},
-                   cuda::select_shared_bytes, family, stream.get());
-    }
-    cudaGraph_t captured = nullptr;
-    cuda::check(cudaStreamEndCapture(stream.get(), &captured), "capturing a graph");
-    const cuda::Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
-    cudaGraphExec_t graph = nullptr;
-    cuda::check(cudaGraphInstantiate(&graph, captured), "building a graph");
-    return cuda::Graph(graph);
+    return cuda::capture(stream.get(), [&] {
+      for (int i = 0; i < options_.copies.in_each; ++i) {
+        const cuda::Floats logits{address(index * options_.copies.in_each + i), vocabulary_};
+        cuda::launch(cuda::LeadersTask{rows_ * cuda::leader_blocks, logits, vocabulary_, leaders},
+                     cuda::leaders_shared_bytes, family, stream.get());
+        cuda::launch(cuda::SelectTask{rows_, logits, vocabulary_, leaders, count_, 0, candidates()},
+                     cuda::select_shared_bytes, family, stream.get());
+      }
+    });
   }
 
   float* address(int copy) const {

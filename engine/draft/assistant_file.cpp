@@ -86,7 +86,7 @@ std::optional<AssistantWeights::Clusters> find_clusters(const gguf::File& file,
   const gguf::Tensor* centroids = file.find_tensor(std::string(dialect.centroids) + ".weight");
   if (ordering == nullptr || centroids == nullptr) return {};
 
-  const std::int64_t rows = centroids->shape.back();
+  const std::int64_t rows = centroids->shape.empty() ? 1 : centroids->shape.back();
   if (rows % kernels::dimension_multiple != 0 || shape.vocabulary % rows != 0) {
     tensors.fail(centroids->name, "a multiple of 32 rows that divides the vocabulary",
                  fmt::to_string(rows));

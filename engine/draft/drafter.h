@@ -14,8 +14,8 @@ inline constexpr int max_draft = kernels::max_exact_rows - 1;
 /// How often guesses of some kind have been right lately.
 class Odds {
  public:
-  /// `prior` weighs as much as one guess.
-  explicit Odds(float prior = 0.6F) : right_(prior) {}
+  /// `prior` weighs as much as two guesses, so that an unlucky start does not end the drafting.
+  explicit Odds(float prior = 0.6F) : right_(2 * prior) {}
 
   float chance() const { return right_ / tried_; }
 
@@ -27,7 +27,7 @@ class Odds {
 
  private:
   float right_;
-  float tried_ = 1;
+  float tried_ = 2;
 };
 
 /// What a draft would bring and cost.
@@ -36,10 +36,11 @@ struct Prospect {
   std::array<float, max_draft> chances = {};  ///< of each being right, if those before it are
   double token_seconds = 0;
   double backlog_seconds = 0;  ///< before the first token, and not again
-  bool needs_trying = false;   ///< whether only a draft can show that the chances have changed
+  /// Of the time spent without drafts, what may go to seeing whether they would pay again.
+  double trial_share = 0;
 
-  static Prospect of_model(Odds odds, double token_seconds, double backlog_seconds = 0) {
-    Prospect prospect = {max_draft, {}, token_seconds, backlog_seconds, true};
+  static Prospect of_model(Odds odds, double token_seconds) {
+    Prospect prospect = {max_draft, {}, token_seconds, 0, 0.01};
     prospect.chances.fill(odds.chance());
     return prospect;
   }

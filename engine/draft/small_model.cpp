@@ -72,10 +72,11 @@ class SmallModel::Borrower final : public Drafter {
     if (!own_ && !borrow(stream)) return {};
     mirror(stream);
     const StepCosts costs = runtime_.batcher().costs(Pass::model);
+    Prospect prospect = Prospect::of_model(odds_, costs.step_seconds(std::min(streams, sequences)));
     // After a draft that was all right it lacks two tokens, which one step takes.
-    const int backlog = std::max(own_->lacking() - 2, 0);
-    return Prospect::of_model(odds_, costs.step_seconds(std::min(streams, sequences)),
-                              backlog * costs.prompt_row_seconds());
+    prospect.backlog_seconds = std::max(own_->lacking() - 2, 0) * costs.prompt_row_seconds();
+    prospect.trial_share = 0.025;  // reading what it has missed takes about 1% of the time alone
+    return prospect;
   }
 
   Batcher* batcher() override { return &runtime_.batcher(); }

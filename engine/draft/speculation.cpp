@@ -10,8 +10,6 @@ namespace {
 
 // A smaller gain is within the error of the estimates.
 constexpr double least_gain = 1.03;
-// Of the time spent without drafts, this much may go to seeing whether they would pay again.
-constexpr double trial_share = 0.01;
 // An answer is expected to go on for as long as it has so far, and at least for this many tokens.
 constexpr int least_horizon = 64;
 
@@ -59,10 +57,10 @@ bool Speculation::plan(Stream& stream, int most, int generated) {
 int Speculation::choose(const Prospect& prospect, const StepCosts& costs, int generated) {
   const int streams = costs.streams();
   const int length = best_length(prospect, costs, streams, std::max(generated, least_horizon));
-  if (length > 0 || !prospect.needs_trying) return length;
+  if (length > 0 || prospect.trial_share == 0) return length;
 
   const double step = costs.step_seconds(streams);
-  savings_ += trial_share * step;
+  savings_ += prospect.trial_share * step;
   const double trial =
       costs.step_seconds(2 * streams) - step + prospect.token_seconds + prospect.backlog_seconds;
   if (savings_ <= trial) return 0;

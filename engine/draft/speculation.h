@@ -31,6 +31,9 @@ class Speculation {
   /// Hears of each guess up to the first wrong one.
   void learn(bool was_right);
 
+  /// Once the answer is over, so that another may have what the drafter holds.
+  void end() { drafter_.reset(); }
+
   void report(Statistics& statistics) const;
 
  private:

@@ -254,6 +254,7 @@ void Schedule::retire(Jobs& changed) {
         job->cancel.stop_requested() ? Finish::stopped : job->decoder.finish(job->stream);
     if (!job->report.is_final()) return false;
     release(*job);
+    job->decoder.end();
     changed.push_back(job);
     return true;
   };

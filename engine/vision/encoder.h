@@ -21,9 +21,6 @@ namespace carat::vision {
 
 // Throughout, `device` is `cpu` or `cuda`, and only `isa` and `threads` of the options count.
 
-/// Whether a text model's file holds the vision weights too, as Ollama's do.
-bool has_tower(const gguf::File& file);
-
 /// The vision weights of a file: found and checked, but not read. Copies share the mapping.
 class Tower {
  public:

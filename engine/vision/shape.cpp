@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include "engine/keys.h"
-#include "engine/vision/encoder.h"
 #include "gguf/printable.h"
 #include "kernels/dense/program.h"
 
@@ -42,10 +41,11 @@ bool check_mmproj(const gguf::File& file) {
 
 void check_text_width(const gguf::File& file, int text_width) {
   const std::vector<std::int64_t>& sizes = file.tensor("mm.input_projection.weight").shape;
-  if (sizes.back() == text_width) return;
+  const std::int64_t width = sizes.empty() ? 1 : sizes.back();
+  if (width == text_width) return;
   refuse(file, fmt::format("this vision encoder is for a model of width {}, and the model's is {}; "
                            "each size of Gemma 4 has its own mmproj",
-                           sizes.back(), text_width));
+                           width, text_width));
 }
 
 }  // namespace

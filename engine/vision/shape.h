@@ -6,6 +6,9 @@
 
 namespace carat::vision {
 
+/// Whether a text model's file holds the vision weights too, as Ollama's do.
+bool has_tower(const gguf::File& file);
+
 /// What tells one vision encoder from another.
 struct Shape {
   int text_width = 0;

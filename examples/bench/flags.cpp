@@ -62,6 +62,8 @@ void settle_flags(const CLI::App& app, BenchCommand& bench) {
   const bool loads_once = bench.ladder || bench.sweep || bench.image_tokens > 0;
   if (loads_once && bench.threads.size() * bench.batches.size() > 1)
     throw CLI::ValidationError("--ladder, --sweep and --image-tokens take one value for -t and -b");
+  if (bench.companions.draft == 0 && (bench.ladder || !bench.acceptances.empty()))
+    throw CLI::ValidationError("--ladder and --accept need drafts, so not --draft off");
   if (bench.ladder || bench.sweep) return settle_comparison(app, bench);
   if (!bench.acceptances.empty() && !bench.companions.drafter)
     throw CLI::RequiresError("--accept", "--model-draft");
@@ -88,7 +90,7 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
          "--accept", take_acceptances, "Simulate drafts of which this share is right, as 0,0.7")
       ->delimiter(',')
       ->type_name("X")
-      ->excludes("--streams", "--step");
+      ->excludes("--streams", "--step", "--top");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
   add_choice(app, "-o,--output", bench.format,
              {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "examples/common/end_tokens.h"
+
 namespace carat::cli {
 
 std::vector<Token> random_prompt(const Model& model, int size) {
@@ -15,11 +17,7 @@ std::vector<Token> random_prompt(const Model& model, int size) {
 
 Replay::Replay(const Model& model, std::vector<Token> prompt, int tokens)
     : sequence_(model), prompt_(std::move(prompt)), options_{{.seed = 0}, tokens, 0} {
-  const Tokenizer tokenizer = model.tokenizer();
-  for (const char* end : {"<eos>", "<turn|>", "<|tool_response>"}) {
-    if (const std::optional<Token> token = tokenizer.find(end))
-      options_.sampling.logit_bias.push_back({*token, -100});
-  }
+  ban_end_tokens(model.tokenizer(), options_.sampling);
   sequence_.generate(prompt_, options_, {});
   expected_.assign(sequence_.tokens().begin(), sequence_.tokens().end());
 }

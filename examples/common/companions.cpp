@@ -16,7 +16,8 @@ constexpr std::string_view projection = "mm.input_projection.weight";
 /// Each size of Gemma 4 has its own width, which is also that of its mmproj's output.
 bool is_mmproj_for(const fs::path& candidate, std::int64_t width) {
   try {
-    return gguf::File(candidate).tensor(projection).shape.back() == width;
+    const std::vector<std::int64_t> shape = gguf::File(candidate).tensor(projection).shape;
+    return shape.size() == 2 && shape.back() == width;
   } catch (const Error&) {
     return false;
   }
@@ -35,8 +36,13 @@ std::vector<std::string> mmprojs_beside(const fs::path& model) {
   return names;
 }
 
+/// As Ollama packs them.
+bool is_own_mmproj(const fs::path& model) {
+  return gguf::File(model).find_tensor(projection) != nullptr;
+}
+
 fs::path local_mmproj(const fs::path& model) {
-  if (gguf::File(model).find_tensor(projection) != nullptr) return model;  // as Ollama packs them
+  if (is_own_mmproj(model)) return model;
   const std::vector<std::string> names = mmprojs_beside(model);
   if (names.size() == 1) return model.parent_path() / names.front();
   const std::string found = names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
@@ -50,8 +56,8 @@ auto open_model(Open open, const hub::ModelFile& model, const Companions& compan
                 const LoadOptions& base) {
   LoadOptions load = with_companions(base, companions);
   // Room is kept for a companion that may come, so none is promised where none can.
-  if (!companions.no_mmproj &&
-      (!model.repository.empty() || mmprojs_beside(model.path).size() == 1))
+  if (!companions.no_mmproj && (!model.repository.empty() || is_own_mmproj(model.path) ||
+                                mmprojs_beside(model.path).size() == 1))
     load.find_mmproj = [=] { return find_mmproj(model, companions); };
   const auto drafter =
       companions.drafter || companions.draft == 0 ? std::nullopt : find_drafter(model);

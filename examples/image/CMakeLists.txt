@@ -7,7 +7,6 @@ find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
 add_library(carat_codecs STATIC bmp.cpp decode.cpp gif.cpp jpeg.cpp orientation.cpp png.cpp webp.cpp)
 carat_compile_settings(carat_codecs)
 target_include_directories(carat_codecs SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-target_include_directories(carat_codecs PRIVATE ${PROJECT_SOURCE_DIR}/engine/include)
-target_link_libraries(carat_codecs PRIVATE carat::base GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::webp)
+target_link_libraries(carat_codecs PRIVATE carat::engine GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::webp)
 # stb leaves the rest of a short palette as it finds it, and pixels may index that.
 set_source_files_properties(bmp.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)

@@ -80,7 +80,8 @@ void add_flags(CLI::App& app, KernelsCommand& command) {
             "Memory that copies of the operands take (default: several times the caches)");
   add_number(app, "--tolerance", settings.tolerance, 0.0, 1.0,
              "Largest relative error that passes (default: each kernel's own)");
-  app.add_flag("--no-peers{false}", settings.peers, "Leave out Eigen and cuBLAS");
+  app.add_flag_callback(
+      "--no-peers", [&settings] { settings.peers = false; }, "Leave out Eigen and cuBLAS");
   add_choice(app, "-o,--output", command.output,
              {{"md", Output::markdown}, {"json", Output::json}, {"svg", Output::svg}},
              "Format; svg is a roofline chart (default md)");

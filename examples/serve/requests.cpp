@@ -5,6 +5,7 @@
 #include <climits>
 #include <map>
 
+#include "examples/common/end_tokens.h"
 #include "examples/common/strings.h"
 #include "examples/serve/exchange.h"
 #include "examples/serve/field.h"
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int max_logprobs = 20;
 constexpr int default_completion_tokens = 16;  // OpenAI's
-constexpr float banned = -100;
 
 template <typename T>
 T choose(const Field& field, const std::map<std::string, T>& choices) {
@@ -62,12 +62,7 @@ Sampling read_sampling(const Field& body, const Tokenizer& tokenizer, Sampling s
     if (!token) bias.refuse("token ids as keys");
     sampling.logit_bias.push_back({*token, bias.number()});
   }
-  if (body["ignore_eos"].flag_or(false)) {
-    for (const char* end : {"<eos>", "<turn|>", "<|tool_response>"}) {
-      if (const std::optional<Token> token = tokenizer.find(end))
-        sampling.logit_bias.push_back({*token, banned});
-    }
-  }
+  if (body["ignore_eos"].flag_or(false)) cli::ban_end_tokens(tokenizer, sampling);
   return sampling;
 }
 

@@ -13,6 +13,8 @@
 
 namespace carat::kernels::cpu {
 
+constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
 /// Apart from others by two cache lines, since processors fetch them in pairs.
 struct alignas(128) Counter : std::atomic<int> {};
 

@@ -10,8 +10,6 @@
 
 namespace carat::kernels::cpu {
 
-constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
-
 struct Worker {
   const Program& program;
   const Batch& batch;

@@ -19,7 +19,7 @@ struct Scratch {
   Line sums[unit_bands][unit_weight_rows];
 };
 
-constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+using cpu::divide_up;
 
 struct Worker {
   const Pixels& pixels;

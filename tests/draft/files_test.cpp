@@ -21,6 +21,9 @@ TEST_CASE("a drafter that does not suit the model is refused, with the reason") 
                     contains("1, 2, 4, 8 or 16"));
   CHECK_THROWS_WITH(plan_with(assistant().erase_tensor("nextn.post_projection").save()),
                     contains("nextn.post_projection.weight"));
+  CHECK_THROWS_WITH(
+      plan_with(assistant().zero_tensor("masked_embd_centroids", gguf::TensorType::f32, {}).save()),
+      contains("a multiple of 32 rows"));
   for (const float token : {-1.0F, 2048.0F, 1e30F, 5.0F}) {
     EditedModel damaged = assistant();
     std::ranges::fill(damaged.tensor("masked_embd_ordering").floats().first(2), token);

@@ -22,8 +22,9 @@ StepCosts learnt(double row_cost) {
 
 int length_for(float chance, double row_cost, double token_seconds, double backlog = 0,
                int streams = 1) {
-  return best_length(Prospect::of_model(Odds(chance), token_seconds, backlog), learnt(row_cost),
-                     streams, 100);
+  Prospect prospect = Prospect::of_model(Odds(chance), token_seconds);
+  prospect.backlog_seconds = backlog;
+  return best_length(prospect, learnt(row_cost), streams, 100);
 }
 
 TEST_CASE("the costs of steps are learnt, follow a drift, and shrug off a pause") {

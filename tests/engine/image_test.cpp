@@ -121,10 +121,13 @@ TEST_CASE("a cache is reused for the same image, and never for another of its si
   CHECK(worst_row_error(other, cold_logits(engine, showing({striped(97, 70)}))) < float_tolerance);
 
   // What the cache holds of an image was computed with all of it, so it may end anywhere.
-  stream.splice(30);
-  CHECK(stream.computed() == 30);
-  CHECK(worst_row_error(logits_after(engine, stream, showing({striped(97, 70)})), other) <
-        float_tolerance);
+  const Floats large = cold_logits(engine, showing({striped(97, 140)}));
+  for (const int kept : {0, 140, 70}) {
+    stream.splice(kept);
+    CHECK(stream.computed() == kept);
+    CHECK(worst_row_error(logits_after(engine, stream, showing({striped(97, 140)})), large) <
+          float_tolerance);
+  }
 }
 
 TEST_CASE("the scheduler keys its cache on an image's pixels and budget", "[threads]") {

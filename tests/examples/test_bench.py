@@ -79,6 +79,7 @@ class LadderTest(ComparisonTest):
             ("--peer a --streams 2", "--streams"),
             ("--peer-flags a", "must follow"),
             ("--accept 0.5", "--model-draft"),
+            ("--ladder tiny-e --draft off", "need drafts"),
         ]:
             with self.subTest(options):
                 self.assertIn(fault, self.refused("bench", *options.split(), code=2))

@@ -1,6 +1,7 @@
 // Which files are taken, and what is said of the others.
 #include <cmath>
 
+#include "engine/vision/shape.h"
 #include "tests/vision/encoding.h"
 
 namespace carat::test {

@@ -49,6 +49,7 @@ struct LoadOptions {
   /// A model that guesses the next tokens: an assistant made for this one, or a smaller Gemma 4.
   std::filesystem::path drafter = {};
   /// The companion file that lets the model see. Its weights are read when the first image comes.
+  /// An Ollama blob is its own.
   std::filesystem::path mmproj = {};
   /// Without `mmproj`, this is asked for one when the first image comes, and may download it.
   std::function<std::filesystem::path()> find_mmproj = {};
