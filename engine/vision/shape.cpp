@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "engine/image/picture.h"
 #include "engine/keys.h"
 #include "gguf/printable.h"
 #include "kernels/dense/program.h"
