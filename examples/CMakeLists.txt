@@ -18,11 +18,8 @@ add_executable(carat
   chat/line_editor.cpp
   chat/session.cpp
   chat/text_file.cpp
-  common/companions.cpp
   common/digest.cpp
   common/files.cpp
-  common/flags.cpp
-  common/models.cpp
   common/progress.cpp
   common/terminal.cpp
   common/unicode.cpp
@@ -34,6 +31,9 @@ add_executable(carat
   hub/settings.cpp
   inspect/inspect.cpp
   logits/logits.cpp
+  options/companions.cpp
+  options/flags.cpp
+  options/models.cpp
   pull/pull.cpp
   serve/flags.cpp
   synth/synth.cpp

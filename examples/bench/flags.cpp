@@ -1,4 +1,4 @@
-#include "examples/common/flags.h"
+#include "examples/options/flags.h"
 
 #include <sstream>
 
@@ -67,6 +67,10 @@ void settle_flags(const CLI::App& app, BenchCommand& bench) {
   if (bench.ladder || bench.sweep) return settle_comparison(app, bench);
   if (!bench.acceptances.empty() && !bench.companions.drafter)
     throw CLI::RequiresError("--accept", "--model-draft");
+  // Otherwise the drafter would lie idle, and seem to gain nothing.
+  const bool drafts = bench.companions.drafter || bench.companions.draft > 0;
+  if (drafts && bench.acceptances.empty() && bench.image_tokens == 0)
+    throw CLI::ValidationError("-md and --draft need --accept: bench drafts only in simulation");
   if (std::ranges::max(bench.prompts) == 0 && std::ranges::max(bench.generations) == 0)
     throw CLI::ValidationError("with -p 0 and -n 0 there is nothing to time");
 }
@@ -97,7 +101,7 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_all_layers_flag(app, bench.load);
   add_device_flags(app, bench.load);
   add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
-  add_list(app, "-b,--batch-size", bench.batches, 0, max_tokens, "Most tokens a step; 0 is auto");
+  add_list(app, "-b,--batch-size", bench.batches, 0, max_batch, "Most tokens a step; 0 is auto");
   add_comparison_flags(app, bench);
   add_image_budget_flag(app, bench.image_tokens);
   app.get_option("--image-tokens")

@@ -55,8 +55,11 @@ Peer::Peer(PeerChoice choice, const std::filesystem::path& file, const Report& p
   command_ = {choice_.program, "-m", file, "-o", "json", "-r", "1", "-fa", "1"};
   command_.insert(command_.end(), {"-t", plan.at("threads").dump(), "-ngl",
                                    layers == plan.at("layers") ? "999" : layers.dump()});
-  if (plan.at("cpu_expert_layers") > 0)
-    command_.insert(command_.end(), {"--n-cpu-moe", plan.at("cpu_expert_layers").dump()});
+  if (const int experts = plan.at("cpu_expert_layers"); experts > 0) {
+    // The peer counts from the first layer, and gives the GPU the last ones.
+    const int on_cpu = plan.at("layers").get<int>() - layers.get<int>();
+    command_.insert(command_.end(), {"--n-cpu-moe", std::to_string(on_cpu + experts)});
+  }
   if (batch > 0)
     command_.insert(command_.end(), {"-b", std::to_string(batch), "-ub", std::to_string(batch)});
   command_.insert(command_.end(), choice_.flags.begin(), choice_.flags.end());

@@ -7,9 +7,9 @@
 #include "examples/chat/session.h"
 #include "examples/chat/text_file.h"
 #include "examples/common/files.h"
-#include "examples/common/flags.h"
 #include "examples/common/strings.h"
 #include "examples/common/terminal.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 namespace {
@@ -89,9 +89,10 @@ void run(const ChatCommand& command) {
   if (!images.empty()) companions.mmproj = find_mmproj(file, companions);
   const Model model = load_model(file, companions, command.load);
   Chat chat(model, options);
+  const PrepareSight prepare = prepare_sight(file, companions);
   const auto attach = [&](const std::filesystem::path& path, const std::stop_token& stop) {
     Image image = read_image(path, command.image_budget);
-    find_mmproj(file, companions, stop);  // now, while a failure or Ctrl-C costs nothing
+    prepare(stop);
     return image;
   };
   if (!message) return converse(model, chat, images, attach);

@@ -7,8 +7,8 @@
 
 #include "carat/chat.h"
 #include "examples/common/command.h"
-#include "examples/common/companions.h"
-#include "examples/common/models.h"
+#include "examples/options/companions.h"
+#include "examples/options/models.h"
 
 namespace carat::cli {
 

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <fstream>
+#include <thread>
 #include <vector>
 
 #include "carat/error.h"
@@ -59,16 +61,18 @@ fs::path Cache::entry(const std::string& commit, const std::string& file) const 
   return folder_ / "snapshots" / commit / file;
 }
 
-cli::File Cache::lock(const std::string& hash) const {
+cli::File Cache::lock(const std::string& hash, const std::stop_token& stop) const {
   fs::create_directories(locks_);
   const fs::path path = locks_ / (hash + ".lock");
   cli::File file = cli::open_file(path, "a");
-  if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) return file;
-  if (errno == EWOULDBLOCK) {
-    cli::notify("waiting for another program that is downloading the same file");
-    if (flock(fileno(file.get()), LOCK_EX) == 0) return file;
+  for (int tries = 0; flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0; ++tries) {
+    if (errno != EWOULDBLOCK)
+      throw Error(fmt::format("cannot lock {}: {}", path.string(), std::strerror(errno)));
+    if (tries == 0) cli::notify("waiting for another program that is downloading the same file");
+    if (stop.stop_requested()) throw Error("the wait was stopped");
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  throw Error(fmt::format("cannot lock {}: {}", path.string(), std::strerror(errno)));
+  return file;
 }
 
 void Cache::link(const std::string& commit, const std::string& file,

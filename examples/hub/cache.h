@@ -9,6 +9,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "examples/common/files.h"
@@ -27,7 +28,7 @@ class Cache {
   std::filesystem::path entry(const std::string& commit, const std::string& file) const;
 
   /// Waits for the sole right to write a blob, which lasts until the returned file is closed.
-  cli::File lock(const std::string& hash) const;
+  cli::File lock(const std::string& hash, const std::stop_token& stop) const;
 
   /// Makes the entry a link to the blob.
   void link(const std::string& commit, const std::string& file, const std::string& hash) const;

@@ -47,7 +47,8 @@ struct Request {
 /// One request and its response, with no redirect followed.
 class Exchange {
  public:
-  Exchange(const Settings& settings, const Request& request) : request_(request) {
+  Exchange(const Settings& settings, const Request& request, std::stop_token stop)
+      : request_(request), stop_(std::move(stop)) {
     if (!curl_) throw Error("cannot start libcurl");
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_USERAGENT, "carat/" CARAT_VERSION);
@@ -65,11 +66,15 @@ class Exchange {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &deliver<&Exchange::take_body>);
     set(CURLOPT_WRITEDATA, this);
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(CURLOPT_XFERINFOFUNCTION, &is_stopped);
+    set(CURLOPT_XFERINFODATA, this);
   }
 
   Response perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (failure_) std::rethrow_exception(failure_);
+    if (stop_.stop_requested()) throw Error("the download was stopped; the next try resumes it");
     if (code == CURLE_OK) return response_;
     const char* reason = message_.front() != '\0' ? message_.data() : curl_easy_strerror(code);
     throw TransientError(fmt::format("{}: {}", origin(), reason));
@@ -116,6 +121,12 @@ class Exchange {
     }
   }
 
+  /// libcurl asks at least once a second, however silent the server is.
+  static int is_stopped(void* context, curl_off_t /*due*/, curl_off_t /*received*/,
+                        curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+    return static_cast<Exchange*>(context)->stop_.stop_requested() ? 1 : 0;
+  }
+
   void take_header(std::string_view line) {
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
     const std::size_t colon = line.find(':');
@@ -128,6 +139,7 @@ class Exchange {
   }
 
   const Request& request_;
+  std::stop_token stop_;
   std::string origin_ = origin_of(request_.url);
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::array<char, CURL_ERROR_SIZE> message_{};
@@ -149,9 +161,9 @@ void require_success(const Response& response, const std::string& origin) {
   throw Error(message);
 }
 
-Response send(const Settings& settings, Request request) {
+Response send(const Settings& settings, Request request, const std::stop_token& stop) {
   for (int hop = 0; hop <= max_redirects; ++hop) {
-    Exchange exchange(settings, request);
+    Exchange exchange(settings, request, stop);
     Response response = exchange.perform();
     const std::string next = exchange.redirect();
     if (next.empty()) {
@@ -185,20 +197,16 @@ std::string Http::get(const std::string& path) const {
     document += bytes;
     if (document.size() > max_document_size) throw Error("the hub's answer is over 16 MiB");
   };
-  send(settings_, {Request::Kind::document, settings_.endpoint + path, 0, append});
+  send(settings_, {Request::Kind::document, settings_.endpoint + path, 0, append}, stop_);
   return document;
 }
 
 Response Http::head(const std::string& path) const {
-  return send(settings_, {Request::Kind::head, settings_.endpoint + path});
+  return send(settings_, {Request::Kind::head, settings_.endpoint + path}, stop_);
 }
 
 void Http::stream(const std::string& path, std::uint64_t offset, const OnBody& on_body) const {
-  const auto take = [&](const Response& response, std::string_view bytes) {
-    on_body(response, bytes);
-    if (stop_.stop_requested()) throw Error("the download was stopped; the next try resumes it");
-  };
-  send(settings_, {Request::Kind::stream, settings_.endpoint + path, offset, take});
+  send(settings_, {Request::Kind::stream, settings_.endpoint + path, offset, on_body}, stop_);
 }
 
 std::string escape_path(std::string_view path) {

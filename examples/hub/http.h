@@ -32,7 +32,7 @@ class Http {
  public:
   using OnBody = std::function<void(const Response& response, std::string_view bytes)>;
 
-  /// Once `stop` is requested, a stream throws.
+  /// Once `stop` is requested, requests throw.
   Http(Settings settings, std::stop_token stop);
 
   /// Gets a document of at most 16 MiB.
@@ -43,6 +43,8 @@ class Http {
 
   /// Asks for the bytes from `offset` on; the server may send them all. `on_body` may throw.
   void stream(const std::string& path, std::uint64_t offset, const OnBody& on_body) const;
+
+  const std::stop_token& stop() const { return stop_; }
 
  private:
   Settings settings_;

@@ -85,7 +85,7 @@ void require_space(const Cache& cache, const std::vector<RemoteFile>& files) {
 
 void fetch_file(const Http& http, const Cache& cache, const std::string& commit,
                 const RemoteFile& file) {
-  const cli::File lock = cache.lock(file.hash);
+  const cli::File lock = cache.lock(file.hash, http.stop());
   const fs::path blob = cache.blob(file.hash);
   if (!fs::exists(blob) && !fs::exists(cache.entry(commit, file.name))) {
     const std::uint64_t missing = bytes_missing(file, blob);

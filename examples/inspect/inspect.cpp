@@ -7,9 +7,9 @@
 #include <map>
 
 #include "carat/gguf.h"
-#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
 #include "examples/common/unicode.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
 #include "examples/kernels/report.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "carat/sequence.h"
 #include "examples/common/files.h"
-#include "examples/common/flags.h"
 #include "examples/common/strings.h"
 #include "examples/common/terminal.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "carat/model.h"
 #include "examples/common/command.h"
-#include "examples/common/models.h"
+#include "examples/options/models.h"
 
 namespace carat::cli {
 

@@ -1,9 +1,9 @@
 #include "examples/pull/pull.h"
 
-#include "examples/common/flags.h"
-#include "examples/common/models.h"
 #include "examples/common/terminal.h"
 #include "examples/hub/hub.h"
+#include "examples/options/flags.h"
+#include "examples/options/models.h"
 
 namespace carat::cli {
 

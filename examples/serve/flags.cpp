@@ -1,4 +1,4 @@
-#include "examples/common/flags.h"
+#include "examples/options/flags.h"
 
 #include "examples/serve/serve.h"
 

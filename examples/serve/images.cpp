@@ -7,6 +7,7 @@
 #include <array>
 #include <optional>
 
+#include "carat/scheduler.h"
 #include "examples/common/strings.h"
 #include "examples/hub/hub.h"
 #include "examples/serve/exchange.h"
@@ -105,12 +106,23 @@ Image ImageReader::read(const Field& image_url) {
   try {
     if (!sight_.is_prepared) sight_.prepare(gone_);
     sight_.is_prepared = true;
-    return decode(file, budget);
+    Image image = decode(file, budget);
+    hold(image);
+    return image;
+  } catch (const QueueFull&) {
+    throw;
   } catch (const hub::CompanionError& error) {
     throw HttpError(503, error.what());
   } catch (const Error& error) {
     field.fail(error.what());
   }
+}
+
+/// A file of one pixel is enlarged to megabytes, so the size of the bodies bounds nothing.
+void ImageReader::hold(const Image& image) {
+  tokens_ += image.tokens();
+  if ((sight_.held_tokens += image.tokens()) > limits::held_image_tokens)
+    throw QueueFull("too many images are waiting for an answer");
 }
 
 Image ImageReader::decode(std::string_view file, int budget) {

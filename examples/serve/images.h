@@ -37,13 +37,18 @@ struct Sight {
   std::function<void(const std::stop_token&)> prepare = {};
   std::atomic<bool> is_prepared = false;
   PixelPool pixels = {};
+  std::atomic<int> held_tokens = 0;  ///< of the images of unfinished requests
 };
 
-/// Decodes the images of one request, within its limits.
+/// Decodes the images of one request, within its limits. They count as held for as long as it
+/// lives.
 class ImageReader {
  public:
   ImageReader(Sight& sight, std::stop_token gone)
       : sight_(sight), budget_(sight.budget), gone_(std::move(gone)) {}
+  ImageReader(const ImageReader&) = delete;
+  ImageReader& operator=(const ImageReader&) = delete;
+  ~ImageReader() { sight_.held_tokens -= tokens_; }
 
   /// Replaces the default budget, if the field is there.
   void set_budget(const Field& field);
@@ -55,11 +60,13 @@ class ImageReader {
 
  private:
   Image decode(std::string_view file, int budget);
+  void hold(const Image& image);
 
   Sight& sight_;
   int budget_;
   std::stop_token gone_;
   int count_ = 0;
+  int tokens_ = 0;
   std::int64_t pixels_ = 0;
   std::size_t bytes_ = 0;
 };

@@ -17,6 +17,7 @@ constexpr std::size_t body_bytes = 64 << 20;
 constexpr std::size_t text_bytes = 16 << 20;
 constexpr int images = 64;
 constexpr std::int64_t image_pixels = 512'000'000;  ///< of a request's images together
+constexpr int held_image_tokens = 150'000;          ///< of all requests together: 1 GiB of pixels
 constexpr int json_depth = 128;
 constexpr int json_members = 4096;  ///< of one object
 constexpr int json_values = 1 << 20;

@@ -202,7 +202,7 @@ std::vector<Token> read_prompt(const Field& field, const Tokenizer& tokenizer) {
 }  // namespace
 
 ChatRequest parse_chat(std::string_view json, const Tokenizer& tokenizer,
-                       const ChatOptions& defaults, ImageReader images) {
+                       const ChatOptions& defaults, ImageReader& images) {
   const Field body = Field::parse(json);
   refuse_unsupported(body);
   images.set_budget(body["image_tokens"]);

@@ -30,7 +30,7 @@ struct CompletionRequest {
 };
 
 ChatRequest parse_chat(std::string_view json, const Tokenizer& tokenizer,
-                       const ChatOptions& defaults, ImageReader images);
+                       const ChatOptions& defaults, ImageReader& images);
 CompletionRequest parse_completion(std::string_view json, const Tokenizer& tokenizer,
                                    const ChatOptions& defaults);
 std::vector<Token> parse_tokenize(std::string_view json, const Tokenizer& tokenizer);

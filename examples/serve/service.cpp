@@ -19,6 +19,7 @@ using Route = ResponseWriter::Route;
 struct Answers {
   ResponseWriter writer;
   Delivery delivery;
+  std::unique_ptr<ImageReader> images = {};
   std::vector<Request> requests = {};
   Usage usage = {};
 
@@ -125,9 +126,12 @@ void Service::respond(Exchange& exchange) const {
 }
 
 void Service::chat(Exchange& exchange) const {
-  ChatRequest request = parse_chat(std::exchange(exchange.body, {}), model_.tokenizer(), defaults_,
-                                   {sight_, exchange.gone});
-  Answers answers = {{Route::chat, name_, request.options.logprobs.has_value()}, request.delivery};
+  auto images = std::make_unique<ImageReader>(sight_, exchange.gone);
+  ChatRequest request =
+      parse_chat(std::exchange(exchange.body, {}), model_.tokenizer(), defaults_, *images);
+  Answers answers = {{Route::chat, name_, request.options.logprobs.has_value()},
+                     request.delivery,
+                     std::move(images)};
   answers.add_choices(request.options.sampling,
                       [&] { return scheduler_.chat(request.messages, request.options); });
   deliver(std::move(answers), exchange);

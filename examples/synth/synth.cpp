@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "carat/error.h"
-#include "examples/common/flags.h"
 #include "examples/common/progress.h"
 #include "examples/common/terminal.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 

@@ -5,8 +5,8 @@
 
 #include "carat/tokenizer.h"
 #include "examples/common/files.h"
-#include "examples/common/flags.h"
 #include "examples/common/terminal.h"
+#include "examples/options/flags.h"
 
 namespace carat::cli {
 namespace {

@@ -157,6 +157,30 @@ TEST_CASE("drafts change neither constrained answers nor log probabilities") {
   CHECK(std::ranges::equal(drafted.logprobs, plain.logprobs, {}, score, score));
 }
 
+TEST_CASE("a stop string inside a draft ends the answer where it would have") {
+  LoadOptions load = targets().front();
+  load.drafter = model_path("tiny-e.qat");
+  const Model model = Model::load(load.drafter, load);
+  ChatOptions options = {.sampling = endless(0), .max_tokens = 40, .draft = 0};
+  std::vector<std::string> pieces;
+  Chat(model, options).send("Hello", [&](const Delta& delta) {
+    if (!delta.text.empty()) pieces.emplace_back(delta.text);
+  });
+  REQUIRE(pieces.size() > 20);
+
+  // One for each place in a draft of seven, each across two tokens.
+  const int at = GENERATE(range(10, 18));
+  options.stop = {pieces[at] + pieces[at + 1]};
+  const Reply plain = Chat(model, options).send("Hello");
+  options.draft = 7;
+  const Reply drafted = Chat(model, options).send("Hello");
+  CHECK(plain.statistics.generated_tokens < 40);
+  CHECK(drafted.statistics.accepted_tokens > 0);
+  CHECK(drafted.finish == plain.finish);
+  CHECK(drafted.message.text == plain.message.text);
+  CHECK(drafted.statistics.generated_tokens == plain.statistics.generated_tokens);
+}
+
 TEST_CASE("requests that draft together get their own answers, and leave a sound cache",
           "[threads]") {
   LoadOptions options = targets().front();

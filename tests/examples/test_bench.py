@@ -78,6 +78,9 @@ class LadderTest(ComparisonTest):
             ("--sweep --ladder", "--ladder"),
             ("--peer a --streams 2", "--streams"),
             ("--peer-flags a", "must follow"),
+            ("-md demo", "need --accept"),
+            ("--draft 3", "need --accept"),
+            ("-b 512,32768", "16384"),
             ("--accept 0.5", "--model-draft"),
             ("--ladder tiny-e --draft off", "need drafts"),
         ]:

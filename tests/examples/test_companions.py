@@ -1,9 +1,12 @@
 """How drafters and mmproj files are found: in a repository, or beside a model."""
 
+import fcntl
+import threading
 from dataclasses import replace
 
+import mock_hub
 import test_download
-from support import IMAGES, ROOT, ProgramTest, gguf_with_strings, mmproj, twin
+from support import IMAGES, ROOT, TIMEOUT, ProgramTest, gguf_with_strings, mmproj, twin
 from terminal import CTRL_C, ENTER, Terminal
 from test_download import DATA, NAME, REPOSITORY
 
@@ -130,6 +133,27 @@ class MmprojTest(CompanionTest):
         self.assertIn("Image 1", terminal.enter(f"/image {IMAGES}/colour.bmp"))
         self.assertIn("answer 12 tokens", terminal.enter("What is it?"))
 
+    def test_ctrl_c_stops_the_wait_for_a_silent_hub_or_another_program(self):
+        terminal = Terminal(self, "chat", "-hf", REPOSITORY, *BRIEFLY)
+        terminal.prompt()
+        asked, over = threading.Event(), threading.Event()
+        self.addCleanup(over.set)
+        self.hub.faults = [lambda _: asked.set() or over.wait()]
+        terminal.type(f"/image {IMAGES}/colour.bmp{ENTER}")
+        self.assertTrue(asked.wait(TIMEOUT))
+        terminal.type(CTRL_C)
+        shown = terminal.prompt()
+        self.assertIn("the download was stopped", shown)
+        self.assertNotIn("trying again", shown)
+
+        name = mock_hub.sha256(self.hub.files[MMPROJ]) + ".lock"
+        with next(self.blob.parents[2].glob(f".locks/*/{name}")).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            terminal.type(f"/image {IMAGES}/colour.bmp{ENTER}")
+            terminal.expect("waiting for another program")
+            terminal.type(CTRL_C)
+            self.assertIn("the wait was stopped", terminal.prompt())
+
 
 class FolderTest(ProgramTest):
     def look(self, *flags, code=0):
@@ -144,3 +168,11 @@ class FolderTest(ProgramTest):
         self.assertEqual(self.look()[0], self.look("--mmproj", mmproj())[0])
         (self.folder / "mmproj-BF16.gguf").symlink_to(mmproj())
         self.assertRegex(self.look(code=1)[1], "--mmproj FILE.* mmproj-BF16.gguf, mmproj-F16.gguf")
+
+    def test_an_mmproj_that_comes_after_the_load_is_refused_at_once(self):
+        (self.folder / "model.gguf").symlink_to(twin())
+        terminal = Terminal(self, "chat", "-m", self.folder / "model.gguf", *BRIEFLY)
+        terminal.prompt()
+        self.assertIn("found none", terminal.enter(f"/image {IMAGES}/colour.bmp"))
+        (self.folder / "mmproj-F16.gguf").symlink_to(mmproj())
+        self.assertIn("start carat again", terminal.enter(f"/image {IMAGES}/colour.bmp"))

@@ -58,6 +58,24 @@ class RunTest(ProgramTest):
         self.assertEqual(self.script("chat", "two words", code=3), (expected, ""))
         self.assertEqual(self.script("build", code=0), ("", ""))
 
+    def test_cuda_is_built_for_what_the_toolkit_and_the_card_allow(self):
+        nvcc = '[ $1 = --version ] && echo "release $CUDA, V" || printf "compute_%s\\n" 61 86 90'
+        for name, script in {"nvcc": nvcc, "nvidia-smi": 'echo "${CARD:?}"'}.items():
+            self.write(f"tools/{name}", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
+        self.environment.pop("CUDAARCHS", None)
+        for cuda, card, setting in [
+            ("11.8", "8.6", "CARAT_CUDA:.*=OFF"),
+            ("12.0", "8.6", "ARCHITECTURES:.*=native"),
+            ("12.0", "9.0", "ARCHITECTURES:.*=native"),
+            ("12.0", "6.1", "ARCHITECTURES:.*=75-virtual;90-real"),
+            ("12.0", "", "ARCHITECTURES:.*=75-virtual;90-real"),
+            ("12.0", "12.0", "ARCHITECTURES:.*=90"),
+        ]:
+            self.environment |= {"CUDA": cuda, "CARD": card}
+            self.assertEqual("CPU only" in self.script("build", code=0)[1], cuda == "11.8")
+            self.assertRegex((self.project / "build/CMakeCache.txt").read_text(), setting + "\n")
+            shutil.rmtree(self.project / "build")
+
     def test_a_failed_installation_names_the_command(self):
         self.environment |= {"ABSENT": "libfmt-dev", "APT_STATUS": "100"}
         self.assertIn("apt-get install libfmt-dev", self.script("build", code=1)[1])

@@ -155,6 +155,19 @@ class RefusalTest(ImageServerTest):
         self.assert_refused([image(FIRST)], "type", "only a user or a tool", role="system")
         self.assert_refused([image(FIRST)] * 65, "image_url", "at most 64 images")
 
+    def test_small_files_cannot_fill_the_memory(self):
+        # Each is too long for the context, which shows once its images are decoded.
+        body = {"messages": user([image(black_bmp(1, 1, 24), detail="high")] * 64)}
+        server = self.enterContext(Server(twin(), "--mmproj", mmproj(), "-c", 256))
+
+        def status(_):
+            return server.fetch("/v1/chat/completions", body).status
+
+        with ThreadPoolExecutor(12) as pool:
+            statuses = set(pool.map(status, range(12)))
+        self.assertEqual(statuses - {400}, {429})
+        self.assertEqual([status(n) for n in range(3)], [400] * 3)
+
     def test_a_server_that_cannot_see_says_why(self):
         for flags, complaint in [((), "need --mmproj"), (("--no-mmproj",), "turned off")]:
             with Server(twin(), *flags) as server:

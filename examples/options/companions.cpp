@@ -1,4 +1,4 @@
-#include "examples/common/companions.h"
+#include "examples/options/companions.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -38,7 +38,9 @@ std::vector<std::string> mmprojs_beside(const fs::path& model) {
 
 /// As Ollama packs them.
 bool is_own_mmproj(const fs::path& model) {
-  return gguf::File(model).find_tensor(projection) != nullptr;
+  const gguf::File file(model);
+  return file.find("gemma4.vision.block_count") != nullptr &&
+         file.find_tensor("v.patch_embd.weight") != nullptr;
 }
 
 fs::path local_mmproj(const fs::path& model) {
@@ -51,13 +53,17 @@ fs::path local_mmproj(const fs::path& model) {
                   model.filename().string(), found));
 }
 
+/// Room is kept for a companion that may come, so none is promised where none can.
+bool may_find_mmproj(const hub::ModelFile& model, const Companions& companions) {
+  return !companions.no_mmproj && (!model.repository.empty() || is_own_mmproj(model.path) ||
+                                   mmprojs_beside(model.path).size() == 1);
+}
+
 template <typename Open>
 auto open_model(Open open, const hub::ModelFile& model, const Companions& companions,
                 const LoadOptions& base) {
   LoadOptions load = with_companions(base, companions);
-  // Room is kept for a companion that may come, so none is promised where none can.
-  if (!companions.no_mmproj && (!model.repository.empty() || is_own_mmproj(model.path) ||
-                                mmprojs_beside(model.path).size() == 1))
+  if (may_find_mmproj(model, companions))
     load.find_mmproj = [=] { return find_mmproj(model, companions); };
   const auto drafter =
       companions.drafter || companions.draft == 0 ? std::nullopt : find_drafter(model);
@@ -104,6 +110,14 @@ fs::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
   if (!found)
     throw Error(fmt::format("images need --mmproj FILE, as {} has none", model.repository));
   return *found;
+}
+
+PrepareSight prepare_sight(const hub::ModelFile& model, const Companions& companions) {
+  const bool can_see = companions.mmproj || may_find_mmproj(model, companions);
+  return [=](const std::stop_token& stop) {
+    find_mmproj(model, companions, stop);
+    if (!can_see) throw Error("the model was loaded without its mmproj; start carat again");
+  };
 }
 
 Model load_model(const hub::ModelFile& model, const Companions& companions,

@@ -1,4 +1,4 @@
-#include "examples/common/models.h"
+#include "examples/options/models.h"
 
 #include <fmt/format.h>
 

@@ -7,13 +7,14 @@
 #include <map>
 
 #include "carat/chat.h"
-#include "examples/common/companions.h"
-#include "examples/common/models.h"
 #include "examples/common/strings.h"
+#include "examples/options/companions.h"
+#include "examples/options/models.h"
 
 namespace carat::cli {
 
 inline constexpr int max_tokens = 1 << 24;
+inline constexpr int max_batch = 16384;
 inline constexpr int max_draft = 7;
 inline constexpr int max_threads = 1024;
 inline constexpr int max_streams = 1024;

@@ -1,4 +1,4 @@
-#include "examples/common/flags.h"
+#include "examples/options/flags.h"
 
 #include <fmt/ranges.h>
 
@@ -133,7 +133,7 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
 void add_load_flags(CLI::App& app, LoadOptions& load) {
   add_device_flags(app, load);
   add_number(app, "-t,--threads", load.threads, 0, max_threads, "CPU threads (default 0: auto)");
-  add_number(app, "-b,--batch-size", load.batch, 0, max_tokens,
+  add_number(app, "-b,--batch-size", load.batch, 0, max_batch,
              "Most tokens in one step (default 0: auto)");
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
 
 #include "carat/model.h"
-#include "examples/common/models.h"
+#include "examples/options/models.h"
 
 namespace carat::cli {
 
@@ -29,6 +30,11 @@ std::optional<std::filesystem::path> find_drafter(const hub::ModelFile& model);
 /// the one beside the model. Throws if there is none.
 std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
                                   const std::stop_token& stop = {});
+
+/// To be made right after the load, and called before an image is accepted, while a failure or
+/// Ctrl-C costs nothing. It downloads what is missing, and throws if the model cannot see.
+using PrepareSight = std::function<void(const std::stop_token&)>;
+PrepareSight prepare_sight(const hub::ModelFile& model, const Companions& companions);
 
 /// Model::load and Model::plan, with the companions that are named or else found. A drafter that
 /// was only found is given up if it does not work.
