@@ -78,7 +78,8 @@ Speculation* Decoder::plan_draft(Stream& stream, int streams) {
 
   int tokens_left = stream.runtime().info().context - stream.size();
   if (max_tokens_) tokens_left = std::min(tokens_left, *max_tokens_ - generated_);
-  const bool drafts = speculation_.plan(stream, std::min(spare_rows, tokens_left - 1), generated_);
+  const bool drafts =
+      speculation_.plan(stream, streams, std::min(spare_rows, tokens_left - 1), generated_);
   return drafts ? &speculation_ : nullptr;
 }
 

@@ -12,7 +12,10 @@ Engine::Engine(const std::filesystem::path& path, const LoadOptions& options)
       sampling_defaults_(SamplingDefaults::read(files_.file)) {
   files_.place([&](Placement placement) {
     const MemoryPlan& on_gpu = placement.info.gpu_memory;
-    files_.sight.allow_on_gpu(on_gpu.vision);
+    // Where a named file falls to the CPU, the load has already said so.
+    const bool may_use_gpu = on_gpu.vision > 0 || (placement.info.device == Device::cuda &&
+                                                   files_.options.mmproj.empty());
+    files_.sight.try_on_gpu(may_use_gpu ? std::optional(on_gpu.vision) : std::nullopt);
     if (files_.small_model)
       files_.small_model->load(on_gpu.drafter > 0 ? Device::cuda : Device::cpu, placement.machine);
     runtime_ = std::make_unique<Runtime>(std::move(placement));

@@ -49,7 +49,8 @@ struct Companion {
 };
 
 /// The same with room for the companions, which the plans then show. Each in turn gets the GPU if
-/// the whole model and an ample context still fit there.
+/// the whole model and an ample context still fit there; one that may never be needed, only if it
+/// also costs no speed.
 Placement fit(const Weights& weights, const LoadOptions& options, const Machine& machine,
               std::span<const Companion> companions);
 

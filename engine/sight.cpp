@@ -35,6 +35,23 @@ void Sight::open() {
   tower_.emplace(gguf::File(options_.find_mmproj()), width_);
 }
 
+std::unique_ptr<vision::Encoder> Sight::make_encoder() const {
+  const auto make_on = [&](Device device) {
+    return std::make_unique<vision::Encoder>(tower_.value(), device, options_);
+  };
+  if (gpu_bytes_) {
+    // The memory was only planned, so another program may have taken it since.
+    std::string reason = "the GPU has no room beside the model";
+    try {
+      if (bytes_on(Device::cuda) <= *gpu_bytes_) return make_on(Device::cuda);
+    } catch (const Error& error) {
+      reason = error.what();
+    }
+    if (options_.on_notice) options_.on_notice("using the CPU for images: " + reason);
+  }
+  return make_on(Device::cpu);
+}
+
 bool Sight::encode(const Picture& picture, int first, std::span<float> vectors,
                    const std::stop_token& stop) {
   const std::scoped_lock lock(encoding_);
@@ -45,11 +62,7 @@ bool Sight::encode(const Picture& picture, int first, std::span<float> vectors,
     return true;
   }
 
-  if (!encoder_) {
-    const bool fits_gpu = gpu_bytes_ > 0 && bytes_on(Device::cuda) <= gpu_bytes_;
-    encoder_ = std::make_unique<vision::Encoder>(tower_.value(),
-                                                 fits_gpu ? Device::cuda : Device::cpu, options_);
-  }
+  if (!encoder_) encoder_ = make_encoder();
   if (!encoder_->encode(picture, vectors, stop)) return false;
   if (known == tails_.end()) tails_.push_front({picture.digest, {tail.begin(), tail.end()}});
   if (tails_.size() > kept_tails) tails_.pop_back();

@@ -25,8 +25,8 @@ class Sight {
   /// would; 0 if there is none.
   std::size_t bytes_on(Device device) const;
 
-  /// Before any image: lets it run on the GPU if it proves to fit in so much.
-  void allow_on_gpu(std::size_t bytes) { gpu_bytes_ = bytes; }
+  /// Before any image: with a size, it runs on the GPU if it proves to fit, and else says why not.
+  void try_on_gpu(std::optional<std::size_t> bytes) { gpu_bytes_ = bytes; }
 
   /// Finds the file, which may be a download. Throws Error if there is none.
   void open();
@@ -43,10 +43,12 @@ class Sight {
     std::vector<float> vectors;
   };
 
+  std::unique_ptr<vision::Encoder> make_encoder() const;
+
   int width_;
   bool looks_ahead_;
   LoadOptions options_;
-  std::size_t gpu_bytes_ = 0;
+  std::optional<std::size_t> gpu_bytes_;
 
   std::mutex opening_;
   std::optional<vision::Tower> tower_;

@@ -39,23 +39,23 @@ Speculation::Speculation(std::unique_ptr<Drafter> drafter, std::optional<int> le
     throw Error(fmt::format("draft: expected 0 to {}, found {}", max_draft, *length));
 }
 
-bool Speculation::plan(Stream& stream, int most, int generated) {
+bool Speculation::plan(Stream& stream, int streams, int most, int generated) {
   most = std::min(most, fixed_length_.value_or(max_draft));
   // A prompt's last token goes without a draft, which would change how its batch is rounded.
   if (generated == 0 && fixed_length_ != 0) drafter_->prepare(stream.tokens());
   if (generated == 0 || most <= 0 || stream.lacking() != 1) return false;
 
   const StepCosts costs = stream.runtime().batcher().costs(Pass::model);
-  Prospect prospect = drafter_->look(stream, costs.streams());
+  Prospect prospect = drafter_->look(stream, streams);
   prospect.most = std::min(prospect.most, most);
 
   stream_ = &stream;
-  length_ = fixed_length_ ? prospect.most : choose(prospect, costs, generated);
+  length_ = fixed_length_ ? prospect.most : choose(prospect, costs, streams, generated);
   return length_ > 0;
 }
 
-int Speculation::choose(const Prospect& prospect, const StepCosts& costs, int generated) {
-  const int streams = costs.streams();
+int Speculation::choose(const Prospect& prospect, const StepCosts& costs, int streams,
+                        int generated) {
   const int length = best_length(prospect, costs, streams, std::max(generated, least_horizon));
   if (length > 0 || prospect.trial_share == 0) return length;
 

@@ -21,7 +21,8 @@ class Speculation {
   Speculation(std::unique_ptr<Drafter> drafter, std::optional<int> length);
 
   /// Settles the length of the next draft, up to `most`, and returns whether there is to be one.
-  bool plan(Stream& stream, int most, int generated);
+  /// `streams` share the step.
+  bool plan(Stream& stream, int streams, int most, int generated);
 
   /// Writes the planned drafts into their streams, in shared batches. They are of one model.
   static void write(std::span<Speculation* const> planned);
@@ -37,7 +38,7 @@ class Speculation {
   void report(Statistics& statistics) const;
 
  private:
-  int choose(const Prospect& prospect, const StepCosts& costs, int generated);
+  int choose(const Prospect& prospect, const StepCosts& costs, int streams, int generated);
   bool is_writing() const { return std::ssize(stream_->draft()) < length_; }
 
   std::unique_ptr<Drafter> drafter_;

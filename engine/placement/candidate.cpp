@@ -42,11 +42,6 @@ std::size_t host_room(std::size_t memory, std::size_t weights) {
   return std::max(memory - memory / 8, weights + memory / 8);
 }
 
-int whole_rows(const Weights& weights, const LoadOptions& options) {
-  const bool may_see = !options.mmproj.empty() || options.find_mmproj;
-  return may_see && weights.shape.images_look_ahead() ? Picture::max_tokens : 0;
-}
-
 int page_tokens(const Hyperparameters& shape, const LoadOptions& options) {
   const int usual = GraphOptions().page_tokens;
   if (!options.unpaged) return usual;
@@ -61,6 +56,11 @@ int page_tokens(const Hyperparameters& shape, const LoadOptions& options) {
 }
 
 }  // namespace
+
+int whole_rows(const Weights& weights, const LoadOptions& options) {
+  const bool may_see = !options.mmproj.empty() || options.find_mmproj;
+  return may_see && weights.shape.images_look_ahead() ? Picture::max_tokens : 0;
+}
 
 Candidate::Candidate(const Weights& weights, const Machine& machine, Division division, Sizes sizes,
                      const LoadOptions& options)

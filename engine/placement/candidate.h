@@ -13,6 +13,9 @@ struct Sizes {
   int pins = PageGeometry().pins;
 };
 
+/// The rows that are reserved whatever the batch, for an image that must go in one run.
+int whole_rows(const Weights& weights, const LoadOptions& options);
+
 /// One way to run a model, and the memory that follows from it on each device.
 class Candidate {
  public:

@@ -23,6 +23,9 @@ bool join_on_gpu(const Weights& weights, const LoadOptions& options, const Compa
     Placement shared = fit(weights, options, left);
     const int least_context = std::min(placement.info.context, ample_context);
     if (!is_all_on_gpu(shared.info) || shared.info.context < least_context) return false;
+    const bool is_slower = shared.graph.batch < placement.graph.batch ||
+                           shared.geometry.pins < placement.geometry.pins;
+    if (is_slower && companion.name.empty()) return false;
     placement = std::move(shared);
     taken.*companion.part = bytes;
     return true;

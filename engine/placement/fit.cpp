@@ -74,9 +74,7 @@ class Fitter {
 
   /// From the fastest to the smallest.
   std::vector<Sizes> sizes_to_try(Division division) const {
-    const bool all_on_gpu = division.gpu_expert_layers == layers_;
-    const int preferred = (all_on_gpu ? *machine_.gpu : machine_.host).preferred_batch;
-    int batch = options_.batch > 0 ? options_.batch : preferred;
+    int batch = best_batch(division);
     std::vector<Sizes> list = {{batch, std::min(batch, most_wanted)}};
     do {
       const int wanted = std::clamp(batch / 16, kernels::max_exact_rows, most_wanted);
@@ -88,7 +86,15 @@ class Fitter {
     return list;
   }
 
+  int best_batch(Division division) const {
+    if (options_.batch > 0) return options_.batch;
+    return (division.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host).preferred_batch;
+  }
+
   Candidate make(Division division, Sizes sizes) const {
+    // A batch below the rows that are reserved anyway would be slower and save nothing.
+    const int reserved = std::min(best_batch(division), whole_rows(weights_, options_));
+    sizes.batch = std::max(sizes.batch, reserved);
     return {weights_, machine_, division, sizes, options_};
   }
 

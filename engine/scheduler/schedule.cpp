@@ -21,7 +21,7 @@ std::size_t budget_for(Runtime& runtime, std::size_t asked) {
   const std::size_t least = runtime.pages().promised_bytes();
   const std::size_t most = runtime.pages().total_bytes();
   // Main memory has other users, who would otherwise lose it to pages that nobody needs.
-  if (asked == 0) return runtime.info().device == Device::cpu ? least + (most - least) / 4 : most;
+  if (asked == 0) return runtime.info().host_memory.cache > 0 ? least + (most - least) / 4 : most;
   if (asked >= least) return std::min(asked, most);
   throw Error(
       fmt::format("a cache of {} MiB cannot hold one context of {} tokens, which takes {} "

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstddef>
 
-#include "kernels/dense/bands.h"
+#include "kernels/cpu/bands.h"
 #include "kernels/format.h"
 
 namespace carat::kernels::cpu {

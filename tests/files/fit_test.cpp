@@ -71,6 +71,31 @@ TEST_CASE("a companion gets the GPU only if the whole model and its context stil
   }
 }
 
+TEST_CASE("only a companion that is sure to be needed may shrink the batch") {
+  const Tiny tiny("tiny-e.qat");
+  const Machine machine = {host_hardware({}), card_with(200 * mebibyte)};
+  const auto beside = [&](const std::string& name) {
+    const Companion companion = {name, &MemoryPlan::vision, [](auto...) { return 50 * mebibyte; }};
+    const Placement placement = fit(tiny.weights, {.context = 4096}, machine, {&companion, 1});
+    return std::pair(placement.graph.batch, placement.info.gpu_memory.vision > 0);
+  };
+  CHECK(beside("") == std::pair(2048, false));
+  CHECK(beside("images") == std::pair(1024, true));
+}
+
+TEST_CASE("the batch does not shrink below the rows that an image needs anyway") {
+  const Tiny tiny("tiny-dense.qat");
+  const LoadOptions options = {.vram = 1, .mmproj = "any"};
+  int squeezed = 0;
+  for (double mebibytes = 100; mebibytes < 400; mebibytes += 20) {
+    const Outcome outcome = place_on(tiny, mebibytes, options);
+    if (outcome.info().gpu_layers < outcome.info().layers) continue;
+    CHECK(outcome.placement.graph.batch == outcome.batch());
+    squeezed += outcome.batch() < 2048 ? 1 : 0;
+  }
+  CHECK(squeezed > 0);
+}
+
 TEST_CASE("a GPU short of memory gives up context, then batch, then pins, and keeps every layer") {
   const Tiny tiny("tiny-e.qat");
   const auto fitted = [&](double beside_weights, const LoadOptions& options = {}) {

@@ -1,8 +1,12 @@
-// The input is the start of a file whose rest is plausible weights. All that a load does before it
-// starts a backend is done, and what the kernels will take on trust is checked.
+// The input is the start of a file whose rest is plausible weights: a model, an assistant or an
+// mmproj. All that a load does before it starts a backend is done, and what the kernels will take
+// on trust is checked.
 #include <algorithm>
 
+#include "engine/draft/assistant_file.h"
 #include "engine/placement.h"
+#include "engine/vision/graph.h"
+#include "examples/synth/twin.h"
 #include "kernels/split/operands.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -17,11 +21,15 @@ constexpr char filling = 0x3F;  // about 0.75 as a float
 bool is_whole_groups(int size) { return size > 0 && size % dimension_multiple == 0; }
 
 /// Lets ASan judge the padded routers, and the operating system the mapping.
-void touch(const Matrix& matrix) {
-  require(is_whole_groups(matrix.rows) && is_whole_groups(matrix.columns), "no tail is ragged");
+void touch_end(const Matrix& matrix) {
   require(matrix.columns % format_info(matrix.format).weights == 0, "rows are whole blocks");
   require(matrix.bytes() <= file_bytes, "a matrix is smaller than its file");
   [[maybe_unused]] const volatile std::byte last = matrix.data[matrix.bytes() - 1];
+}
+
+void touch(const Matrix& matrix) {
+  require(is_whole_groups(matrix.rows) && is_whole_groups(matrix.columns), "no tail is ragged");
+  touch_end(matrix);
 }
 
 void check_attend(const Program& program, const Attend& attend) {
@@ -69,12 +77,53 @@ Hardware device_with(std::size_t bytes) {
   return {"the device", bytes, 32, footprint, {}};
 }
 
-void check(const gguf::File& file, int gpu_layers) {
-  const Weights weights = find_weights(file);
+void check_model(const Weights& weights, int gpu_layers) {
   const Machine machine = {device_with(std::size_t{1} << 34), device_with(1 << 26)};
   const Placement placement = fit(weights, {.gpu_layers = gpu_layers}, machine);
   const MemoryPlan& plan = placement.info.gpu_memory;
   require(plan.resident + plan.cache + plan.scratch <= machine.gpu->bytes, "the plan fits");
+}
+
+/// The model that companions are offered to.
+const Weights& target() {
+  static const gguf::File file = [] {
+    const auto path = std::filesystem::temp_directory_path() / ("fuzz-" + std::to_string(getpid()));
+    twin::write(path, {"tiny-dense"});
+    gguf::File opened(path);
+    std::filesystem::remove(path);
+    return opened;
+  }();
+  static const Weights weights = find_weights(file);
+  return weights;
+}
+
+void check_encoder(const gguf::File& file) {
+  vision::FileSource source(file);
+  const dense::Program program =
+      vision::build_program(vision::read_shape(file, target().shape.width), source);
+  for (const dense::Step& step : program.steps) {
+    const int width = dense::output_of(step).width;
+    require(width > 0 && width <= dense::max_width && width % dense::width_multiple == 0,
+            "a buffer has a width that the kernels take");
+    if (const auto* product = std::get_if<dense::Product>(&step)) {
+      const Matrix& matrix = product->matrix;
+      require(matrix.columns == product->input.width && matrix.rows == width, "a matrix fits");
+      touch_end(matrix);
+    }
+    if (const auto* attend = std::get_if<dense::Attend>(&step)) {
+      require(std::ranges::count(dense::head_sizes, attend->head_size) == 1 &&
+                  width % attend->head_size == 0,
+              "the heads have a size that the kernels take");
+    }
+  }
+}
+
+void check(const gguf::File& file, int gpu_layers) {
+  if (file.find_tensor("mm.input_projection.weight") != nullptr) return check_encoder(file);
+  if (!is_assistant(file)) return check_model(find_weights(file), gpu_layers);
+  Weights weights = target();
+  add_assistant(file, weights);
+  check_model(weights, gpu_layers);
 }
 
 }  // namespace

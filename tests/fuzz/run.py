@@ -62,7 +62,11 @@ def seeds(target: str, carat: str, folder: Path) -> list[bytes]:
     twins = [folder / f"tiny-{family}.gguf" for family in ("e", "dense", "moe")]
     for twin in twins:
         subprocess.run([carat, "synth", twin.stem, twin], check=True)
-    return [header_of(twin) for twin in twins]
+    headers = [header_of(twin) for twin in twins]
+    for twin, flag in [(twins[0], "--mmproj"), (twins[1], "--mmproj"), (twins[1], "--assistant")]:
+        subprocess.run([carat, "synth", twin.stem, twin, flag, "--force"], check=True)
+        headers.append(twin.read_bytes()[: gguf.GGUFReader(twin).data_offset])
+    return headers
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 // Which files are taken, and what is said of the others.
 #include <cmath>
 
+#include "engine/sight.h"
 #include "engine/vision/shape.h"
 #include "tests/vision/encoding.h"
 
@@ -70,6 +71,22 @@ TEST_CASE("a file that holds the tower beside the text model, as Ollama's do, is
   const std::filesystem::path path = blob.save();
   CHECK(vision::has_tower(gguf::File(path)));
   CHECK(encoding_error(path, "tiny-e.F16", on_cpu()) < vector_tolerance(Device::cpu));
+}
+
+TEST_CASE("an encoder that cannot have the GPU takes the CPU, and says so once") {
+  LoadOptions options = on_cpu();
+  options.mmproj = model_path("mmproj-tiny-e.BF16");
+  std::vector<std::string> notices;
+  options.on_notice = [&](std::string_view line) { notices.emplace_back(line); };
+  Sight sight(read_hyperparameters(gguf::File(model_path("tiny-e.qat"))), options);
+  sight.try_on_gpu(1);
+
+  const Picture picture = sample_picture(9, 8);
+  Floats vectors(picture.tokens() * tiny_width);
+  for (int turn = 0; turn < 2; ++turn) CHECK(sight.encode(picture, 0, vectors, {}));
+  CHECK(std::ranges::equal(vectors, encode(options.mmproj, on_cpu(), picture)));
+  REQUIRE(notices.size() == 1);
+  CHECK(notices.front().starts_with("using the CPU for images: "));
 }
 
 TEST_CASE("a file of another kind is refused as what it is") {

@@ -49,9 +49,10 @@ struct LoadOptions {
   /// A model that guesses the next tokens: an assistant made for this one, or a smaller Gemma 4.
   std::filesystem::path drafter = {};
   /// The companion file that lets the model see. Its weights are read when the first image comes.
-  /// An Ollama blob is its own.
+  /// For an Ollama blob, name the blob again.
   std::filesystem::path mmproj = {};
   /// Without `mmproj`, this is asked for one when the first image comes, and may download it.
+  /// No stop interrupts it.
   std::function<std::filesystem::path()> find_mmproj = {};
 
   /// Runs one step of the graph at a time and waits for it, on one device only. For comparisons.

@@ -3,10 +3,10 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/band_loops.h"
 #include "kernels/cpu/simd/block_product.h"
 #include "kernels/cpu/simd/elementwise.h"
 #include "kernels/cpu/simd/float_product.h"
-#include "kernels/dense/band_loops.h"
 
 namespace carat::kernels::cpu {
 

@@ -1,4 +1,4 @@
-// How the CPU holds a buffer, and the loops that an instruction set provides for it.
+// How the CPU holds a buffer of kernels/dense, and the loops that an instruction set has for it.
 //
 //   [band of 48 rows][column][48 lanes]      a lane is a row
 //

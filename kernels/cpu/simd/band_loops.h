@@ -1,8 +1,8 @@
-// The loops of bands.h, compiled once per instruction set like those in kernels/cpu/simd.
+// The loops of bands.h.
 #pragma once
 
+#include "kernels/cpu/bands.h"
 #include "kernels/cpu/simd/vector.h"
-#include "kernels/dense/bands.h"
 
 namespace carat::kernels::dense {
 
