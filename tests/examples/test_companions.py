@@ -140,6 +140,7 @@ class MmprojTest(CompanionTest):
         self.addCleanup(over.set)
         self.hub.faults = [lambda _: asked.set() or over.wait()]
         terminal.type(f"/image {IMAGES}/colour.bmp{ENTER}")
+        terminal.expect("downloading")
         self.assertTrue(asked.wait(TIMEOUT))
         terminal.type(CTRL_C)
         shown = terminal.prompt()

@@ -85,7 +85,7 @@ void check_model(const Weights& weights, int gpu_layers) {
 }
 
 /// The model that companions are offered to.
-const Weights& target() {
+Weights target() {
   static const gguf::File file = [] {
     const auto path = std::filesystem::temp_directory_path() / ("fuzz-" + std::to_string(getpid()));
     twin::write(path, {"tiny-dense"});
@@ -93,8 +93,7 @@ const Weights& target() {
     std::filesystem::remove(path);
     return opened;
   }();
-  static const Weights weights = find_weights(file);
-  return weights;
+  return find_weights(file);
 }
 
 void check_encoder(const gguf::File& file) {
