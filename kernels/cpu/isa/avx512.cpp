@@ -1,5 +1,5 @@
-// AVX-512 with VNNI: Intel since Ice Lake, AMD since Zen 4. Decoding waits for memory, and keeps to
-// 256-bit tiles; prompts and all float code use the full width.
+// AVX-512 with VNNI: Intel since Ice Lake, AMD since Zen 4. Weights are unpacked in 256 bits, and
+// one row, which waits for memory, is multiplied so too. All else uses the full width.
 #include "kernels/cpu/isa/x86.h"
 #include "kernels/cpu/simd/table.h"
 
@@ -31,6 +31,18 @@ struct Avx512 {
     }
     static auto widen(auto sum) { return sum; }
   };
+
+  static Ints16 join(Ints8 low, Ints8 high) {
+    return reinterpret_cast<Ints16>(
+        _mm512_inserti32x8(_mm512_castsi256_si512(raw(low)), raw(high), 1));
+  }
+  static Floats16 join(Eight::Floats low, Eight::Floats high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+  }
+  static Ints16 twice(const Ints8& eight) {
+    return reinterpret_cast<Ints16>(_mm512_broadcast_i32x8(raw(eight)));
+  }
+  static Floats16 twice(const Eight::Floats& eight) { return _mm512_broadcast_f32x8(eight); }
 
   static Floats load_f16(const Half* halves) {
     return _mm512_cvtph_ps(raw(load_as<Ints8>(halves)));

@@ -151,17 +151,13 @@ class BlockProduct {
     for (int row = 0; row < stream_rows; ++row) {
       const std::byte* bytes = task.weights + row * task.weight_stride;
       const auto* operand = reinterpret_cast<const RowOperand*>(task.operands);
-      typename Eight::Floats sums[MaxRows][memory_streams];
+      alignas(Floats) typename Eight::Floats sums[MaxRows][memory_streams];
 #pragma GCC unroll 32
       for (int i = 0; i < MaxRows * memory_streams; ++i)
         sums[i / memory_streams][i % memory_streams] = typename Eight::Floats{};
       const auto add = [&](const auto& unpack) {
-#pragma GCC unroll 1
-        for (int stream = 0; stream < memory_streams; ++stream) {
-          const Weights weights = unpack(bytes + stream * stream_bytes);
-#pragma GCC unroll 1
-          for (int i = 0; i < rows; ++i) Tiles::add(weights, operand[i * tiles], sums[i][stream]);
-        }
+        const auto tile_of = [&](int stream) { return unpack(bytes + stream * stream_bytes); };
+        add_streams<MaxRows>(tile_of, operand, rows, tiles, sums);
       };
       for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
         add([](const std::byte* at) {
@@ -173,6 +169,31 @@ class BlockProduct {
 #pragma GCC unroll 1
       for (int i = 0; i < rows; ++i)
         store_totals(sums[i], task.output + i * task.output_stride + row, stream_rows);
+    }
+  }
+
+  /// A tile of each stream meets `rows` operands that lie `stride` apart.
+  template <int MaxRows>
+  static void add_streams(const auto& tile_of, const RowOperand* operands, int rows, int stride,
+                          typename Eight::Floats (&sums)[MaxRows][memory_streams]) {
+    if constexpr (MaxRows == 1) {
+      // Unrolled, a load instruction keeps to one stream, and Zen's prefetcher can learn its
+      // stride.
+#pragma GCC unroll 4
+      for (int stream = 0; stream < memory_streams; ++stream)
+        Tiles::add(tile_of(stream), *operands, sums[0][stream]);
+    } else if constexpr (width == 16) {
+      const typename Tiles::TwoTiles weights[] = {Tiles::join(tile_of(0), tile_of(1)),
+                                                  Tiles::join(tile_of(2), tile_of(3))};
+#pragma GCC unroll 1
+      for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i]);
+    } else {
+#pragma GCC unroll 1
+      for (int stream = 0; stream < memory_streams; ++stream) {
+        const Weights weights = tile_of(stream);
+#pragma GCC unroll 1
+        for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i][stream]);
+      }
     }
   }
 

@@ -79,6 +79,40 @@ class TileArithmetic {
         &weights, [](const auto& vector) { return vector; }, &operand, &sum);
   }
 
+  /// Two tiles side by side, where registers have sixteen lanes.
+  struct TwoTiles {
+    Simd<std::int32_t, 16> values[8];
+    Simd<float, 16> factors[std::extent_v<decltype(Weights::factors)>];
+  };
+
+  static TwoTiles join(const Weights& low, const Weights& high) {
+    TwoTiles tiles;
+    const auto join_all = []<int Count>(const auto& low, const auto& high, auto(&both)[Count]) {
+      for (int i = 0; i < Count; ++i) both[i] = Isa::join(low[i], high[i]);
+    };
+    join_all(low.values, high.values, tiles.values);
+    join_all(low.factors, high.factors, tiles.factors);
+    return tiles;
+  }
+
+  /// Four tiles share each load of the operand, and get the bits that each would get alone.
+  static void add(const TwoTiles (&weights)[2], const RowOperand& operand,
+                  typename Eight::Floats (&sums)[4]) {
+    BlockOperand doubled;
+    const auto double_all = []<int Count>(const auto& once, auto(&twice)[Count]) {
+      for (int i = 0; i < Count; ++i) twice[i] = Isa::twice(once[i]);
+    };
+    double_all(operand.values, doubled.values);
+    double_all(operand.starts, doubled.starts);
+    double_all(operand.factors, doubled.factors);
+    using Floats = Simd<float, 16>;
+    Floats pairs[] = {load_as<Floats>(sums), load_as<Floats>(sums + 2)};
+    accumulate<2, 1>(
+        weights, [](const auto& vector) { return vector; }, &doubled, pairs);
+    std::memcpy(sums, &pairs[0], sizeof(Floats));
+    std::memcpy(sums + 2, &pairs[1], sizeof(Floats));
+  }
+
   /// Multiplies one lane of each of some tiles by every lane of some operands.
   template <int Rows, int Count>
   static void add_lane(const Weights* weights, int lane, const BlockOperand* operands,
@@ -124,8 +158,8 @@ class TileArithmetic {
   }
 
   /// `read` takes a vector of the weights from memory. The sums are [Rows][Count].
-  template <int Rows, int Count, class Read, class Ints, class Floats>
-  static void accumulate(const Weights* weights, Read read, const Rounded<Ints, Floats>* operands,
+  template <int Rows, int Count, class Tile, class Read, class Ints, class Floats>
+  static void accumulate(const Tile* weights, Read read, const Rounded<Ints, Floats>* operands,
                          Floats* sums) {
 #pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {

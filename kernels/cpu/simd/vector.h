@@ -8,6 +8,7 @@
 //   Eight                      see eight.h
 //   fma                        on the registers of Floats and of Eight
 //   Dot<Signed>                the byte dot product; see tile_arithmetic.h
+//   join, twice                only with sixteen lanes: two vectors of Eight, or one twice, as one
 //   band_vectors, band_weight_rows   how many sums a prompt's product keeps in registers
 //
 // Each Isa lies in an unnamed namespace, so no instantiation is visible to the linker, which could
