@@ -48,15 +48,15 @@ double best_rate(int threads, double seconds, const std::function<double(int)>& 
 constexpr std::size_t cache_line = 64;
 
 /// Reads equal parts side by side. One byte brings its whole line in, on any instruction set.
-template <int streams>
+template <int streams, int level>
 double read_streams(std::span<const std::byte> bytes) {
-  constexpr std::size_t ahead = 16 * cache_line;
+  constexpr std::size_t ahead = (streams == 1 ? 64 : 16) * cache_line;
   const std::size_t part = (bytes.size() - ahead) / streams / cache_line * cache_line;
   for (std::size_t at = 0; at < part; at += cache_line) {
 #pragma GCC unroll 8
     for (int stream = 0; stream < streams; ++stream) {
       const std::byte* byte = &bytes[stream * part + at];
-      __builtin_prefetch(byte + ahead, 0, 2);
+      __builtin_prefetch(byte + ahead, 0, 4 - level);
       [[maybe_unused]] const std::byte value = *static_cast<const volatile std::byte*>(byte);
     }
   }
@@ -64,10 +64,12 @@ double read_streams(std::span<const std::byte> bytes) {
 }
 
 double read_ceiling(std::size_t bytes, int threads, double seconds) {
-  const std::size_t share = std::max(bytes / threads, 64 * cache_line);
+  const std::size_t share = std::max(bytes / threads, 128 * cache_line);
   const std::vector<std::byte> memory(share * threads, std::byte{1});
   double best = 0;
-  for (const auto read_share : {read_streams<1>, read_streams<4>, read_streams<8>}) {
+  // Processors differ in how many streams they like, and in the cache to prefetch into.
+  for (const auto read_share :
+       {read_streams<1, 1>, read_streams<4, 1>, read_streams<4, 2>, read_streams<8, 2>}) {
     const auto read = [&](int thread) { return read_share({&memory[thread * share], share}); };
     best = std::max(best, best_rate(threads, seconds, read));
   }

@@ -42,8 +42,8 @@ class BlockProduct {
   /// The operands that one tile of weights meets in one band.
   static constexpr int band_operands = Isa::band_vectors * tile_blocks;
   static constexpr int panel_tiles = panel_bytes / panel_rows / sizeof(Weights);
-  /// In each stream; together they cover the latency of memory. Further ahead is slower.
-  static constexpr int prefetch_bytes = 768;
+  /// In each stream; together they cover the latency of memory.
+  static constexpr int prefetch_bytes = 1024;
   /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
   static constexpr int far_prefetch_bytes = 2048;
 

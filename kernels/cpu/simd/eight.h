@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "kernels/cpu/simd/vector.h"
 
@@ -74,18 +75,21 @@ auto to_floats(Ints ints) {
   return each([](auto v) { return __builtin_convertvector(v, Simd<float, sizeof v / 4>); }, ints);
 }
 
-/// Picks lanes A to D from the four of `a` and then the four of `b`, in each half of the vectors.
-template <int A, int B, int C, int D, class Vector>
-Vector pick(Vector a, Vector b) {
+/// In each 16 bytes, alternates the Elements of the low or the high eight bytes of `a` and `b`.
+template <class Element, bool High, class Vector>
+Vector interleave(Vector a, Vector b) {
   return each(
-      [](auto x, auto y) {
-        if constexpr (sizeof x == 16) {
-          return __builtin_shufflevector(x, y, A, B, C, D);
-        } else {
-          constexpr int lane[] = {A + (A & 4), B + (B & 4), C + (C & 4), D + (D & 4)};
-          return __builtin_shufflevector(x, y, lane[0], lane[1], lane[2], lane[3], lane[0] + 4,
-                                         lane[1] + 4, lane[2] + 4, lane[3] + 4);
+      []<class Register>(Register first, Register second) {
+        constexpr int count = sizeof(Register) / sizeof(Element);
+        constexpr int run = 16 / sizeof(Element);
+        using Elements = Simd<Element, count>;
+        const auto x = with_bits_of<Elements>(first);
+        const auto y = with_bits_of<Elements>(second);
+        return [&]<int... I>(std::integer_sequence<int, I...>) {
+          return with_bits_of<Register>(__builtin_shufflevector(
+              x, y, (I / run * run + (High ? run / 2 : 0) + I % run / 2 + I % 2 * count)...));
         }
+        (std::make_integer_sequence<int, count>());
       },
       a, b);
 }
@@ -93,14 +97,14 @@ Vector pick(Vector a, Vector b) {
 /// Transposes the square of low halves, and that of high halves.
 template <class Vector>
 void transpose_halves(const Vector (&input)[4], Vector* output) {
-  const Vector low_01 = pick<0, 4, 1, 5>(input[0], input[1]);
-  const Vector high_01 = pick<2, 6, 3, 7>(input[0], input[1]);
-  const Vector low_23 = pick<0, 4, 1, 5>(input[2], input[3]);
-  const Vector high_23 = pick<2, 6, 3, 7>(input[2], input[3]);
-  output[0] = pick<0, 1, 4, 5>(low_01, low_23);
-  output[1] = pick<2, 3, 6, 7>(low_01, low_23);
-  output[2] = pick<0, 1, 4, 5>(high_01, high_23);
-  output[3] = pick<2, 3, 6, 7>(high_01, high_23);
+  const Vector low_01 = interleave<std::int32_t, false>(input[0], input[1]);
+  const Vector high_01 = interleave<std::int32_t, true>(input[0], input[1]);
+  const Vector low_23 = interleave<std::int32_t, false>(input[2], input[3]);
+  const Vector high_23 = interleave<std::int32_t, true>(input[2], input[3]);
+  output[0] = interleave<std::int64_t, false>(low_01, low_23);
+  output[1] = interleave<std::int64_t, true>(low_01, low_23);
+  output[2] = interleave<std::int64_t, false>(high_01, high_23);
+  output[3] = interleave<std::int64_t, true>(high_01, high_23);
 }
 
 /// 16 bytes from each of eight places, `stride` apart, as four vectors with a place in each lane.
