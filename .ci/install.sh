@@ -75,7 +75,7 @@ quietly cpack --config "$build/CPackConfig.cmake" -B archive
 mkdir static
 tar -xf archive/carat-*.tar.gz -C static --strip-components 1
 rm -r archive
-cmp "$root/demo/carat-demo-draft.gguf" static/share/carat/carat-demo-draft.gguf
+cmp "$root/examples/demo/carat-demo-draft.gguf" static/share/carat/carat-demo-draft.gguf
 expect '\<68\>' static/bin/carat chat -m demo --temp 0 -p "$question"
 
 say "static libraries, by find_package and by pkg-config"

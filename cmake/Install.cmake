@@ -10,10 +10,10 @@ else()
 endif()
 install(TARGETS carat_base ${libraries} EXPORT carat_targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY base/include/ engine/include/ gguf/include/ standalone/include/ TYPE INCLUDE)
+install(DIRECTORY engine/include/ gguf/include/ kernels/api/include/ TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/carat)
 # The program looks for these from its own place, so neither folder can be chosen.
-install(FILES demo/carat-demo.gguf demo/carat-demo-draft.gguf demo/WORDNET-LICENSE
+install(FILES examples/demo/carat-demo.gguf examples/demo/carat-demo-draft.gguf examples/demo/WORDNET-LICENSE
   DESTINATION share/carat)
 if(TARGET carat)
   install(TARGETS carat DESTINATION bin)

@@ -1,7 +1,7 @@
 // Stands in for the rest of this folder in a build without the CUDA toolkit.
 #include "carat/error.h"
 #include "cuda/backend.h"
-#include "cuda/dense/backend.h"
+#include "cuda/encoder/backend.h"
 
 namespace carat::cuda {
 namespace {
@@ -21,9 +21,10 @@ std::unique_ptr<kernels::Backend> make_backend(const kernels::Program& /*program
   refuse();
 }
 
-kernels::Footprint footprint(const kernels::dense::Program& /*program*/) { refuse(); }
+kernels::Footprint footprint(const kernels::encoder::Program& /*program*/) { refuse(); }
 
-std::unique_ptr<kernels::dense::Backend> make_backend(const kernels::dense::Program& /*program*/) {
+std::unique_ptr<kernels::encoder::Backend> make_backend(
+    const kernels::encoder::Program& /*program*/) {
   refuse();
 }
 

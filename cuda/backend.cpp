@@ -10,8 +10,8 @@ namespace carat::cuda {
 namespace {
 
 using kernels::Buffer;
-using kernels::Candidate;
 using kernels::Program;
+using kernels::TokenLogit;
 
 /// What the weights and the workspace take, measured by laying them out over nothing.
 kernels::Footprint measure(const Program& program, const Hardware& hardware) {
@@ -32,10 +32,10 @@ class CudaBackend final : public kernels::Backend {
         workspace_(lay_out_workspace()),
         staging_(program),
         candidates_(
-            allocate_pinned(sizeof(Candidate) * kernels::max_candidates * program.max_wanted)),
+            allocate_pinned(sizeof(TokenLogit) * kernels::max_candidates * program.max_outputs)),
         executor_(hardware_, workspace_, stream_.get()) {}
 
-  /// standalone/gpu.cpp reads the ending, to know how a product was rounded.
+  /// kernels/api/gpu.cpp reads the ending, to know how a product was rounded.
   std::string description() const override {
     return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
                        blas_ && *blas_ == nullptr ? ", without cuBLAS" : "");
@@ -55,7 +55,7 @@ class CudaBackend final : public kernels::Backend {
     synchronise(stream_.get());
   }
 
-  std::span<const Candidate> candidates(int row) const override {
+  std::span<const TokenLogit> candidates(int row) const override {
     return {candidate_rows() + row * kernels::max_candidates, candidate_count_};
   }
 
@@ -97,7 +97,7 @@ class CudaBackend final : public kernels::Backend {
   }
 
   int& not_finite() const { return *reinterpret_cast<int*>(not_finite_.get()); }
-  Candidate* candidate_rows() const { return reinterpret_cast<Candidate*>(candidates_.get()); }
+  TokenLogit* candidate_rows() const { return reinterpret_cast<TokenLogit*>(candidates_.get()); }
 
   std::size_t pitch(Buffer buffer) const {
     return sizeof(float) * workspace_.floats(buffer).stride;

@@ -73,12 +73,12 @@ void Executor::find_stretches(Stage& stage, std::vector<ResidentTask>& tasks) co
     const auto* kernel = std::get_if<Kernel>(&stage.plan[i]);
     if (kernel == nullptr || !kernel->brief) continue;
     const int shared_bytes = round_up(kernel->shared_bytes, 16);
-    Stretch* last = stage.stretches.empty() ? nullptr : &stage.stretches.back();
+    PersistentSegment* last = stage.stretches.empty() ? nullptr : &stage.stretches.back();
     if (last == nullptr || last->first + last->run.count != i || !fits(last->run, shared_bytes)) {
       last = &stage.stretches.emplace_back(
-          Stretch{i,
-                  {workspace_.resident_tasks + tasks.size(),
-                   workspace_.resident_counters + tasks.size(), 0, 0, 0}});
+          PersistentSegment{i,
+                            {workspace_.resident_tasks + tasks.size(),
+                             workspace_.resident_counters + tasks.size(), 0, 0, 0}});
     }
     ++last->run.count;
     last->run.task_shared_bytes = std::max(last->run.task_shared_bytes, shared_bytes);
@@ -94,7 +94,7 @@ void Executor::upload_tasks(Entry& entry) {
           "clearing counters");
   }
   for (Stage& stage : entry.stages) {
-    for (Stretch& stretch : stage.stretches) stretch.run.repeat = 1;
+    for (PersistentSegment& stretch : stage.stretches) stretch.run.repeat = 1;
   }
   tasks_uploaded_ = true;
 }

@@ -18,14 +18,14 @@ class Executor {
 
  private:
   /// Entries of a plan, from `first` on, that one launch of the resident kernel covers.
-  struct Stretch {
+  struct PersistentSegment {
     std::size_t first;
     ResidentRun run;
   };
 
   struct Stage {
     Plan plan;
-    std::vector<Stretch> stretches = {};
+    std::vector<PersistentSegment> stretches = {};
     Graph graph = {};
     int uses = 0;
   };

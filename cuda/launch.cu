@@ -1,11 +1,11 @@
-#include "cuda/device/around_blas.cuh"
-#include "cuda/device/cache.cuh"
-#include "cuda/device/combine.cuh"
-#include "cuda/device/experts.cuh"
-#include "cuda/device/inputs.cuh"
-#include "cuda/device/launch.cuh"
-#include "cuda/device/prepare.cuh"
-#include "cuda/device/select.cuh"
+#include "cuda/kernels/around_blas.cuh"
+#include "cuda/kernels/cache.cuh"
+#include "cuda/kernels/combine.cuh"
+#include "cuda/kernels/inputs.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/moe.cuh"
+#include "cuda/kernels/prepare.cuh"
+#include "cuda/kernels/top_k.cuh"
 
 namespace carat::cuda {
 namespace {

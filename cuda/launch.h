@@ -10,9 +10,9 @@
 
 namespace carat::cuda {
 
-using Task = std::variant<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                          TurnsTask, BlendTask, RouteTask, MixTask, LeadersTask, SelectTask,
-                          ExpandTask, FinishTask>;
+using Task = std::variant<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask,
+                          GatherTask, CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask,
+                          SelectTask, ExpandTask, FinishTask>;
 
 /// Runs one task as a kernel of its own.
 void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);

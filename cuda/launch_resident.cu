@@ -1,12 +1,12 @@
 // One kernel for a whole step: a block on each multiprocessor walks the list of tasks. Tasks meet
 // at counters, which costs a third of what a launch does. A block with no part in a task walks on,
 // and fetches the weights of its next one meanwhile.
-#include "cuda/device/attention.cuh"
-#include "cuda/device/combine.cuh"
-#include "cuda/device/experts.cuh"
-#include "cuda/device/inputs.cuh"
-#include "cuda/device/product.cuh"
-#include "cuda/device/select.cuh"
+#include "cuda/kernels/attention.cuh"
+#include "cuda/kernels/combine.cuh"
+#include "cuda/kernels/inputs.cuh"
+#include "cuda/kernels/matmul.cuh"
+#include "cuda/kernels/moe.cuh"
+#include "cuda/kernels/top_k.cuh"
 #include "cuda/launch.h"
 #include "cuda/runtime.h"
 
@@ -39,7 +39,7 @@ struct ResidentBlock {
 
 /// A lambda this large would not be inlined, and would spill.
 struct Multiplier {
-  const ProductTask& task;
+  const MatMulTask& task;
   ResidentBlock& block;
 
   template <Format format>
@@ -48,7 +48,7 @@ struct Multiplier {
   }
 };
 
-__device__ __forceinline__ void run(const ProductTask& task, ResidentBlock& block) {
+__device__ __forceinline__ void run(const MatMulTask& task, ResidentBlock& block) {
   with_format(task.weights.format, Multiplier{task, block});
 }
 
@@ -82,11 +82,12 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
     const ResidentTask& task = block.tasks()[block.task];
     // Products fill the grid from the bottom and all else from the top, so that a block tends to
     // be idle, and early, just before it is needed.
-    block.index = get_if<ProductTask>(task) != nullptr ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    block.index = get_if<MatMulTask>(task) != nullptr ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
     if (block.index >= task.blocks) continue;
     do {
-      run_one_of<ProductTask, AttendTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                 TurnsTask, BlendTask, RouteTask, MixTask, LeadersTask, SelectTask>(task, block);
+      run_one_of<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask, GatherTask,
+                 CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask, SelectTask>(task,
+                                                                                           block);
       __syncthreads();
       block.index += gridDim.x;
     } while (task.blocks > block.index);

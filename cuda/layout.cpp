@@ -25,12 +25,12 @@ int strip_multiple(const Finish& finish) {
   return finish.output.operand.form == Form::none ? 1 : run_strips;
 }
 
-int staged_bytes(const ProductTask& task) {
+int staged_bytes(const MatMulTask& task) {
   return product_sums_bytes(task.block_rows) +
          std::min(task.block_rows, task.rows) * task.operand.row_bytes;
 }
 
-bool can_stage(const ProductTask& task, const Hardware& hardware) {
+bool can_stage(const MatMulTask& task, const Hardware& hardware) {
   // Past this the L1 cache, which shares the memory, is too small for the weights in flight.
   const int most = (task.block_rows <= 8 ? 120 : 160) << 10;
   // The resident kernel also keeps its list of tasks there.
@@ -38,13 +38,13 @@ bool can_stage(const ProductTask& task, const Hardware& hardware) {
   return staged_bytes(task) <= std::min(most, hardware.shared_bytes - reserved);
 }
 
-bool must_stage(const ProductTask& task) {
+bool must_stage(const MatMulTask& task) {
   return task.block_rows <= 8 && is_quantised(task.weights.format);
 }
 
 /// Fewest rounds first, then equal rounds, and the warps left over split the columns. Returns the
 /// blocks that each of `sharers` groups of rows may have.
-int deal_strips(ProductTask& task, int sharers, const Hardware& hardware) {
+int deal_strips(MatMulTask& task, int sharers, const Hardware& hardware) {
   const int strips = task.weights.strips;
   const int blocks = std::max(1, hardware.multiprocessors / sharers);
   const int rounds = divide_up(strips, blocks * block_warps);
@@ -56,7 +56,7 @@ int deal_strips(ProductTask& task, int sharers, const Hardware& hardware) {
   return blocks;
 }
 
-void count_blocks(ProductTask& task, int row_groups, int blocks, const Hardware& hardware) {
+void count_blocks(MatMulTask& task, int row_groups, int blocks, const Hardware& hardware) {
   task.feed = can_stage(task, hardware) ? Feed::staged : Feed::direct;
   if (task.feed == Feed::direct && must_stage(task))
     throw Error(
@@ -71,7 +71,7 @@ void count_blocks(ProductTask& task, int row_groups, int blocks, const Hardware&
 
 }  // namespace
 
-void spread_product(ProductTask& task, const Hardware& hardware) {
+void spread_product(MatMulTask& task, const Hardware& hardware) {
   task.block_rows = most_block_rows(task.weights.format, task.rows, hardware);
   const int blocks = deal_strips(task, divide_up(task.rows, task.block_rows), hardware);
   // The kernels for few rows read only shared memory, so rows that do not fit go to other blocks.
@@ -80,7 +80,7 @@ void spread_product(ProductTask& task, const Hardware& hardware) {
   count_blocks(task, divide_up(task.rows, task.block_rows), blocks, hardware);
 }
 
-int expert_group_rows(const kernels::Experts& experts, int rows, const Hardware& hardware) {
+int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware) {
   int size = 32;
   for (const kernels::ExpertMatrices* stack : {&experts.gate, &experts.up, &experts.down}) {
     const int typical = divide_up(rows * experts.used, experts.count());
@@ -89,7 +89,7 @@ int expert_group_rows(const kernels::Experts& experts, int rows, const Hardware&
   return size;
 }
 
-void spread_product(ProductTask& task, const kernels::Experts& experts, const Hardware& hardware) {
+void spread_product(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware) {
   task.block_rows = expert_group_rows(experts, task.rows, hardware);
   const int groups = experts.max_groups(task.rows, task.block_rows);
   // A few rows split their sums as one row does.
@@ -97,13 +97,13 @@ void spread_product(ProductTask& task, const kernels::Experts& experts, const Ha
   count_blocks(task, groups, deal_strips(task, sharers, hardware), hardware);
 }
 
-bool should_fuse(const ProductTask& task) {
+bool should_fuse(const MatMulTask& task) {
   // A separate task costs about as much as two rounds of preparing.
   return is_quantised(task.weights.format) && task.block_rows <= 8 && task.row_groups == 1 &&
          task.rows <= 2 * round_rows(task.weights.columns);
 }
 
-void spread_attention(AttendTask& task, int keys, bool in_runs, const Hardware& hardware) {
+void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardware& hardware) {
   const int ratio = task.heads / task.cache.heads;
   const auto shape_as = [&](int query_tiles, bool shares_keys) {
     task.query_tiles = query_tiles;
@@ -135,11 +135,11 @@ void spread_attention(AttendTask& task, int keys, bool in_runs, const Hardware& 
   task.prefetches = cache_bytes <= static_cast<std::size_t>(hardware.l2_bytes) / 4;
 }
 
-int shared_bytes(const ProductTask& task) {
+int shared_bytes(const MatMulTask& task) {
   return task.feed == Feed::direct ? product_sums_bytes(task.block_rows) : staged_bytes(task);
 }
 
-int shared_bytes(const AttendTask& task, const Hardware& hardware) {
+int shared_bytes(const AttentionTask& task, const Hardware& hardware) {
   return attention_shared_bytes(task.query_tiles, task.cache.head_size,
                                 hardware.tensor_cores() ? 2 : 4);
 }

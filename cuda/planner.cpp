@@ -32,19 +32,19 @@ class Planner : Resources {
 
   Plan make(int stage) && {
     rows_ = shape_.rows;
-    for (int i = 0; program.is_entry(stage) && i < std::ssize(program.rotations); ++i) {
-      const std::vector<float>& frequencies = program.rotations[i].frequencies;
-      add(TurnsTask{rows_, staging.rows(), weights.vector(frequencies),
-                    static_cast<int>(frequencies.size()), workspace.turns[i]});
+    for (int i = 0; program.is_entry(stage) && i < std::ssize(program.ropes); ++i) {
+      const std::vector<float>& frequencies = program.ropes[i].frequencies;
+      add(CosSinTask{rows_, staging.rows(), weights.vector(frequencies),
+                     static_cast<int>(frequencies.size()), workspace.turns[i]});
     }
-    const std::span<const kernels::Step> steps = program.steps_of(stage);
-    step_ = static_cast<int>(steps.data() - program.steps.data());
+    const std::span<const kernels::Op> steps = program.ops_of(stage);
+    step_ = static_cast<int>(steps.data() - program.ops.data());
     for (end_step_ = step_ + static_cast<int>(steps.size()); step_ < end_step_; ++step_) {
-      const kernels::Step& step = program.steps[step_];
+      const kernels::Op& step = program.ops[step_];
       rows_ = shape_.count(step.rows);
       prepared_ = std::exchange(handed_on_, {});
-      if (rows_ > 0 || std::holds_alternative<kernels::Attend>(step.operation)) {
-        std::visit([this](const auto& operation) { this->lower(operation); }, step.operation);
+      if (rows_ > 0 || std::holds_alternative<kernels::PagedAttention>(step.kind)) {
+        std::visit([this](const auto& operation) { this->lower(operation); }, step.kind);
       }
     }
     return std::move(plan_);
@@ -58,17 +58,17 @@ class Planner : Resources {
                    floats(gather.output), width, gather.stand_in ? nullptr : staging.rows()});
   }
 
-  void lower(const kernels::Blend& blend) {
+  void lower(const kernels::NormAdd& blend) {
     const int run = static_cast<int>(blend.norm.size());
     const int runs = rows_ * (blend.output.width / run);
-    add(BlendTask{run > longest_warp_run ? runs : divide_up(runs, block_warps),
-                  floats(blend.source), floats(blend.branch), weights.vector(blend.source_norm),
-                  weights.vector(blend.norm), blend.branch_scale, blend.scale, program.epsilon, run,
-                  floats(blend.output), blend.output.width, rows_},
+    add(NormAddTask{run > longest_warp_run ? runs : divide_up(runs, block_warps),
+                    floats(blend.source), floats(blend.branch), weights.vector(blend.source_norm),
+                    weights.vector(blend.norm), blend.branch_scale, blend.scale, program.epsilon,
+                    run, floats(blend.output), blend.output.width, rows_},
         blend_shared_bytes);
   }
 
-  void lower(const kernels::Project& project) {
+  void lower(const kernels::MatMul& project) {
     int column = 0;
     for (const Tiles& tiles : weights.matrices(step_)) {
       const Buffer output = project.output.columns(column, tiles.strips * strip_rows);
@@ -77,7 +77,7 @@ class Planner : Resources {
     }
   }
 
-  void lower(const kernels::Gate& gate) {
+  void lower(const kernels::GeGLU& gate) {
     const std::span<const Tiles> matrices = weights.matrices(step_);
     Finish finish{Epilogue::gate_factor, 0, {}, {floats(gate.output), {}, gate.output.width}};
     if (const auto* factor = std::get_if<Buffer>(&gate.factor)) {
@@ -92,7 +92,7 @@ class Planner : Resources {
   }
 
   /// Between routing and mixing, rows are in the order of their experts.
-  void lower(const kernels::Experts& experts) {
+  void lower(const kernels::MoE& experts) {
     route(experts);
     const std::span<const Tiles> matrices = weights.matrices(step_);
     const auto form_for = [&](const Tiles& tiles) {
@@ -102,7 +102,7 @@ class Planner : Resources {
       return prepare({experts.source, {}, experts.norm}, form_for(tiles), experts.used);
     };
     const auto multiply = [&](const Tiles& tiles, const Operand& operand, const Finish& finish) {
-      ProductTask task = product(tiles, operand, finish);
+      MatMulTask task = product(tiles, operand, finish);
       task.groups = workspace.expert_groups;
       spread_product(task, experts, hardware);
       add(task, shared_bytes(task));
@@ -127,7 +127,7 @@ class Planner : Resources {
                 workspace.assignments, results, floats(output)});
   }
 
-  void route(const kernels::Experts& experts) {
+  void route(const kernels::MoE& experts) {
     const int group_rows = expert_group_rows(experts, rows_, hardware);
     RouteTask task{.blocks = divide_up(rows_, block_warps),
                    .chooses = true,
@@ -150,7 +150,7 @@ class Planner : Resources {
     add(task, route_shared_bytes);
   }
 
-  void lower(const kernels::Head& head) {
+  void lower(const kernels::LmHead& head) {
     // The cap keeps the order of logits, so candidates are capped once they are chosen.
     const bool selects = shape_.candidates > 0;
     multiply(weights.matrices(step_)[0], head.input,
@@ -160,8 +160,8 @@ class Planner : Resources {
               {floats(head.output), {}, head.output.width},
               not_finite});
     if (selects) {
-      add(LeadersTask{rows_ * leader_blocks, floats(head.output), head.output.width,
-                      workspace.leaders},
+      add(PartialTopKTask{rows_ * leader_blocks, floats(head.output), head.output.width,
+                          workspace.leaders},
           leaders_shared_bytes);
       add(SelectTask{rows_, floats(head.output), head.output.width, workspace.leaders,
                      std::min(shape_.candidates, head.output.width), head.soft_cap, candidates},
@@ -169,8 +169,8 @@ class Planner : Resources {
     }
   }
 
-  void lower(const kernels::Attend& attend) {
-    AttendTask task{};
+  void lower(const kernels::PagedAttention& attend) {
+    AttentionTask task{};
     task.cache = cache_view(attend);
     if (attend.store) {
       task.fresh = {floats(attend.store->keys), floats(attend.store->values),
@@ -191,7 +191,7 @@ class Planner : Resources {
     task.queries = floats(attend.queries);
     task.query_norm = weights.vector(attend.query_norm);
     task.partials = {workspace.partial_values, workspace.partial_statistics, 1, 1};
-    task.output = {floats(attend.output), hand_on(attend.output), attend.output.width};
+    task.output = {floats(attend.output), fuse_into_next(attend.output), attend.output.width};
     spread_attention(task, shape_.keys[task.cache.pool], shape_.in_runs, hardware);
     plan_.emplace_back(Kernel{task, shared_bytes(task, hardware), is_brief(rows_)});
     if (task.partials.splits > 1) {
@@ -200,8 +200,8 @@ class Planner : Resources {
     }
   }
 
-  ProductTask product(const Tiles& tiles, const Operand& operand, const Finish& finish) const {
-    ProductTask task{};
+  MatMulTask product(const Tiles& tiles, const Operand& operand, const Finish& finish) const {
+    MatMulTask task{};
     task.rows = rows_;
     task.weights = tiles;
     task.operand = operand;
@@ -213,7 +213,7 @@ class Planner : Resources {
   void multiply(const Tiles& tiles, const Input& input, Finish finish,
                 const Buffer* result = nullptr) {
     const Form form = operand_form(tiles.format, rows_, hardware, has_blas);
-    ProductTask task =
+    MatMulTask task =
         product(tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, finish);
 
     spread_product(task, hardware);
@@ -224,7 +224,7 @@ class Planner : Resources {
     } else {
       task.operand = prepare(input, form);
     }
-    if (result != nullptr) task.finish.output.operand = hand_on(*result);
+    if (result != nullptr) task.finish.output.operand = fuse_into_next(*result);
     if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.finish);
 
     spread_product(task, hardware);
@@ -274,12 +274,12 @@ class Planner : Resources {
   }
 
   /// If the next step multiplies `result` as it is, an operand for this step to fill as it goes.
-  Operand hand_on(Buffer result) {
+  Operand fuse_into_next(Buffer result) {
     if (step_ + 1 == end_step_) return {};
-    const kernels::Step& next = program.steps[step_ + 1];
+    const kernels::Op& next = program.ops[step_ + 1];
     const Input* input = product_input(next);
     if (input == nullptr || !is_plain(*input) || !same(input->source, result) ||
-        next.rows != program.steps[step_].rows) {
+        next.rows != program.ops[step_].rows) {
       return {};
     }
     const Form form =
@@ -305,7 +305,7 @@ class Planner : Resources {
     return from;
   }
 
-  CacheView cache_view(const kernels::Attend& attend) const {
+  CacheView cache_view(const kernels::PagedAttention& attend) const {
     const kernels::Cache& cache = program.caches[attend.cache];
     return {.batch = staging.rows(),
             .pages = staging.pages(),
@@ -315,7 +315,7 @@ class Planner : Resources {
             .window = program.pools[cache.pool].window,
             .heads = cache.heads,
             .head_size = cache.head_size,
-            .turns = workspace.turns[attend.rotation],
+            .turns = workspace.turns[attend.rope],
             .epsilon = program.epsilon};
   }
 

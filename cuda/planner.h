@@ -28,7 +28,7 @@ struct Resources {
   const Weights& weights;
   const Workspace& workspace;
   const Staging& staging;
-  kernels::Candidate* candidates;
+  kernels::TokenLogit* candidates;
   int* not_finite;
   bool has_blas;
 };

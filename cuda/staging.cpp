@@ -24,7 +24,7 @@ int coarse_keys(int keys) {
 }
 
 Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int entry) {
-  Shape shape{entry, batch.count(kernels::Rows::all), batch.wanted, batch.candidates};
+  Shape shape{entry, batch.count(kernels::Rows::all), batch.num_outputs, batch.candidates};
   int runs = 0;
   const kernels::Row* previous = nullptr;
   for (const kernels::Row& row : batch.rows) {
@@ -45,14 +45,11 @@ Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int
 }  // namespace
 
 Staging::Staging(const kernels::Program& program)
-    : program_(program),
-      gather_steps_(program.stage_count()),
-      gather_offsets_(program.steps.size()) {
-  for (int index = 0, entry = 0; index < std::ssize(program.steps); ++index) {
-    const kernels::Step& step = program.steps[index];
+    : program_(program), gather_ops_(program.stage_count()), gather_offsets_(program.ops.size()) {
+  for (int index = 0, entry = 0; index < std::ssize(program.ops); ++index) {
+    const kernels::Op& step = program.ops[index];
     if (program.is_entry(step.stage)) entry = step.stage;
-    if (std::holds_alternative<kernels::Gather>(step.operation))
-      gather_steps_[entry].push_back(index);
+    if (std::holds_alternative<kernels::Gather>(step.kind)) gather_ops_[entry].push_back(index);
   }
   for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
     pools_.emplace_back(program.page_bytes(pool));
@@ -64,8 +61,8 @@ Staging::Staging(const kernels::Program& program)
 std::size_t Staging::device_bytes(const kernels::Program& program) {
   std::size_t bytes =
       aligned(program.max_rows * sizeof(DeviceRow)) + expected_pages * sizeof(void*);
-  for (const kernels::Step& step : program.steps) {
-    if (const auto* gather = std::get_if<kernels::Gather>(&step.operation)) {
+  for (const kernels::Op& step : program.ops) {
+    if (const auto* gather = std::get_if<kernels::Gather>(&step.kind)) {
       bytes += aligned(program.capacity(step.rows) * gather->table.row_bytes());
     }
   }
@@ -85,9 +82,9 @@ void Staging::reserve(std::size_t bytes) {
 Shape Staging::upload(const kernels::Batch& batch, int entry, cudaStream_t stream) {
   list_pages(batch);
   pages_offset_ = aligned(batch.rows.size() * sizeof(DeviceRow));
-  for (const int index : gather_steps_[entry]) {
-    const kernels::Step& step = program_.steps[index];
-    const std::size_t row_bytes = std::get<kernels::Gather>(step.operation).table.row_bytes();
+  for (const int index : gather_ops_[entry]) {
+    const kernels::Op& step = program_.ops[index];
+    const std::size_t row_bytes = std::get<kernels::Gather>(step.kind).table.row_bytes();
     gather_offsets_[index] = pages_offset_;
     pages_offset_ += aligned(batch.count(step.rows) * row_bytes);
   }
@@ -138,9 +135,9 @@ void Staging::list_pages(const kernels::Batch& batch) {
 }
 
 void Staging::copy_table_rows(const kernels::Batch& batch, int entry) {
-  for (const int index : gather_steps_[entry]) {
-    const kernels::Step& step = program_.steps[index];
-    const auto& gather = std::get<kernels::Gather>(step.operation);
+  for (const int index : gather_ops_[entry]) {
+    const kernels::Op& step = program_.ops[index];
+    const auto& gather = std::get<kernels::Gather>(step.kind);
     const kernels::Matrix& table = gather.table;
     std::byte* const to = host_.get() + gather_offsets_[index];
     const int rows = batch.count(step.rows);

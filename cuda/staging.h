@@ -16,14 +16,14 @@ namespace carat::cuda {
 struct Shape {
   int entry = 0;  ///< the stage at which its pass begins
   int rows = 0;
-  int wanted = 0;
+  int num_outputs = 0;
   int candidates = 0;
   /// Whether rows mostly follow their neighbours in a sequence, as in a prompt.
   bool in_runs = false;
   /// Per pool, a coarse upper bound on the keys that any row spans.
   std::array<int, kernels::max_pools> keys{};
 
-  int count(kernels::Rows which) const { return which == kernels::Rows::all ? rows : wanted; }
+  int count(kernels::Rows which) const { return which == kernels::Rows::all ? rows : num_outputs; }
   bool operator==(const Shape&) const = default;
 };
 
@@ -55,8 +55,8 @@ class Staging {
   void copy_table_rows(const kernels::Batch& batch, int entry);
 
   const kernels::Program& program_;
-  std::vector<std::vector<int>> gather_steps_;  ///< of the pass that begins at each stage
-  std::vector<std::size_t> gather_offsets_;     ///< by step
+  std::vector<std::vector<int>> gather_ops_;  ///< of the pass that begins at each stage
+  std::vector<std::size_t> gather_offsets_;   ///< by step
   std::size_t pages_offset_ = 0;
 
   std::vector<PagePool> pools_;

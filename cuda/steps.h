@@ -1,12 +1,12 @@
 // What the planner and the workspace both need to know about a step.
 #pragma once
 
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::cuda {
 
 /// The input of a step that multiplies matrices; null for the other steps.
-inline const kernels::Input* product_input(const kernels::Step& step) {
+inline const kernels::Input* product_input(const kernels::Op& step) {
   return std::visit(
       [](const auto& operation) -> const kernels::Input* {
         if constexpr (requires { operation.input; }) {
@@ -15,7 +15,7 @@ inline const kernels::Input* product_input(const kernels::Step& step) {
           return nullptr;
         }
       },
-      step.operation);
+      step.kind);
 }
 
 /// Whether the input is its source, unchanged.

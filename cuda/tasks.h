@@ -96,7 +96,7 @@ struct GatherTask {
 };
 
 /// Tabulates the cosine and sine of each row's angles, once for all layers.
-struct TurnsTask {
+struct CosSinTask {
   int blocks;
   const DeviceRow* batch;
   const float* frequencies;
@@ -104,7 +104,7 @@ struct TurnsTask {
   Floats output;
 };
 
-struct BlendTask {
+struct NormAddTask {
   int blocks;
   Floats source;
   Floats branch;
@@ -180,7 +180,7 @@ enum class Feed : std::uint8_t {
 
 /// A block takes `block_rows` rows of the batch and, a round at a time, `round_strips` strips. Each
 /// strip is cut into 2^`way_shift` ranges of `way_tiles` tiles, one for each warp.
-struct ProductTask {
+struct MatMulTask {
   int blocks;
   int rows;
   int block_rows;
@@ -253,7 +253,7 @@ struct Partials {
 
 /// A block takes `group` query heads of one cache head for `tokens` rows, which fill
 /// `query_tiles` tiles of eight queries, and one split of the keys.
-struct AttendTask {
+struct AttentionTask {
   int blocks;
   int rows;
   int heads;
@@ -281,7 +281,7 @@ struct CombineTask {
 using RankKey = unsigned long long;
 
 /// Deals each row's logits into block_threads classes, and finds the best of each.
-struct LeadersTask {
+struct PartialTopKTask {
   int blocks;
   Floats logits;
   int width;
@@ -296,7 +296,7 @@ struct SelectTask {
   const RankKey* leaders;
   int count;
   float soft_cap;
-  kernels::Candidate* output;  ///< max_candidates a row
+  kernels::TokenLogit* output;  ///< max_candidates a row
 };
 
 }  // namespace carat::cuda

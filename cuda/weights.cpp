@@ -12,10 +12,10 @@
 namespace carat::cuda {
 
 Weights::Weights(const kernels::Program& program, Arena& arena) {
-  for (const kernels::Rotation& rotation : program.rotations) place(rotation.frequencies, arena);
-  for (const kernels::Step& step : program.steps) {
+  for (const kernels::Rope& rotation : program.ropes) place(rotation.frequencies, arena);
+  for (const kernels::Op& step : program.ops) {
     matrices_.emplace_back();
-    std::visit([&](const auto& operation) { this->place(operation, arena); }, step.operation);
+    std::visit([&](const auto& operation) { this->place(operation, arena); }, step.kind);
   }
 }
 
@@ -23,7 +23,7 @@ const float* Weights::vector(kernels::Vector host) const {
   return host.empty() ? nullptr : vectors_.at({host.data(), host.size()});
 }
 
-void Weights::place(const kernels::Project& project, Arena& arena) {
+void Weights::place(const kernels::MatMul& project, Arena& arena) {
   place(project.input, arena);
   // Float weights meet their input unrounded.
   const auto format_of = [&](const kernels::Matrix& matrix) {
@@ -38,14 +38,14 @@ void Weights::place(const kernels::Project& project, Arena& arena) {
   }
 }
 
-void Weights::place(const kernels::Gate& gate, Arena& arena) {
+void Weights::place(const kernels::GeGLU& gate, Arena& arena) {
   place(gate.input, arena);
   const auto* up = std::get_if<kernels::Matrix>(&gate.factor);
   const Stack ups{up != nullptr ? *up : kernels::Matrix()};
   place_gate({gate.gate}, up != nullptr ? &ups : nullptr, 1, arena);
 }
 
-void Weights::place(const kernels::Experts& experts, Arena& arena) {
+void Weights::place(const kernels::MoE& experts, Arena& arena) {
   place(kernels::Input{experts.source, {}, experts.norm}, arena);
   place(experts.scales, arena);
   place_gate(experts.gate, &experts.up, experts.count(), arena);
@@ -59,17 +59,17 @@ void Weights::place_gate(const Stack& gate, const Stack* up, int count, Arena& a
   place({&gate, 1}, gate.first.format, count, false, arena);
 }
 
-void Weights::place(const kernels::Blend& blend, Arena& arena) {
+void Weights::place(const kernels::NormAdd& blend, Arena& arena) {
   place(blend.source_norm, arena);
   place(blend.norm, arena);
 }
 
-void Weights::place(const kernels::Attend& attend, Arena& arena) {
+void Weights::place(const kernels::PagedAttention& attend, Arena& arena) {
   place(attend.query_norm, arena);
   if (attend.store) place(attend.store->key_norm, arena);
 }
 
-void Weights::place(const kernels::Head& head, Arena& arena) {
+void Weights::place(const kernels::LmHead& head, Arena& arena) {
   place(head.input, arena);
   place(std::array{Stack{head.matrix}}, head.matrix.format, 1, false, arena);
 }

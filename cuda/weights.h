@@ -44,12 +44,12 @@ class Weights {
   };
 
   void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
-  void place(const kernels::Project& project, Arena& arena);
-  void place(const kernels::Gate& gate, Arena& arena);
-  void place(const kernels::Experts& experts, Arena& arena);
-  void place(const kernels::Blend& blend, Arena& arena);
-  void place(const kernels::Attend& attend, Arena& arena);
-  void place(const kernels::Head& head, Arena& arena);
+  void place(const kernels::MatMul& project, Arena& arena);
+  void place(const kernels::GeGLU& gate, Arena& arena);
+  void place(const kernels::MoE& experts, Arena& arena);
+  void place(const kernels::NormAdd& blend, Arena& arena);
+  void place(const kernels::PagedAttention& attend, Arena& arena);
+  void place(const kernels::LmHead& head, Arena& arena);
   void place(const kernels::Input& input, Arena& arena);
   void place(kernels::Vector vector, Arena& arena);
   void place_gate(const Stack& gate, const Stack* up, int count, Arena& arena);

@@ -9,7 +9,7 @@ namespace carat::cuda {
 namespace {
 
 /// The sizes, in bytes, of the buffers that all products share.
-struct ProductNeeds {
+struct MatMulNeeds {
   std::size_t operand = 0;
   std::size_t up_products = 0;
   std::size_t expanded_weights = 0;
@@ -22,8 +22,8 @@ void raise(std::size_t& need, std::size_t count, std::size_t each) {
   need = std::max(need, count * each);
 }
 
-void add_expert_needs(const kernels::Experts& experts, int places, std::span<const Tiles> matrices,
-                      const Hardware& hardware, ProductNeeds& needs) {
+void add_expert_needs(const kernels::MoE& experts, int places, std::span<const Tiles> matrices,
+                      const Hardware& hardware, MatMulNeeds& needs) {
   for (const Tiles& tiles : matrices) {
     const Form form = operand_form(tiles.format, places, hardware, false);
     raise(needs.operand, places, operand_row_bytes(form, tiles.columns));
@@ -33,13 +33,13 @@ void add_expert_needs(const kernels::Experts& experts, int places, std::span<con
   raise(needs.expert_results, places, sizeof(float) * experts.output.width);
 }
 
-ProductNeeds product_needs(const kernels::Program& program, const Weights& weights,
-                           const Hardware& hardware) {
-  ProductNeeds needs;
-  for (int index = 0; index < std::ssize(program.steps); ++index) {
-    const kernels::Step& step = program.steps[index];
+MatMulNeeds product_needs(const kernels::Program& program, const Weights& weights,
+                          const Hardware& hardware) {
+  MatMulNeeds needs;
+  for (int index = 0; index < std::ssize(program.ops); ++index) {
+    const kernels::Op& step = program.ops[index];
     const int rows = program.capacity(step.rows);
-    if (const auto* experts = std::get_if<kernels::Experts>(&step.operation)) {
+    if (const auto* experts = std::get_if<kernels::MoE>(&step.kind)) {
       add_expert_needs(*experts, rows * experts->used, weights.matrices(index), hardware, needs);
       continue;
     }
@@ -50,12 +50,12 @@ ProductNeeds product_needs(const kernels::Program& program, const Weights& weigh
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
         if (form != Form::bf16) continue;
         raise(needs.expanded_weights, blas_slab_rows(tiles), 2 * tiles.columns);
-        if (!std::holds_alternative<kernels::Project>(step.operation)) {
+        if (!std::holds_alternative<kernels::MatMul>(step.kind)) {
           raise(needs.blas_sums, rows, sizeof(float) * blas_slab_rows(tiles));
         }
       }
     }
-    const auto* gate = std::get_if<kernels::Gate>(&step.operation);
+    const auto* gate = std::get_if<kernels::GeGLU>(&step.kind);
     if (gate != nullptr && weights.matrices(index).size() == 2) {
       raise(needs.up_products, rows, sizeof(float) * gate->output.width);
     }
@@ -86,12 +86,12 @@ Workspace::Workspace(const kernels::Program& program, const Weights& weights,
   for (const kernels::Slot& slot : program.slots) {
     slots.push_back({arena.take<float>(program.slot_bytes(slot) / sizeof(float)), slot.width});
   }
-  for (const kernels::Rotation& rotation : program.rotations) {
+  for (const kernels::Rope& rotation : program.ropes) {
     const int width = 2 * static_cast<int>(rotation.frequencies.size());
     turns.push_back({arena.take<float>(static_cast<std::size_t>(program.max_rows) * width), width});
   }
 
-  const ProductNeeds needs = product_needs(program, weights, hardware);
+  const MatMulNeeds needs = product_needs(program, weights, hardware);
   for (std::byte*& operand : operands) operand = arena.take(needs.operand);
   up_products = arena.take<float>(needs.up_products / sizeof(float));
   expanded_weights = arena.take(needs.expanded_weights);
@@ -111,12 +111,12 @@ Workspace::Workspace(const kernels::Program& program, const Weights& weights,
   blas_sums = expert_results = partial_values;
   assignments = arena.take<kernels::Assignment>(needs.assignments);
   expert_groups = arena.take<kernels::ExpertGroup>(needs.assignments);
-  leaders = arena.take<RankKey>(program.max_wanted * block_threads);
+  leaders = arena.take<RankKey>(program.max_outputs * block_threads);
 
   if (hardware.family == Family::resident) {
     constexpr int most_in_a_step = 7;  // Experts whose gate and up differ in format
     resident_capacity =
-        static_cast<int>(most_in_a_step * program.steps.size() + program.rotations.size());
+        static_cast<int>(most_in_a_step * program.ops.size() + program.ropes.size());
   }
   resident_tasks = arena.take<ResidentTask>(resident_capacity);
   resident_counters = arena.take<TaskCounter>(resident_capacity);

@@ -1,36 +1,82 @@
-add_subdirectory(text)
-
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+# Everything between text and tokens. It needs no weights and no backend.
+carat_library(text
+  text/call_parser.cpp
+  text/chat_format.cpp
+  text/encoder.cpp
+  text/json.cpp
+  text/merge_table.cpp
+  text/reply_builder.cpp
+  text/reply_parser.cpp
+  text/spelling_table.cpp
+  text/tool_format.cpp
+  text/utf8.cpp
+  text/vocabulary.cpp
+  sampling/sampler.cpp
+  sampling/grammar/constraint.cpp
+  sampling/grammar/grammar.cpp
+  sampling/grammar/keywords.cpp
+  sampling/grammar/matcher.cpp
+  sampling/grammar/notation.cpp
+  sampling/grammar/numbers.cpp
+  sampling/grammar/pattern.cpp
+  sampling/grammar/schema.cpp
+  sampling/grammar/token_trie.cpp)
+target_link_libraries(carat_text
+  PUBLIC carat::gguf
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 carat_library(engine
-  batcher.cpp
   chat.cpp
-  decoder.cpp
-  engine.cpp
-  graph.cpp
-  hyperparameters.cpp
-  insets.cpp
+  image.cpp
   model.cpp
-  model_files.cpp
-  page_allocator.cpp
-  placement.cpp
-  program_builder.cpp
-  runtime.cpp
-  scheduler/prefix_cache.cpp
-  scheduler/schedule.cpp
-  scheduler/scheduler.cpp
-  scheduler/worker.cpp
+  scheduler.cpp
   sequence.cpp
-  sequence_pages.cpp
-  sight.cpp
-  step_costs.cpp
-  stream.cpp
-  tensors.cpp
   tokenizer.cpp
-  weights.cpp)
+  kv/page_allocator.cpp
+  kv/page_table.cpp
+  kv/prefix_cache.cpp
+  memory/companions.cpp
+  memory/fit.cpp
+  memory/machine.cpp
+  memory/option.cpp
+  memory/placement.cpp
+  model/config.cpp
+  model/drafter_file.cpp
+  model/gemma4.cpp
+  model/program_builder.cpp
+  model/tensors.cpp
+  model/weights.cpp
+  multimodal/encoder_cache.cpp
+  multimodal/media_spans.cpp
+  multimodal/resize.cpp
+  multimodal/vision_config.cpp
+  multimodal/vision_encoder.cpp
+  multimodal/vision_graph.cpp
+  multimodal/vision_weights.cpp
+  runtime/batcher.cpp
+  runtime/decoder.cpp
+  runtime/engine.cpp
+  runtime/model_files.cpp
+  runtime/runtime.cpp
+  runtime/schedule.cpp
+  runtime/step_costs.cpp
+  runtime/stream.cpp
+  runtime/worker.cpp
+  sampling/speculative/draft_model.cpp
+  sampling/speculative/mtp_drafter.cpp
+  sampling/speculative/ngram_drafter.cpp
+  sampling/speculative/speculation.cpp)
+target_include_directories(carat_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
-add_subdirectory(placement)
-add_subdirectory(draft)
-add_subdirectory(image)
-add_subdirectory(vision)
+
+# Downloads and image files need libraries that carat::engine does without.
+if(CARAT_PROGRAM)
+  find_package(PkgConfig REQUIRED)
+  add_subdirectory(hub)
+  add_subdirectory(media)
+endif()

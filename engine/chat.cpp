@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "engine/decoder.h"
-#include "engine/engine.h"
+#include "engine/runtime/decoder.h"
+#include "engine/runtime/engine.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_builder.h"
 

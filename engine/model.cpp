@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "engine/engine.h"
+#include "engine/runtime/engine.h"
 
 namespace carat {
 

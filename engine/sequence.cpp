@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/decoder.h"
-#include "engine/engine.h"
-#include "engine/stream.h"
+#include "engine/runtime/decoder.h"
+#include "engine/runtime/engine.h"
+#include "engine/runtime/stream.h"
 
 namespace carat {
 namespace {
@@ -55,7 +55,7 @@ void Sequence::State::end_feed(bool finished) {
   if (!finished) stream.splice(std::max(size_before_feed, stream.computed()));
   has_results = finished;
   top.clear();
-  for (const kernels::Candidate& best : stream.candidates())
+  for (const kernels::TokenLogit& best : stream.candidates())
     top.push_back({best.token, best.logit});
 }
 

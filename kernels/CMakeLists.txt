@@ -2,18 +2,25 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(xsimd REQUIRED)
 
 carat_library(kernels
-  cpu/attend_step.cpp
+  cpu/attention.cpp
   cpu/backend.cpp
-  cpu/candidates.cpp
-  cpu/experts_step.cpp
   cpu/instruction_sets.cpp
-  cpu/product_steps.cpp
+  cpu/matmul.cpp
+  cpu/moe.cpp
   cpu/residency.cpp
-  cpu/row_steps.cpp
+  cpu/row_ops.cpp
   cpu/system.cpp
-  cpu/team.cpp
+  cpu/top_k.cpp
   cpu/topology.cpp
-  cpu/workspace.cpp)
+  cpu/work_stealing.cpp
+  cpu/workspace.cpp
+  cpu/encoder/attention.cpp
+  cpu/encoder/backend.cpp
+  cpu/encoder/matmul.cpp
+  cpu/encoder/row_ops.cpp
+  split/backend.cpp
+  split/operands.cpp
+  split/plan.cpp)
 target_link_libraries(carat_kernels PRIVATE OpenMP::OpenMP_CXX)
 # Only the headers: Debian's xsimd target also names xtl, which is neither needed nor installed.
 target_include_directories(carat_kernels SYSTEM PRIVATE
@@ -41,5 +48,23 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   carat_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
 
-add_subdirectory(dense)
-add_subdirectory(split)
+# The public face of carat::kernels. It stands above both backends, though it shares the CPU's
+# library.
+target_sources(carat_kernels PRIVATE
+  api/arguments.cpp
+  api/attention.cpp
+  api/public_reference.cpp
+  api/reference.cpp
+  api/runner.cpp
+  api/selection.cpp
+  api/weight_kernels.cpp)
+target_include_directories(carat_kernels PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/api/include>)
+target_link_libraries(carat_kernels PUBLIC carat::gguf PRIVATE carat::cuda)
+
+if(carat_has_cuda)
+  target_sources(carat_kernels PRIVATE api/gpu.cpp)
+  target_include_directories(carat_kernels SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(carat_kernels PRIVATE api/gpu_absent.cpp)
+endif()

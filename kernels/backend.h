@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels {
 
@@ -29,7 +29,7 @@ struct Row {
   std::int32_t sequence = 0;  ///< an index into Batch::sequences
 
   int last_visible_in(Pool pool) const {
-    return pool.looks_ahead ? last_visible : std::min(last_visible, position);
+    return pool.bidirectional ? last_visible : std::min(last_visible, position);
   }
 };
 
@@ -43,16 +43,16 @@ struct Batch {
   std::span<const Row> rows;
   std::span<const PageTables> sequences;
   /// How many of the leading rows have their output wanted.
-  int wanted = 0;
+  int num_outputs = 0;
   /// If positive, a Head yields this many candidates a row and leaves its buffer unspecified.
   int candidates = 0;
 
   int count(Rows which) const {
-    return which == Rows::all ? static_cast<int>(rows.size()) : wanted;
+    return which == Rows::all ? static_cast<int>(rows.size()) : num_outputs;
   }
 };
 
-struct Candidate {
+struct TokenLogit {
   std::int32_t token = 0;
   float logit = 0;
 };
@@ -90,7 +90,7 @@ class Backend {
 
   /// The best logits of a wanted row of the last batch, best first, the lower token first among
   /// equals. A NaN ranks above every number, so that it cannot go unnoticed.
-  virtual std::span<const Candidate> candidates(int row) const = 0;
+  virtual std::span<const TokenLogit> candidates(int row) const = 0;
 
   /// True spares the caller a pass over the last batch's logits; false says nothing.
   virtual bool logits_known_finite() const { return false; }

@@ -1,5 +1,6 @@
 find_package(Catch2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
 add_library(carat_test_main STATIC support/main.cpp)
 carat_compile_settings(carat_test_main)
@@ -19,22 +20,29 @@ function(carat_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-add_subdirectory(gguf)
+# Cases that every backend must pass. A test that links them says which backends those are.
+function(carat_test_cases name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_library(carat_${name}_tests OBJECT ${arg_SOURCES})
+  carat_compile_settings(carat_${name}_tests)
+  target_link_libraries(carat_${name}_tests PUBLIC carat_test_main ${arg_LIBRARIES})
+  target_compile_options(carat_${name}_tests PRIVATE -O1)
+endfunction()
+
+carat_test(gguf
+  SOURCES gguf/reader_test.cpp gguf/shards_test.cpp gguf/writer_test.cpp
+  LIBRARIES carat::gguf)
 add_subdirectory(kernels)
-add_subdirectory(text)
 add_subdirectory(engine)
-add_subdirectory(files)
-add_subdirectory(draft)
-add_subdirectory(image)
-add_subdirectory(vision)
+add_subdirectory(examples)
 add_subdirectory(fuzz)
-add_subdirectory(demo)
-add_subdirectory(cuda)
-add_subdirectory(docs)
-if(TARGET carat)
-  add_subdirectory(examples)
-  add_subdirectory(trials)
+if(carat_has_cuda)
+  add_subdirectory(cuda)
 endif()
+
+add_test(NAME docs_code COMMAND Python3::Interpreter -B -m unittest test_code
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/docs)
+set_tests_properties(docs_code PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
 
 # `./run test --full` runs these; here they only keep compiling.
 add_library(carat_downstream OBJECT

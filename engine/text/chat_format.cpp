@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "engine/image/picture.h"
-#include "engine/text/constraint/lexicon.h"
+#include "engine/multimodal/image_data.h"
+#include "engine/sampling/grammar/token_trie.h"
 #include "engine/text/prompt_writer.h"
 #include "engine/text/tool_format.h"
 #include "engine/text/utf8.h"
@@ -101,7 +101,7 @@ void write_image(PromptWriter& out, const Image& image) {
   const std::optional<ImageMarkers>& markers = out.markers().image;
   if (!markers) throw Error("the model's vocabulary lacks <|image>, <|image|> or <image|>");
   out.marker(markers->begin);
-  for (int i = 0; i < Picture::of(image).tokens(); ++i) out.marker(markers->placeholder);
+  for (int i = 0; i < ImageData::of(image).tokens(); ++i) out.marker(markers->placeholder);
   out.marker(markers->end);
 }
 
@@ -228,9 +228,9 @@ bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {
   return last != prompt.rend() && *last == markers_.channel_begin;
 }
 
-const Lexicon& ChatFormat::lexicon() const {
-  std::call_once(lexicon_is_made_, [&] { lexicon_ = std::make_shared<const Lexicon>(*this); });
-  return *lexicon_;
+const TokenTrie& ChatFormat::trie() const {
+  std::call_once(trie_is_made_, [&] { trie_ = std::make_shared<const TokenTrie>(*this); });
+  return *trie_;
 }
 
 }  // namespace carat

@@ -13,7 +13,7 @@
 
 namespace carat {
 
-class Lexicon;
+class TokenTrie;
 
 /// The text with which a thought begins.
 inline constexpr std::string_view thought_label = "thought\n";
@@ -65,7 +65,7 @@ class ChatFormat {
   bool ends_in_thought(std::span<const Token> prompt) const;
 
   /// Made when first asked for, as only constrained answers need it.
-  const Lexicon& lexicon() const;
+  const TokenTrie& trie() const;
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   const ChatMarkers& markers() const { return markers_; }
@@ -74,8 +74,8 @@ class ChatFormat {
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatMarkers markers_;
   bool needs_empty_thought_;  ///< to keep it from thinking
-  mutable std::once_flag lexicon_is_made_;
-  mutable std::shared_ptr<const Lexicon> lexicon_;
+  mutable std::once_flag trie_is_made_;
+  mutable std::shared_ptr<const TokenTrie> trie_;
 };
 
 }  // namespace carat

@@ -25,8 +25,8 @@ class CpuBackend final : public Backend {
         threads_(choose_threads(options)),
         workspace_(program, *set_.kernels, threads_),
         tables_(program) {
-    for (const Step& step : program.steps) {
-      if (const auto* head = std::get_if<Head>(&step.operation)) vocabulary_ = head->matrix.rows;
+    for (const Op& step : program.ops) {
+      if (const auto* head = std::get_if<LmHead>(&step.kind)) vocabulary_ = head->matrix.rows;
     }
   }
 
@@ -42,7 +42,7 @@ class CpuBackend final : public Backend {
     run_steps(batch, stage, omp_get_thread_num());
   }
 
-  std::span<const Candidate> candidates(int row) const override {
+  std::span<const TokenLogit> candidates(int row) const override {
     return {workspace_.candidates + row * max_candidates,
             static_cast<std::size_t>(candidate_count_)};
   }
@@ -77,9 +77,9 @@ class CpuBackend final : public Backend {
                   .tables = tables_,
                   .scratch = workspace_.threads[thread],
                   .team = TeamMember(progress_, thread)};
-    if (program_.is_entry(stage) && !program_.caches.empty()) compute_turns(worker);
-    for (const Step& step : program_.steps_of(stage))
-      std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.operation);
+    if (program_.is_entry(stage) && !program_.caches.empty()) compute_cos_sin(worker);
+    for (const Op& step : program_.ops_of(stage))
+      std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.kind);
   }
 
   const Program& program_;

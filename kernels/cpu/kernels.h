@@ -6,13 +6,13 @@
 #include <array>
 #include <cstddef>
 
-#include "kernels/cpu/bands.h"
+#include "kernels/cpu/encoder/bands.h"
 #include "kernels/format.h"
 
 namespace carat::kernels::cpu {
 
 /// output[i][j] = weights[j] . operands[i]
-struct ProductTask {
+struct MatMulTask {
   const std::byte* weights;
   std::size_t weight_stride;  ///< in bytes
   int weight_rows;            ///< a multiple of product_rows
@@ -54,7 +54,7 @@ struct FormatKernels {
   /// The size of a prepared input, a multiple of 32.
   std::size_t (*operand_bytes)(int columns, int rows);
   void (*prepare)(const PrepareTask& task);
-  void (*multiply)(const ProductTask& task);
+  void (*multiply)(const MatMulTask& task);
 };
 
 // One cache head's share of a page is a run of tiles, each of 32 positions in f16:
@@ -110,7 +110,7 @@ struct Kernels {
   void (*rotate)(float* head, const float* turns, int size);
   void (*store)(const float* key, const float* value, int size, int index, Half* tile);
   void (*attend)(const AttentionTask& task);
-  dense::BandKernels bands;
+  encoder::BandKernels bands;
 };
 
 extern const Kernels portable_kernels;

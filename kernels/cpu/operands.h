@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels::cpu {
 
@@ -68,7 +68,7 @@ class Operands {
 
   int rows_;
   int count_;
-  std::array<Part, max_projected_matrices> parts_{};
+  std::array<Part, max_fused_matrices> parts_{};
   std::size_t bytes_ = 0;
   std::byte* memory_;
 };

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels::cpu {
 

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/operands.h"
 #include "kernels/cpu/residency.h"
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/work_stealing.h"
 #include "kernels/cpu/workspace.h"
 
 namespace carat::kernels::cpu {
@@ -29,17 +29,17 @@ struct Worker {
 };
 
 /// Fills Workspace::turns, before any Attend.
-void compute_turns(Worker& worker);
+void compute_cos_sin(Worker& worker);
 
 /// The product of a Head that has clusters.
-void multiply_clusters(Worker& worker, const Head& head, const Clusters& clusters);
+void multiply_clusters(Worker& worker, const LmHead& head, const Clusters& clusters);
 
-void run(Worker& worker, const Step& step, const Gather& gather);
-void run(Worker& worker, const Step& step, const Project& project);
-void run(Worker& worker, const Step& step, const Gate& gate);
-void run(Worker& worker, const Step& step, const Experts& experts);
-void run(Worker& worker, const Step& step, const Blend& blend);
-void run(Worker& worker, const Step& step, const Attend& attend);
-void run(Worker& worker, const Step& step, const Head& head);
+void run(Worker& worker, const Op& step, const Gather& gather);
+void run(Worker& worker, const Op& step, const MatMul& project);
+void run(Worker& worker, const Op& step, const GeGLU& gate);
+void run(Worker& worker, const Op& step, const MoE& experts);
+void run(Worker& worker, const Op& step, const NormAdd& blend);
+void run(Worker& worker, const Op& step, const PagedAttention& attend);
+void run(Worker& worker, const Op& step, const LmHead& head);
 
 }  // namespace carat::kernels::cpu

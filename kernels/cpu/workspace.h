@@ -13,10 +13,10 @@ namespace carat::kernels::cpu {
 
 /// The matrices that a step multiplies by its input.
 struct Factors {
-  std::array<const Matrix*, max_projected_matrices> matrices{};
+  std::array<const Matrix*, max_fused_matrices> matrices{};
   int count = 0;
 
-  explicit Factors(const Step& step);
+  explicit Factors(const Op& step);
   std::span<const Matrix* const> all() const { return std::span(matrices).first(count); }
 };
 
@@ -61,16 +61,16 @@ class Workspace {
 
   /// The cosines and sines of a row's position.
   float* turns(int rotation, int row) const {
-    return turns_[rotation] + row * 2 * program_.rotations[rotation].frequencies.size();
+    return turns_[rotation] + row * 2 * program_.ropes[rotation].frequencies.size();
   }
 
   std::vector<ThreadScratch> threads;
   std::vector<PagePool> pools;
   ExpertScratch experts{};
-  std::byte* operands = nullptr;    ///< the prepared input of several rows
-  float* part_sums = nullptr;       ///< [parts][cache heads][rows][group][head_size]
-  Softmax* part_softmax = nullptr;  ///< [parts][cache heads][rows][group]
-  Candidate* candidates = nullptr;  ///< [max_wanted][max_candidates]
+  std::byte* operands = nullptr;     ///< the prepared input of several rows
+  float* part_sums = nullptr;        ///< [parts][cache heads][rows][group][head_size]
+  Softmax* part_softmax = nullptr;   ///< [parts][cache heads][rows][group]
+  TokenLogit* candidates = nullptr;  ///< [max_wanted][max_candidates]
 
  private:
   explicit Workspace(const Program& program) : program_(program) {}

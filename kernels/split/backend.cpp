@@ -29,7 +29,7 @@ class SplitBackend final : public Backend {
     }
   }
 
-  std::span<const Candidate> candidates(int row) const override {
+  std::span<const TokenLogit> candidates(int row) const override {
     return backends_[last_]->candidates(row);
   }
 
@@ -81,11 +81,11 @@ class SplitBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> step_sides,
+std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> op_sides,
                                       const MakePart& make_part) {
-  const Side first = step_sides.front();
-  if (std::ranges::count(step_sides, other(first)) == 0) return make_part(first, whole);
-  return std::make_unique<SplitBackend>(divide(whole, step_sides), make_part);
+  const Side first = op_sides.front();
+  if (std::ranges::count(op_sides, other(first)) == 0) return make_part(first, whole);
+  return std::make_unique<SplitBackend>(divide(whole, op_sides), make_part);
 }
 
 }  // namespace carat::kernels::split

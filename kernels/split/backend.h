@@ -12,7 +12,7 @@ using MakePart = std::function<std::unique_ptr<Backend>(Side, const Program&)>;
 
 /// Runs `whole` with each step on its side. If all are on one, that side's backend is the result.
 /// Buffers are read and written on the side of the last step.
-std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> step_sides,
+std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> op_sides,
                                       const MakePart& make_part);
 
 }  // namespace carat::kernels::split

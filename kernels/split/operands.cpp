@@ -12,12 +12,12 @@ void add(Operands& operands, Input& input) {
 
 void add(Operands&, Gather&) {}
 
-void add(Operands& operands, Project& project) {
+void add(Operands& operands, MatMul& project) {
   add(operands, project.input);
   operands.multiplied = project.matrices;
 }
 
-void add(Operands& operands, Gate& gate) {
+void add(Operands& operands, GeGLU& gate) {
   add(operands, gate.input);
   operands.multiplied = {gate.gate};
   if (auto* factor = std::get_if<Buffer>(&gate.factor)) {
@@ -27,21 +27,21 @@ void add(Operands& operands, Gate& gate) {
   }
 }
 
-void add(Operands& operands, Experts& experts) {
+void add(Operands& operands, MoE& experts) {
   operands.read = {&experts.source, &experts.scores};
   operands.multiplied = {experts.gate.first, experts.up.first, experts.down.first};
 }
 
-void add(Operands& operands, Blend& blend) { operands.read = {&blend.source, &blend.branch}; }
+void add(Operands& operands, NormAdd& blend) { operands.read = {&blend.source, &blend.branch}; }
 
-void add(Operands& operands, Attend& attend) {
+void add(Operands& operands, PagedAttention& attend) {
   operands.read = {&attend.queries};
   if (!attend.store) return;
   operands.read.push_back(&attend.store->keys);
   operands.read.push_back(&attend.store->values);
 }
 
-void add(Operands& operands, Head& head) {
+void add(Operands& operands, LmHead& head) {
   add(operands, head.input);
   if (head.clusters) operands.read.push_back(&head.clusters->scores);
   operands.multiplied = {head.matrix};
@@ -49,13 +49,13 @@ void add(Operands& operands, Head& head) {
 
 }  // namespace
 
-Operands::Operands(Step& step) {
+Operands::Operands(Op& step) {
   std::visit(
       [this](auto& operation) {
         add(*this, operation);
         written.push_back(&operation.output);
       },
-      step.operation);
+      step.kind);
 }
 
 }  // namespace carat::kernels::split

@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels::split {
 
 /// What a step touches, as pointers into it.
 struct Operands {
-  explicit Operands(Step& step);
+  explicit Operands(Op& step);
 
   std::vector<Buffer*> read;
   std::vector<Buffer*> written;

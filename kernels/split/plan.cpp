@@ -72,24 +72,24 @@ class PartBuilder {
  public:
   explicit PartBuilder(const Program& whole) : whole_(whole), part_{whole, {}, {}, {}} {
     Program& program = part_.program;
-    program.steps.clear();
+    program.ops.clear();
     program.slots.clear();
-    program.rotations.clear();
+    program.ropes.clear();
     program.pools.clear();
     program.caches.clear();
     program.entries.clear();
   }
 
-  void add(Step step, int stage) {
+  void add(Op step, int stage) {
     const Operands operands(step);
     for (Buffer* buffer : operands.read) renumber(*buffer);
     for (Buffer* buffer : operands.written) renumber(*buffer);
-    if (auto* attend = std::get_if<Attend>(&step.operation)) renumber(*attend);
+    if (auto* attend = std::get_if<PagedAttention>(&step.kind)) renumber(*attend);
     part_.multiplied.insert(part_.multiplied.end(), operands.multiplied.begin(),
                             operands.multiplied.end());
     if (std::exchange(pass_, step.stage) != step.stage) part_.program.entries.push_back(stage);
     step.stage = stage;
-    part_.program.steps.push_back(std::move(step));
+    part_.program.ops.push_back(std::move(step));
   }
 
   Part finish() {
@@ -109,18 +109,18 @@ class PartBuilder {
     width = std::max(buffer.slot == known ? 0 : width, needed * dimension_multiple);
   }
 
-  void renumber(Attend& attend) {
+  void renumber(PagedAttention& attend) {
     if (!attend.store && index_in(caches_, attend.cache) == std::ssize(caches_))
       throw Error("a step attends to a cache that is filled on another device");
     attend.cache = adopt(whole_.caches, attend.cache, part_.program.caches, caches_);
-    attend.rotation = adopt(whole_.rotations, attend.rotation, part_.program.rotations, rotations_);
+    attend.rope = adopt(whole_.ropes, attend.rope, part_.program.ropes, ropes_);
   }
 
   const Program& whole_;
   Part part_;
   int pass_ = -1;  ///< of the last step
   std::vector<int> caches_;
-  std::vector<int> rotations_;
+  std::vector<int> ropes_;
 };
 
 }  // namespace
@@ -138,16 +138,16 @@ std::size_t Part::page_bytes(int whole_pool) const {
   return program.page_bytes(index_in(pools, whole_pool));
 }
 
-Plan divide(const Program& whole, std::span<const Side> step_sides) {
+Plan divide(const Program& whole, std::span<const Side> op_sides) {
   Plan plan;
   std::array builders = {PartBuilder(whole), PartBuilder(whole)};
   std::array<int, sides.size()> stages = {};
   std::array<Columns, sides.size()> stale;  // last written on the other side, and not yet copied
   Columns crossing;
 
-  for (std::size_t i = 0; i < whole.steps.size(); ++i) {
-    const Side side = step_sides[i];
-    Step step = whole.steps[i];
+  for (std::size_t i = 0; i < whole.ops.size(); ++i) {
+    const Side side = op_sides[i];
+    Op step = whole.ops[i];
     const bool begins_pass = plan.turns.empty() || plan.turns.back().pass != step.stage;
     if (begins_pass) stale = {};
     if (begins_pass || plan.turns.back().side != side) {

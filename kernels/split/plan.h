@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/program.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels::split {
 
@@ -28,7 +28,7 @@ struct Part {
   std::vector<int> pools;
   std::vector<Matrix> multiplied;  ///< of experts, the first one's
 
-  bool empty() const { return program.steps.empty(); }
+  bool empty() const { return program.ops.empty(); }
 
   bool uses(Buffer whole) const;
 
@@ -54,6 +54,6 @@ struct Plan {
 
 /// `whole` has one stage in each pass, and `step_sides` a side for each step. A cache is kept on
 /// every side that attends to it; throws Error if one of them never stores to it.
-Plan divide(const Program& whole, std::span<const Side> step_sides);
+Plan divide(const Program& whole, std::span<const Side> op_sides);
 
 }  // namespace carat::kernels::split

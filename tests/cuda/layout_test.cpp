@@ -24,8 +24,8 @@ TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
                     "the GTX 1080 has compute capability 6.1, and carat needs 7.5 or more");
 }
 
-ProductTask spread(const Hardware& card, int outputs, int columns, int rows) {
-  ProductTask task{};
+MatMulTask spread(const Hardware& card, int outputs, int columns, int rows) {
+  MatMulTask task{};
   task.rows = rows;
   task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
   task.operand = {nullptr, operand_row_bytes(card.q8_form(), columns), card.q8_form()};
@@ -37,10 +37,10 @@ TEST_CASE("every product of the five sizes is covered, and fits each card", "[la
   const Hardware card = GENERATE(from_range(cards));
   for (const int columns : {256, 704, 1536, 2816, 3840, 12288, 21504}) {
     for (const int outputs : {256, 1536, 5376, 43008, 262144}) {
-      const ProductTask single = spread(card, outputs, columns, 1);
+      const MatMulTask single = spread(card, outputs, columns, 1);
       for (const int rows : {1, 4, 8, 9, 64, 2048}) {
         CAPTURE(card.name, columns, outputs, rows);
-        const ProductTask task = spread(card, outputs, columns, rows);
+        const MatMulTask task = spread(card, outputs, columns, rows);
         CHECK(shared_bytes(task) <= card.shared_bytes);
         CHECK(task.row_groups * task.block_rows >= rows);
         CHECK(task.round_strips << task.way_shift <= block_warps);
@@ -57,7 +57,7 @@ TEST_CASE("attention fits each card for every head size and grouping", "[layout]
     for (const int ratio : {1, 2, 4, 8, 16}) {
       for (const int rows : {1, 8, 64, 2048}) {
         CAPTURE(card.name, head_size, ratio, rows);
-        AttendTask task{};
+        AttentionTask task{};
         task.rows = rows;
         task.heads = 32;
         task.cache.heads = task.heads / ratio;

@@ -32,14 +32,14 @@ def translation_units(pages):
 def errors(unit):
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-fsyntax-only", "-xc++", "-"]
     command += ["-Wall", "-Wpedantic", "-Werror", "-Wno-unused", f"-I{Path(__file__).parent}"]
-    command += [f"-I{folder}" for folder in ROOT.glob("*/include")]
+    command += [f"-I{folder}" for folder in (*ROOT.glob("*/include"), *ROOT.glob("*/api/include"))]
     result = subprocess.run(command, input=unit, capture_output=True, text=True)
     return result.stderr if result.returncode else None
 
 
 class CodeTest(unittest.TestCase):
     def test_every_block_compiles(self):
-        paths = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        paths = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
         units = translation_units({path: path.read_text("utf-8") for path in paths})
         self.assertIn("README.md", "".join(units))
         for unit in units:

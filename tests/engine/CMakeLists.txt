@@ -2,23 +2,58 @@ find_package(Threads REQUIRED)
 
 add_library(carat_test_models STATIC compare.cpp models.cpp)
 carat_compile_settings(carat_test_models)
-target_link_libraries(carat_test_models PUBLIC carat::engine carat_twin Threads::Threads)
+target_link_libraries(carat_test_models PUBLIC carat::engine carat_synthetic Threads::Threads)
 target_compile_definitions(carat_test_models PRIVATE CARAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-# The cases that every backend must pass. A program that links them defines targets.h's function.
-add_library(carat_engine_tests OBJECT assistant_test.cpp chat_test.cpp comparison_test.cpp
-  draft_test.cpp image_test.cpp logits_test.cpp scheduler_test.cpp sequence_test.cpp split_test.cpp)
-carat_compile_settings(carat_engine_tests)
-target_link_libraries(carat_engine_tests PUBLIC carat_test_main carat_test_models)
-target_compile_options(carat_engine_tests PRIVATE -O1)
-
-carat_test(engine
-  SOURCES cpu_targets.cpp pages_test.cpp runtime_test.cpp
-  LIBRARIES carat_engine_tests carat::cuda carat::kernels)
-carat_test(engine_allocations
-  SOURCES allocation_test.cpp cpu_targets.cpp
-  LIBRARIES carat_test_models carat::kernels)
-
-add_executable(write_reference_models write_reference_models.cpp)
+add_executable(write_reference_models model/write_reference_models.cpp)
 carat_compile_settings(write_reference_models)
 target_link_libraries(write_reference_models PRIVATE carat_test_models)
+
+carat_test_cases(engine
+  SOURCES
+    chat_test.cpp
+    memory/split_test.cpp
+    model/comparison_test.cpp
+    model/logits_test.cpp
+    multimodal/image_logits_test.cpp
+    sampling/mtp_drafter_test.cpp
+    sampling/speculative_test.cpp
+    scheduler_test.cpp
+    sequence_test.cpp
+  LIBRARIES carat_test_models)
+carat_test(engine
+  SOURCES cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp
+  LIBRARIES carat_engine_tests carat::cuda carat::kernels)
+carat_test(engine_allocations
+  SOURCES cpu_targets.cpp runtime/allocation_test.cpp
+  LIBRARIES carat_test_models carat::kernels)
+
+carat_test(files
+  SOURCES memory/fit_test.cpp model/loader_test.cpp model/variants_test.cpp
+  LIBRARIES carat_test_models carat::cuda)
+carat_test(draft
+  SOURCES model/drafter_file_test.cpp sampling/draft_policy_test.cpp
+  LIBRARIES carat_test_models carat::kernels)
+
+carat_test(text
+  SOURCES
+    sampling/grammar_test.cpp
+    sampling/sampler_test.cpp
+    text/chat_format_test.cpp
+    text/tools_test.cpp
+    text/vocabulary_test.cpp
+  LIBRARIES carat::text)
+carat_test(chat SOURCES text/chat_test.cpp LIBRARIES carat::engine carat_synthetic)
+
+carat_test(image
+  SOURCES multimodal/image_test.cpp multimodal/prompt_test.cpp
+  LIBRARIES carat::engine carat::text)
+if(TARGET carat_media)
+  target_sources(test_image PRIVATE media/decode_test.cpp)
+  target_link_libraries(test_image PRIVATE carat_media)
+endif()
+
+carat_test_cases(vision SOURCES multimodal/encoder_test.cpp LIBRARIES carat_test_models)
+carat_test(vision
+  SOURCES cpu_targets.cpp multimodal/files_test.cpp multimodal/memory_test.cpp
+  LIBRARIES carat_vision_tests carat::kernels)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "examples/synth/twin_shape.h"
+#include "examples/carat/synth/shape.h"
 #include "tests/support/temporary_folder.h"
 
 namespace carat::test {
@@ -24,7 +24,7 @@ std::string full_name(const std::string& tensor) {
   return has_suffix ? tensor : tensor + ".weight";
 }
 
-twin::Shape ratio_shape(int sliding_ratio, int global_ratio) {
+synthetic::Shape ratio_shape(int sliding_ratio, int global_ratio) {
   const int heads = std::max(sliding_ratio, global_ratio);
   return {.name = "ratio",
           .layers = 2,
@@ -59,7 +59,7 @@ std::vector<std::string> reference_models() {
                                     "tiny-moe.qat",   "tiny-moe.Q4_K_M", "extreme.F32",
                                     "extreme.F16",    "extreme.qat",     "ratio-1-16.F32",
                                     "ratio-16-1.F32", "ratio-8-8.F32"};
-  for (const std::string& types : twin::type_names())
+  for (const std::string& types : synthetic::type_names())
     names.push_back((types == "Q4_K_M" ? "tiny-dense." : "tiny-e.") + types);
   return names;
 }
@@ -69,18 +69,18 @@ std::filesystem::path model_path(const std::string& name) {
   if (exists(path)) return path;
 
   const std::size_t dot = name.find('.');
-  const twin::Options options = {.shape = name.substr(0, dot), .types = name.substr(dot + 1)};
+  const synthetic::Options options = {.shape = name.substr(0, dot), .types = name.substr(dot + 1)};
   if (int sliding = 0, global = 0;
       std::sscanf(name.c_str(), "ratio-%d-%d", &sliding, &global) == 2) {
-    twin::write_shape(path, ratio_shape(sliding, global), options);
+    synthetic::write_shape(path, ratio_shape(sliding, global), options);
   } else if (const std::string kind = "assistant-"; name.starts_with(kind)) {
-    twin::write_assistant(path, {options.shape.substr(kind.size()), options.types});
+    synthetic::write_assistant(path, {options.shape.substr(kind.size()), options.types});
   } else if (const std::string prefix = "mmproj-"; name.starts_with(prefix)) {
-    twin::write_mmproj(path, {options.shape.substr(prefix.size()), options.types});
+    synthetic::write_mmproj(path, {options.shape.substr(prefix.size()), options.types});
   } else if (options.shape == "extreme") {
     rename(write_extreme(options.types), path);
   } else {
-    twin::write(path, options);
+    synthetic::write(path, options);
   }
   return path;
 }

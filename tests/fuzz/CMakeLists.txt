@@ -3,11 +3,11 @@ option(CARAT_FUZZ "Build the libFuzzer targets, which needs clang" OFF)
 # The code that reads what strangers wrote, compiled again under ASan and UBSan. In a program that
 # links these objects they take the place of the libraries' own, and all else is used as it is.
 set(sources
-  engine/graph.cpp engine/hyperparameters.cpp engine/program_builder.cpp engine/tensors.cpp
-  engine/weights.cpp engine/placement/candidate.cpp engine/placement/fit.cpp
-  engine/page_allocator.cpp engine/sequence_pages.cpp kernels/split/operands.cpp kernels/split/plan.cpp
-  engine/draft/assistant_file.cpp engine/vision/graph.cpp engine/vision/shape.cpp
-  engine/vision/source.cpp
+  engine/model/gemma4.cpp engine/model/config.cpp engine/model/program_builder.cpp engine/model/tensors.cpp
+  engine/model/weights.cpp engine/memory/option.cpp engine/memory/fit.cpp
+  engine/kv/page_allocator.cpp engine/kv/page_table.cpp kernels/split/operands.cpp kernels/split/plan.cpp
+  engine/model/drafter_file.cpp engine/multimodal/vision_graph.cpp engine/multimodal/vision_config.cpp
+  engine/multimodal/vision_weights.cpp
   engine/text/encoder.cpp engine/text/merge_table.cpp engine/text/spelling_table.cpp
   engine/text/utf8.cpp engine/text/vocabulary.cpp
   gguf/file.cpp gguf/identify.cpp gguf/layout.cpp gguf/parser.cpp gguf/printable.cpp
@@ -30,14 +30,14 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   foreach(suite draft files gguf image text vision)
     target_link_libraries(test_${suite} PRIVATE carat_sanitized)
   endforeach()
-  if(TARGET carat_codecs)
-    get_target_property(codecs carat_codecs SOURCES)
-    list(TRANSFORM codecs PREPEND ${PROJECT_SOURCE_DIR}/examples/image/)
+  if(TARGET carat_media)
+    get_target_property(codecs carat_media SOURCES)
+    list(TRANSFORM codecs PREPEND ${PROJECT_SOURCE_DIR}/engine/media/)
     add_library(carat_sanitized_codecs OBJECT ${codecs})
     carat_compile_settings(carat_sanitized_codecs)
     set_target_properties(carat_sanitized_codecs PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_include_directories(carat_sanitized_codecs PRIVATE
-      $<TARGET_PROPERTY:carat_codecs,INCLUDE_DIRECTORIES>)
+      $<TARGET_PROPERTY:carat_media,INCLUDE_DIRECTORIES>)
     target_compile_options(carat_sanitized_codecs PRIVATE
       $<TARGET_PROPERTY:carat_sanitized,COMPILE_OPTIONS> -ftrivial-auto-var-init=pattern)
     target_link_libraries(test_image PRIVATE carat_sanitized_codecs)
@@ -57,7 +57,7 @@ foreach(name loader parser tokenizer)
   carat_compile_settings(fuzz_${name})
   target_link_libraries(fuzz_${name} PRIVATE carat_sanitized)
 endforeach()
-target_link_libraries(fuzz_loader PRIVATE carat_twin)
+target_link_libraries(fuzz_loader PRIVATE carat_synthetic)
 if(CARAT_FUZZ)
   target_compile_options(carat_sanitized PRIVATE -fsanitize=fuzzer-no-link -O1)
 endif()

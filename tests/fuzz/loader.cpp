@@ -3,10 +3,10 @@
 // on trust is checked.
 #include <algorithm>
 
-#include "engine/draft/assistant_file.h"
-#include "engine/placement.h"
-#include "engine/vision/graph.h"
-#include "examples/synth/twin.h"
+#include "engine/memory/placement.h"
+#include "engine/model/drafter_file.h"
+#include "engine/multimodal/vision_graph.h"
+#include "examples/carat/synth/model.h"
 #include "kernels/split/operands.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -32,13 +32,13 @@ void touch(const Matrix& matrix) {
   touch_end(matrix);
 }
 
-void check_attend(const Program& program, const Attend& attend) {
+void check_attend(const Program& program, const PagedAttention& attend) {
   const Cache& cache = program.caches.at(attend.cache);
   const int kv_width = cache.heads * cache.head_size;
   require(attend.queries.width % kv_width == 0 && 16 % (attend.queries.width / kv_width) == 0,
           "query heads share cache heads evenly");
   require(std::ssize(attend.query_norm) == cache.head_size, "the norm suits the head");
-  require(2 * std::ssize(program.rotations.at(attend.rotation).frequencies) == cache.head_size,
+  require(2 * std::ssize(program.ropes.at(attend.rope).frequencies) == cache.head_size,
           "the rotation suits the head");
   if (!attend.store) return;
   require(attend.store->keys.width == kv_width && attend.store->values.width == kv_width,
@@ -46,7 +46,7 @@ void check_attend(const Program& program, const Attend& attend) {
 }
 
 void check_program(Program program) {
-  for (Step& step : program.steps) {
+  for (Op& step : program.ops) {
     const split::Operands operands(step);
     for (const auto* buffers : {&operands.read, &operands.written}) {
       for (const Buffer* buffer : *buffers) {
@@ -59,9 +59,10 @@ void check_program(Program program) {
       require(std::ranges::count(operands.read, buffer->slot, &Buffer::slot) == 0,
               "no step writes what it reads");
     std::ranges::for_each(operands.multiplied, touch);
-    if (const auto* gather = std::get_if<Gather>(&step.operation)) touch(gather->table);
-    if (const auto* attend = std::get_if<Attend>(&step.operation)) check_attend(program, *attend);
-    if (const auto* experts = std::get_if<Experts>(&step.operation)) {
+    if (const auto* gather = std::get_if<Gather>(&step.kind)) touch(gather->table);
+    if (const auto* attend = std::get_if<PagedAttention>(&step.kind))
+      check_attend(program, *attend);
+    if (const auto* experts = std::get_if<MoE>(&step.kind)) {
       require(experts->used <= experts->count(), "there are experts enough");
       for (const ExpertMatrices& all : {experts->gate, experts->up, experts->down})
         touch(all[experts->count() - 1]);
@@ -72,7 +73,7 @@ void check_program(Program program) {
 Hardware device_with(std::size_t bytes) {
   const auto footprint = [](const Program& program) {
     check_program(program);
-    return Footprint{program.steps.size() << 20, 0};
+    return Footprint{program.ops.size() << 20, 0};
   };
   return {"the device", bytes, 32, footprint, {}};
 }
@@ -88,7 +89,7 @@ void check_model(const Weights& weights, int gpu_layers) {
 Weights target() {
   static const gguf::File file = [] {
     const auto path = std::filesystem::temp_directory_path() / ("fuzz-" + std::to_string(getpid()));
-    twin::write(path, {"tiny-dense"});
+    synthetic::write(path, {"tiny-dense"});
     gguf::File opened(path);
     std::filesystem::remove(path);
     return opened;
@@ -98,19 +99,19 @@ Weights target() {
 
 void check_encoder(const gguf::File& file) {
   vision::FileSource source(file);
-  const dense::Program program =
+  const encoder::Program program =
       vision::build_program(vision::read_shape(file, target().shape.width), source);
-  for (const dense::Step& step : program.steps) {
-    const int width = dense::output_of(step).width;
-    require(width > 0 && width <= dense::max_width && width % dense::width_multiple == 0,
+  for (const encoder::Op& step : program.ops) {
+    const int width = encoder::output_of(step).width;
+    require(width > 0 && width <= encoder::max_width && width % encoder::width_multiple == 0,
             "a buffer has a width that the kernels take");
-    if (const auto* product = std::get_if<dense::Product>(&step)) {
+    if (const auto* product = std::get_if<encoder::MatMul>(&step)) {
       const Matrix& matrix = product->matrix;
       require(matrix.columns == product->input.width && matrix.rows == width, "a matrix fits");
       touch_end(matrix);
     }
-    if (const auto* attend = std::get_if<dense::Attend>(&step)) {
-      require(std::ranges::count(dense::head_sizes, attend->head_size) == 1 &&
+    if (const auto* attend = std::get_if<encoder::Attention>(&step)) {
+      require(std::ranges::count(encoder::head_sizes, attend->head_size) == 1 &&
                   width % attend->head_size == 0,
               "the heads have a size that the kernels take");
     }

@@ -16,12 +16,12 @@ float short_frequency(double frequency) {
   return static_cast<float>(std::ldexp(std::round(std::ldexp(frequency, -exponent)), exponent));
 }
 
-Rotation make_rotation(int head_size) {
+Rope make_rotation(int head_size) {
   // As in Gemma 4, only a quarter of a large head turns.
-  Rotation rotation{std::vector<float>(head_size / 2)};
+  Rope rope{std::vector<float>(head_size / 2)};
   for (int i = 0; i < (head_size == 512 ? 64 : 128); ++i)
-    rotation.frequencies[i] = short_frequency(std::pow(1e4, -2.0 * i / head_size));
-  return rotation;
+    rope.frequencies[i] = short_frequency(std::pow(1e4, -2.0 * i / head_size));
+  return rope;
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ void AttentionRig::build_program() {
   program_.page_tokens = shape_.page_tokens;
   program_.pools = {{0}, {shape_.window}};
   program_.caches = {{0, 1, 256}, {pool, 1, 512}, {pool, shape_.cache_heads, size}};
-  program_.rotations = {make_rotation(768 - size), make_rotation(size)};
+  program_.ropes = {make_rotation(768 - size), make_rotation(size)};
   input_ = program_.add_buffer(queries + 2 * cached);
   output_ = program_.add_buffer(2 * queries);
 
@@ -61,10 +61,10 @@ void AttentionRig::build_program() {
         {.queries = input_.columns(0, queries),
          .query_norm = random_.norm(size, shape_.score_spread / key_size / std::sqrt(size)),
          .store = layer == 0 ? std::optional(store) : std::nullopt,
-         .rotation = 1,
+         .rope = 1,
          .cache = cache,
          .output = output_.columns(layer * queries, queries)});
-    program_.steps.push_back({layers_.back(), shape_.rows});
+    program_.ops.push_back({layers_.back(), shape_.rows});
   }
 }
 
@@ -92,7 +92,7 @@ void AttentionRig::record(const Row& row, const Table& input) {
                                        std::vector<float>(shape_.head_size, 1), program_.epsilon);
   History& history = sequences_[row.sequence];
   history.keys.insert_or_assign(row.position,
-                                reference::rotate(keys, program_.rotations[1], {&row.position, 1}));
+                                reference::rotate(keys, program_.ropes[1], {&row.position, 1}));
   history.values.insert_or_assign(row.position, values);
 
   const std::size_t index = row.position / shape_.page_tokens;
@@ -118,7 +118,7 @@ std::vector<PageId> AttentionRig::visible_pages(int sequence, const std::vector<
   return pages;
 }
 
-Table AttentionRig::run(const std::vector<Row>& rows, int wanted) {
+Table AttentionRig::run(const std::vector<Row>& rows, int num_outputs) {
   Table input(0, input_.width);
   for (const Row& row : rows) {
     const Table values = inputs(row);
@@ -131,7 +131,7 @@ Table AttentionRig::run(const std::vector<Row>& rows, int wanted) {
     pages[sequence] = visible_pages(sequence, rows);
     tables.push_back({std::span<const PageId>(), pages[sequence]});
   }
-  const Batch batch{rows, tables, wanted};
+  const Batch batch{rows, tables, num_outputs};
   rig_->write(input_, input);
   rig_->backend().run(batch, 0);
   const int count = batch.count(shape_.rows);
@@ -147,10 +147,10 @@ Table AttentionRig::expected(const Row& row) const {
     values.append(history.values.at(position));
   }
   Table output(0, output_.width / 2);
-  for (const Attend& layer : layers_) {
+  for (const PagedAttention& layer : layers_) {
     const Table normalised = reference::norm(inputs(row).column_range(0, layer.queries.width),
                                              layer.query_norm, program_.epsilon);
-    const Table queries = reference::rotate(normalised, program_.rotations[1], {&row.position, 1});
+    const Table queries = reference::rotate(normalised, program_.ropes[1], {&row.position, 1});
     output.append(reference::attend(queries, keys, values, shape_.head_size));
   }
   Table side_by_side(1, output_.width);
@@ -158,8 +158,8 @@ Table AttentionRig::expected(const Row& row) const {
   return side_by_side;
 }
 
-double AttentionRig::error(const std::vector<Row>& rows, int wanted) {
-  const Table found = run(rows, wanted);
+double AttentionRig::error(const std::vector<Row>& rows, int num_outputs) {
+  const Table found = run(rows, num_outputs);
   if (worst_row_error(found, found) != 0) return std::numeric_limits<double>::infinity();
   const int samples = std::min(found.rows, 12);
   double worst = 0;

@@ -39,13 +39,13 @@ class AttentionRig {
 
   /// Runs rows whose inputs depend only on their sequence and position. Returns the outputs of the
   /// layer that stores and of one that shares its cache, side by side.
-  Table run(const std::vector<Row>& rows, int wanted = 0);
+  Table run(const std::vector<Row>& rows, int num_outputs = 0);
 
   /// What `run` should have returned for one of the rows run so far.
   Table expected(const Row& row) const;
 
   /// Runs rows, and returns the worst error among up to a dozen, the first and last included.
-  double error(const std::vector<Row>& rows, int wanted = 0);
+  double error(const std::vector<Row>& rows, int num_outputs = 0);
 
  private:
   struct History {
@@ -65,7 +65,7 @@ class AttentionRig {
   Program program_;
   Buffer input_;
   Buffer output_;
-  std::vector<Attend> layers_;
+  std::vector<PagedAttention> layers_;
   std::optional<Rig> rig_;
   std::map<int, History> sequences_;
   int pages_used_ = 0;

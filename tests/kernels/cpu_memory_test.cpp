@@ -32,7 +32,7 @@ namespace carat::kernels::test {
 namespace {
 
 TEST_CASE("running a batch allocates nothing", "[cpu]") {
-  const SmallModel model;
+  const DraftModel model;
   const auto backend = cpu::make_backend(model.program, {"auto", 2});
   const int before = allocations;
   model.run(*backend, 0, 60);
@@ -48,9 +48,9 @@ TEST_CASE("the footprint counts multiplied weights once, and no other table", "[
   Program program;
   const Buffer x = program.add_buffer(32);
   const Buffer y = program.add_buffer(64);
-  program.steps = {{Gather{random.matrix(Format::f32, 64, 32), 1, x}},
-                   {Project{{x}, {tied}, y}},
-                   {Head{{x}, tied, 0, y}}};
+  program.ops = {{Gather{random.matrix(Format::f32, 64, 32), 1, x}},
+                 {MatMul{{x}, {tied}, y}},
+                 {LmHead{{x}, tied, 0, y}}};
   const Footprint footprint = cpu::footprint(program, {});
   CHECK(footprint.weights == tied.bytes());
   CHECK(footprint.scratch >
@@ -69,7 +69,7 @@ long resident_mebibytes(const std::string& kind) {
 }
 
 TEST_CASE("scratch and pages are committed only as they are used", "[cpu]") {
-  SmallModel model;
+  DraftModel model;
   model.program.max_rows = 1 << 15;
   model.program.caches.push_back({0, 512, 512});
   REQUIRE(cpu::footprint(model.program, {"auto", 2}).scratch > 512 << 20);
@@ -98,7 +98,7 @@ TEST_CASE("gathering leaves no part of a mapped table resident", "[cpu]") {
 
   Program program;
   const Buffer output = program.add_buffer(table.columns);
-  program.steps.push_back({Gather{table, 1, output}});
+  program.ops.push_back({Gather{table, 1, output}});
   Rig rig(targets().front(), program);
   // One row in each 64 KiB, which is what a fault maps: without care, all 32 MiB.
   std::vector<int> tokens(512);

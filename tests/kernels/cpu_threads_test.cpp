@@ -8,8 +8,8 @@
 
 #include "carat/error.h"
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/team.h"
 #include "kernels/cpu/topology.h"
+#include "kernels/cpu/work_stealing.h"
 #include "tests/kernels/small_model.h"
 #include "tests/support/catch.h"
 #include "tests/support/temporary_folder.h"
@@ -19,7 +19,7 @@ namespace {
 
 using carat::test::contains;
 
-std::vector<float> run_prompt_and_steps(const SmallModel& model, const cpu::Options& options) {
+std::vector<float> run_prompt_and_steps(const DraftModel& model, const cpu::Options& options) {
   const auto backend = cpu::make_backend(model.program, options);
   std::vector<float> logits;
   int position = 0;
@@ -34,7 +34,7 @@ std::vector<float> run_prompt_and_steps(const SmallModel& model, const cpu::Opti
 
 TEST_CASE("results do not depend on the number of threads", "[cpu]") {
   const std::string isa = GENERATE(from_range(cpu::instruction_sets()));
-  const SmallModel model;
+  const DraftModel model;
   const std::vector<float> alone = run_prompt_and_steps(model, {isa, 1});
   for (const int threads : {2, 3, 37}) {
     CAPTURE(isa, threads);
@@ -44,14 +44,14 @@ TEST_CASE("results do not depend on the number of threads", "[cpu]") {
 }
 
 TEST_CASE("candidates have the bits of the whole row", "[cpu]") {
-  const SmallModel model;
+  const DraftModel model;
   const auto backend = cpu::make_backend(model.program, {"auto", 2});
   std::vector<float> logits(model.logits.width);
   model.run(*backend, 0, 1);
   backend->read(model.logits, 0, logits);
   model.run(*backend, 0, 1, 40);
   REQUIRE(backend->candidates(0).size() == 40);
-  for (const Candidate& candidate : backend->candidates(0))
+  for (const TokenLogit& candidate : backend->candidates(0))
     CHECK(candidate.logit == logits[candidate.token]);
 }
 
@@ -86,7 +86,7 @@ TEST_CASE("a stalled thread keeps only its claim, and the phase waits for it", "
 }
 
 TEST_CASE("an idle backend uses no processor time", "[cpu]") {
-  const SmallModel model;
+  const DraftModel model;
   const auto backend = cpu::make_backend(model.program, {"auto", 2});
   model.run(*backend, 0, 1);
   // OpenMP's threads spin for some milliseconds before they sleep.

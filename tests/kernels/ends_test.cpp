@@ -18,7 +18,7 @@ TEST_CASE("Gather scales the rows of its tokens", "[gather]") {
   const Table entries = reference::dequantise(table);
   Program program;
   const Buffer output = program.add_buffer(columns + 32).columns(32, columns);
-  program.steps.push_back({Gather{table, 39.25F, output}});
+  program.ops.push_back({Gather{table, 39.25F, output}});
   Rig rig(target, program);
 
   for (const int rows : {1, 2, 9, 130}) {
@@ -44,7 +44,7 @@ TEST_CASE("every finite f16 is widened exactly", "[gather]") {
   const Matrix table{Format::f16, 64, 992, std::as_bytes(std::span(halves)).data()};
   Program program;
   const Buffer output = program.add_buffer(table.columns);
-  program.steps.push_back({Gather{table, 1, output}});
+  program.ops.push_back({Gather{table, 1, output}});
   Rig rig(target, program);
   std::vector<int> tokens(table.rows);
   std::iota(tokens.begin(), tokens.end(), 0);
@@ -62,14 +62,14 @@ TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
   const int width = 5 * run;
   Random random;
   Program program;
-  const Blend blend{.source = program.add_buffer(width),
-                    .source_norm = both ? random.norm(run, 2) : Vector(),
-                    .branch = program.add_buffer(width),
-                    .branch_scale = 0.03125F,
-                    .norm = random.norm(run, 3),
-                    .scale = 0.75F,
-                    .output = program.add_buffer(width)};
-  program.steps.push_back({blend});
+  const NormAdd blend{.source = program.add_buffer(width),
+                      .source_norm = both ? random.norm(run, 2) : Vector(),
+                      .branch = program.add_buffer(width),
+                      .branch_scale = 0.03125F,
+                      .norm = random.norm(run, 3),
+                      .scale = 0.75F,
+                      .output = program.add_buffer(width)};
+  program.ops.push_back({blend});
   Rig rig(target, program);
 
   for (const int rows : {1, 9, 130}) {
@@ -91,8 +91,8 @@ TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
 struct Logits {
   Logits(const Matrix& matrix, float soft_cap)
       : input(program.add_buffer(matrix.columns)),
-        output(program.add_buffer(matrix.rows, Rows::wanted)) {
-    program.steps.push_back({Head{{input}, matrix, soft_cap, output}, Rows::wanted});
+        output(program.add_buffer(matrix.rows, Rows::outputs)) {
+    program.ops.push_back({LmHead{{input}, matrix, soft_cap, output}, Rows::outputs});
   }
 
   Program program;
@@ -100,9 +100,9 @@ struct Logits {
   Buffer output;
 };
 
-std::vector<int> tokens_of(std::span<const Candidate> candidates) {
+std::vector<int> tokens_of(std::span<const TokenLogit> candidates) {
   std::vector<int> tokens;
-  for (const Candidate& candidate : candidates) tokens.push_back(candidate.token);
+  for (const TokenLogit& candidate : candidates) tokens.push_back(candidate.token);
   return tokens;
 }
 
@@ -116,12 +116,12 @@ TEST_CASE("Head caps its logits", "[head]") {
   Rig rig(target, head.program);
   const Table input = random.exact_table(70, 256);
   rig.write(head.input, input);
-  for (const int wanted : {1, 5, 64}) {
-    CAPTURE(target.name, cap, gain, wanted);
-    rig.run(70, wanted);
-    const Table products = reference::product(input.row_range(0, wanted), matrix,
-                                              target.rounding(matrix.format, wanted));
-    CHECK(worst_row_error(rig.read(head.output, wanted), reference::soft_cap(products, cap)) <
+  for (const int num_outputs : {1, 5, 64}) {
+    CAPTURE(target.name, cap, gain, num_outputs);
+    rig.run(70, num_outputs);
+    const Table products = reference::product(input.row_range(0, num_outputs), matrix,
+                                              target.rounding(matrix.format, num_outputs));
+    CHECK(worst_row_error(rig.read(head.output, num_outputs), reference::soft_cap(products, cap)) <
           float_tolerance);
   }
 }
@@ -129,22 +129,22 @@ TEST_CASE("Head caps its logits", "[head]") {
 TEST_CASE("candidates are the best logits, the lower token first among equals", "[head]") {
   const Target target = GENERATE(from_range(targets()));
   const int vocabulary = GENERATE(288, 20000);
-  const int wanted = GENERATE(1, 3, 20);
+  const int num_outputs = GENERATE(1, 3, 20);
   // Row r's logits are column r of the matrix: eighths, exact in any rounding, with many ties.
   Random random;
   Table weights(vocabulary, 32);
   for (double& value : weights.values)
     value = static_cast<double>(random.engine()() % 255) / 8 - 16;
-  Table input(wanted, 32);
-  for (int row = 0; row < wanted; ++row) input(row, row) = 1;
+  Table input(num_outputs, 32);
+  for (int row = 0; row < num_outputs; ++row) input(row, row) = 1;
   const Logits head(random.matrix(weights), 30);
   Rig rig(target, head.program);
   rig.write(head.input, input);
 
   for (const int count : {1, 40, max_candidates}) {
-    rig.run(wanted, wanted, count);
-    for (int row = 0; row < wanted; ++row) {
-      CAPTURE(target.name, vocabulary, wanted, count, row);
+    rig.run(num_outputs, num_outputs, count);
+    for (int row = 0; row < num_outputs; ++row) {
+      CAPTURE(target.name, vocabulary, num_outputs, count, row);
       std::vector<int> expected(vocabulary);
       std::iota(expected.begin(), expected.end(), 0);
       std::stable_sort(expected.begin(), expected.end(),
@@ -152,7 +152,7 @@ TEST_CASE("candidates are the best logits, the lower token first among equals", 
       expected.resize(count);
       const auto found = rig.backend().candidates(row);
       REQUIRE(tokens_of(found) == expected);
-      CHECK(std::ranges::all_of(found, [&](const Candidate& candidate) {
+      CHECK(std::ranges::all_of(found, [&](const TokenLogit& candidate) {
         return std::abs(candidate.logit - 30 * std::tanh(weights(candidate.token, row) / 30)) <
                30 * float_tolerance;
       }));

@@ -105,11 +105,11 @@ Table Rig::read(Buffer buffer, int rows) {
   return table;
 }
 
-void Rig::run(int rows, int wanted, int candidates, std::span<const int> tokens) {
+void Rig::run(int rows, int num_outputs, int candidates, std::span<const int> tokens) {
   std::vector<Row> batch(rows);
   for (int row = 0; row < rows; ++row) batch[row] = {tokens.empty() ? 0 : tokens[row], row, row, 0};
   const PageTables no_pages;
-  backend_->run({batch, {&no_pages, 1}, wanted, candidates}, 0);
+  backend_->run({batch, {&no_pages, 1}, num_outputs, candidates}, 0);
 }
 
 }  // namespace carat::kernels::test

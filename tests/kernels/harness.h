@@ -66,7 +66,7 @@ class Rig {
   Table read(Buffer buffer, int rows);
 
   /// Runs rows that need no cache, with tokens 0 unless given.
-  void run(int rows, int wanted = 0, int candidates = 0, std::span<const int> tokens = {});
+  void run(int rows, int num_outputs = 0, int candidates = 0, std::span<const int> tokens = {});
 
   Backend& backend() { return *backend_; }
 

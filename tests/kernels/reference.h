@@ -1,7 +1,7 @@
 // What only the tests need of the reference, and the means to compare with it.
 #pragma once
 
-#include "standalone/reference.h"
+#include "kernels/api/reference.h"
 #include "tests/kernels/targets.h"
 
 namespace carat::kernels {

@@ -7,9 +7,9 @@
 
 namespace carat::kernels::test {
 
-class SmallModel {
+class DraftModel {
  public:
-  SmallModel() {
+  DraftModel() {
     constexpr int width = 256;
     constexpr int hidden = 2112;
     const auto buffer = [&](int columns) { return program.add_buffer(columns); };
@@ -28,20 +28,20 @@ class SmallModel {
     const Store store{qkv.columns(4 * width, width), qkv.columns(5 * width, width), norm};
     const Input added{x, Residual{branch, norm, 0.5F, sum}, norm};
 
-    logits = program.add_buffer(embeddings.rows, Rows::wanted);
+    logits = program.add_buffer(embeddings.rows, Rows::outputs);
     program.pools = {{0}};
     program.caches = {{0, 1, width}};
-    program.rotations = {{std::vector<float>(width / 2, 0.1F)}};
-    program.steps = {
+    program.ropes = {{std::vector<float>(width / 2, 0.1F)}};
+    program.ops = {
         {Gather{embeddings, 16, x}},
-        {Project{
+        {MatMul{
             {x}, {matrix(4 * width, width), random_.matrix(Format::f16, 2 * width, width)}, qkv}},
-        {Attend{qkv.columns(0, 4 * width), norm, store, 0, 0, attended}},
-        {Project{{attended}, {matrix(width, 4 * width)}, branch}},
-        {Gate{added, matrix(hidden, width), matrix(hidden, width), gated}},
-        {Project{{gated}, {matrix(width, hidden)}, branch}},
-        {Blend{sum, {}, branch, 1, norm, 1, blended}},
-        {Head{{blended}, embeddings, 30, logits}, Rows::wanted}};
+        {PagedAttention{qkv.columns(0, 4 * width), norm, store, 0, 0, attended}},
+        {MatMul{{attended}, {matrix(width, 4 * width)}, branch}},
+        {GeGLU{added, matrix(hidden, width), matrix(hidden, width), gated}},
+        {MatMul{{gated}, {matrix(width, hidden)}, branch}},
+        {NormAdd{sum, {}, branch, 1, norm, 1, blended}},
+        {LmHead{{blended}, embeddings, 30, logits}, Rows::outputs}};
 
     for (int position = 0; position < std::ssize(rows_); ++position)
       rows_[position] = {position * 7 % embeddings.rows, position, position, 0};

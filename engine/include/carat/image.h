@@ -8,7 +8,7 @@
 
 namespace carat {
 
-struct Picture;
+struct ImageData;
 
 /// A picture, stretched to the size at which the model sees it. Copies share their pixels.
 class Image {
@@ -25,8 +25,8 @@ class Image {
   int tokens() const;
 
  private:
-  friend struct Picture;
-  std::shared_ptr<const Picture> picture_;
+  friend struct ImageData;
+  std::shared_ptr<const ImageData> picture_;
 };
 
 /// An image in a message.

@@ -1,10 +1,10 @@
 // The loops of bands.h.
 #pragma once
 
-#include "kernels/cpu/bands.h"
+#include "kernels/cpu/encoder/bands.h"
 #include "kernels/cpu/simd/vector.h"
 
-namespace carat::kernels::dense {
+namespace carat::kernels::encoder {
 
 template <class Isa>
 class BandLoops {
@@ -142,4 +142,4 @@ class BandLoops {
   }
 };
 
-}  // namespace carat::kernels::dense
+}  // namespace carat::kernels::encoder

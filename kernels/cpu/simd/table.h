@@ -4,18 +4,18 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/band_loops.h"
-#include "kernels/cpu/simd/block_product.h"
 #include "kernels/cpu/simd/elementwise.h"
-#include "kernels/cpu/simd/float_product.h"
+#include "kernels/cpu/simd/float_matmul.h"
+#include "kernels/cpu/simd/quantised_matmul.h"
 
 namespace carat::kernels::cpu {
 
 template <class Isa, class Block>
 constexpr FormatKernels format_kernels() {
   if constexpr (Quantised<Block>) {
-    return BlockProduct<Isa, Block>::kernels();
+    return QuantisedMatMul<Isa, Block>::kernels();
   } else {
-    return FloatProduct<Isa, Block>::kernels();
+    return FloatMatMul<Isa, Block>::kernels();
   }
 }
 
@@ -31,7 +31,7 @@ inline constexpr Kernels kernel_table = {
     .rotate = Elementwise<Isa>::rotate,
     .store = Attention<Isa>::store,
     .attend = Attention<Isa>::attend,
-    .bands = dense::BandLoops<Isa>::kernels(),
+    .bands = encoder::BandLoops<Isa>::kernels(),
 };
 
 }  // namespace carat::kernels::cpu

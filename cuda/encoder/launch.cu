@@ -1,0 +1,81 @@
+#include "cuda/encoder/launch.h"
+
+#include "cuda/encoder/attention.cuh"
+#include "cuda/encoder/matmul.cuh"
+#include "cuda/encoder/rows.cuh"
+#include "cuda/runtime.h"
+
+namespace carat::cuda::encoder {
+namespace {
+
+void check_launch() { check(cudaGetLastError(), "launching a kernel"); }
+
+template <class Task>
+void launch_rows(void (*kernel)(Task), const Task& task, int rows, cudaStream_t stream) {
+  kernel<<<rows, row_threads, 0, stream>>>(task);
+  check_launch();
+}
+
+template <int size>
+void launch_attention(const AttentionTask& task, cudaStream_t stream) {
+  const int rows = round_up(task.queries.rows, block_queries);
+  prepare_heads_kernel<size>
+      <<<dim3(rows / prepare_warps, 3), 32 * prepare_warps, 0, stream>>>(task);
+  attention_kernel<size>
+      <<<dim3(rows / block_queries, task.queries.width / size), attention_threads, 0, stream>>>(
+          task);
+  check_launch();
+}
+
+template <std::size_t... formats>
+auto round_weights_kernel_of(Format format, std::index_sequence<formats...>) {
+  return std::array{
+      round_weights_kernel<static_cast<Format>(formats)>...}[static_cast<int>(format)];
+}
+
+}  // namespace
+
+void launch(const PatchifyTask& task, cudaStream_t stream) {
+  launch_rows(cut_kernel, task, task.output.rows, stream);
+}
+
+void launch(const RoundTask& task, cudaStream_t stream) {
+  launch_rows(round_kernel, task, task.output.rows, stream);
+}
+
+void launch(const RmsNormTask& task, cudaStream_t stream) {
+  launch_rows(normalise_kernel, task, task.input.rows, stream);
+}
+
+void launch(const PositionsTask& task, cudaStream_t stream) {
+  launch_rows(positions_kernel, task, task.output.rows, stream);
+}
+
+void launch(const PoolTask& task, cudaStream_t stream) {
+  launch_rows(pool_kernel, task, task.output.rows, stream);
+}
+
+void launch(const RoundWeightsTask& task, cudaStream_t stream) {
+  const auto kernel =
+      round_weights_kernel_of(task.input.format, std::make_index_sequence<kernels::format_count>());
+  kernel<<<task.input.rows, row_threads, 0, stream>>>(task, task.input.row_bytes());
+  check_launch();
+}
+
+void launch(const MatMulTask& task, cudaStream_t stream) {
+  constexpr int shared_bytes = product_stages * sizeof(ProductStage);
+  check(cudaFuncSetAttribute(product_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             shared_bytes),
+        "reserving shared memory");
+  const dim3 blocks(divide_up(task.weights.rows, product_side),
+                    divide_up(task.input.rows, product_side));
+  product_kernel<<<blocks, product_threads, shared_bytes, stream>>>(task);
+  check_launch();
+}
+
+void launch(const AttentionTask& task, cudaStream_t stream) {
+  static_assert(kernels::encoder::head_sizes == std::array{64, 72});
+  task.head_size == 64 ? launch_attention<64>(task, stream) : launch_attention<72>(task, stream);
+}
+
+}  // namespace carat::cuda::encoder

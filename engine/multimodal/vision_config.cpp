@@ -1,0 +1,97 @@
+#include "engine/multimodal/vision_config.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "engine/model/keys.h"
+#include "engine/multimodal/image_data.h"
+#include "gguf/printable.h"
+#include "kernels/encoder_ops.h"
+
+namespace carat::vision {
+namespace {
+
+namespace encoder = kernels::encoder;
+
+constexpr Range tower_widths = {encoder::width_multiple, encoder::max_width,
+                                encoder::width_multiple};
+constexpr Range tower_counts = {1, 256};
+
+[[noreturn]] void refuse(const gguf::File& file, const std::string& reason) {
+  throw Error(fmt::format("{}: {}", file.path().string(), reason));
+}
+
+/// Returns whether it is a transformer.
+bool check_mmproj(const gguf::File& file) {
+  const auto architecture = file.get<std::string_view>("general.architecture", "");
+  if (architecture == "gemma4") refuse(file, "this is a text model, not a vision encoder (mmproj)");
+  if (architecture != "clip") {
+    refuse(file, fmt::format("this is a file of architecture '{}', not a vision encoder (mmproj)",
+                             gguf::printable(architecture)));
+  }
+  if (!file.get<bool>("clip.has_vision_encoder", false))
+    refuse(file, "this mmproj has no vision encoder");
+  const auto type = file.get<std::string_view>(
+      "clip.vision.projector_type", file.get<std::string_view>("clip.projector_type", ""));
+  if (type != "gemma4v" && type != "gemma4uv") {
+    refuse(file,
+           fmt::format("this mmproj is of type '{}', and Gemma 4's are 'gemma4v' and 'gemma4uv'",
+                       gguf::printable(type)));
+  }
+  return type == "gemma4v";
+}
+
+void check_text_width(const gguf::File& file, int text_width) {
+  const std::vector<std::int64_t>& sizes = file.tensor("mm.input_projection.weight").shape;
+  const std::int64_t width = sizes.empty() ? 1 : sizes.back();
+  if (width == text_width) return;
+  refuse(file, fmt::format("this vision encoder is for a model of width {}, and the model's is {}; "
+                           "each size of Gemma 4 has its own mmproj",
+                           width, text_width));
+}
+
+}  // namespace
+
+bool has_tower(const gguf::File& file) {
+  // Tools that strip the towers from a file leave their keys behind.
+  return file.find("gemma4.vision.block_count") != nullptr &&
+         file.find_tensor("v.patch_embd.weight") != nullptr;
+}
+
+Shape read_shape(const gguf::File& file, int text_width) {
+  const bool is_transformer = has_tower(file) || check_mmproj(file);
+  check_text_width(file, text_width);
+
+  const Keys keys(file, has_tower(file) ? "gemma4.vision." : "clip.vision.");
+  Shape shape = {.text_width = text_width,
+                 .width = keys.integer("embedding_length", tower_widths),
+                 .epsilon = keys.positive("attention.layer_norm_epsilon")};
+  if (!is_transformer) return shape;
+
+  constexpr int pooling = ImageData::cell / patch_side;
+  keys.integer("patch_size", {patch_side, patch_side});
+  keys.integer("projector.scale_factor", {pooling, pooling}, pooling);
+  shape.layers = keys.integer("block_count", tower_counts);
+  shape.ffn_width = keys.integer("feed_forward_length", tower_widths);
+  shape.heads = keys.integer("attention.head_count", tower_counts);
+  if (shape.width % shape.heads != 0 ||
+      std::ranges::count(encoder::head_sizes, shape.width / shape.heads) == 0) {
+    keys.fail("attention.head_count",
+              fmt::format("heads of size {}", fmt::join(encoder::head_sizes, " or ")),
+              fmt::format("{} in a width of {}", shape.heads, shape.width));
+  }
+  return shape;
+}
+
+std::optional<Shape> published_shape(int text_width) {
+  for (const Shape& shape : {Shape{1536, 768, 16, 12, 3072},      // E2B
+                             Shape{2560, 768, 16, 12, 3072},      // E4B
+                             Shape{3840, 3840},                   // 12B
+                             Shape{2816, 1152, 27, 16, 4304},     // 26B-A4B
+                             Shape{5376, 1152, 27, 16, 4304}}) {  // 31B
+    if (shape.text_width == text_width) return shape;
+  }
+  return {};
+}
+
+}  // namespace carat::vision

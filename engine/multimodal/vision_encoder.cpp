@@ -1,0 +1,96 @@
+#include "engine/multimodal/vision_encoder.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "cuda/encoder/backend.h"
+#include "engine/multimodal/vision_graph.h"
+#include "kernels/cpu/encoder/backend.h"
+#include "kernels/cpu/system.h"
+
+namespace carat::vision {
+namespace {
+
+namespace encoder = kernels::encoder;
+
+kernels::Footprint footprint_of(const encoder::Program& program, Device device,
+                                const LoadOptions& options) {
+  return device == Device::cuda ? cuda::footprint(program)
+                                : kernels::cpu::footprint(program, {options.isa, options.threads});
+}
+
+std::span<const std::byte> mapped(const kernels::Matrix& matrix) {
+  return {matrix.data, matrix.bytes()};
+}
+std::span<const std::byte> mapped(kernels::Vector vector) { return std::as_bytes(vector); }
+
+void advise_on_weights(const encoder::Program& program,
+                       void (*advise)(std::span<const std::byte>)) {
+  program.for_each_weight([&](const auto& weights) {
+    if (!mapped(weights).empty()) advise(mapped(weights));
+  });
+}
+
+}  // namespace
+
+Tower::Tower(const gguf::File& file, int text_width) : file_(file) {
+  FileSource source(file_);
+  program_ =
+      std::make_shared<encoder::Program>(build_program(read_shape(file_, text_width), source));
+  source.refuse_unknown();
+}
+
+kernels::Footprint Tower::footprint(Device device, const LoadOptions& options) const {
+  return footprint_of(*program_, device, options);
+}
+
+std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
+                                                      const LoadOptions& options) {
+  const std::optional<Shape> shape = published_shape(text_width);
+  if (!shape) return {};
+  PublishedSource source;
+  return footprint_of(build_program(*shape, source), device, options);
+}
+
+Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
+    : tower_(std::move(tower)) {
+  const encoder::Program& program = *tower_.program_;
+  advise_on_weights(program, kernels::cpu::read_now);
+  if (device == Device::cuda) {
+    backend_ = cuda::make_backend(program);
+    advise_on_weights(program, kernels::cpu::unmap);
+  } else {
+    backend_ = kernels::cpu::make_backend(program, {options.isa, options.threads});
+  }
+}
+
+Encoder::~Encoder() = default;
+
+bool Encoder::encode(const ImageData& picture, std::span<float> vectors,
+                     const std::stop_token& stop) {
+  const std::int64_t tokens = std::int64_t{picture.columns} * picture.rows;
+  if (picture.columns < 1 || tokens < 1 || tokens > ImageData::max_tokens ||
+      std::ssize(picture.rgb) != tokens * 3 * ImageData::cell * ImageData::cell) {
+    throw Error(fmt::format("picture: expected 1 to {} whole cells, found {} x {} in {} bytes",
+                            ImageData::max_tokens, picture.columns, picture.rows,
+                            picture.rgb.size()));
+  }
+  const std::int64_t floats = tokens * encoder::output_of(tower_.program_->ops.back()).width;
+  if (std::ssize(vectors) != floats)
+    throw Error(fmt::format("vectors: expected {} floats, found {}", floats, vectors.size()));
+
+  const encoder::Pixels pixels = {picture.rgb.data(), picture.columns * ImageData::cell,
+                                  picture.rows * ImageData::cell};
+  if (!backend_->run(pixels, vectors, stop)) return false;
+  // Unlike a search, a count can be vectorised.
+  if (std::ranges::count_if(vectors, [](float value) { return !std::isfinite(value); }) > 0) {
+    throw Error(
+        fmt::format("{}: the vision encoder gave values that are not finite; the file may "
+                    "be damaged",
+                    tower_.file_.path().string()));
+  }
+  return true;
+}
+
+}  // namespace carat::vision

@@ -1,0 +1,60 @@
+// From a picture to the vectors that stand in for its tokens.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+
+#include "carat/gguf.h"
+#include "carat/model.h"
+#include "engine/multimodal/image_data.h"
+#include "kernels/backend.h"
+
+namespace carat::kernels::encoder {
+struct Program;
+class Backend;
+}  // namespace carat::kernels::encoder
+
+namespace carat::vision {
+
+// Throughout, `device` is `cpu` or `cuda`, and only `isa` and `threads` of the options count.
+
+/// The vision weights of a file: found and checked, but not read. Copies share the mapping.
+class Tower {
+ public:
+  /// Throws Error unless the file has a Gemma 4 vision encoder for a text model of this width.
+  Tower(const gguf::File& file, int text_width);
+
+  /// The most that an Encoder takes of the device's memory, whatever the picture.
+  kernels::Footprint footprint(Device device, const LoadOptions& options) const;
+
+ private:
+  friend class Encoder;
+
+  gguf::File file_;
+  std::shared_ptr<const kernels::encoder::Program> program_;
+};
+
+/// The footprint of the BF16 companion that is published for this width, if there is one.
+std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
+                                                      const LoadOptions& options);
+
+/// A tower at work, for one thread at a time. On the GPU it holds its whole footprint; on the CPU
+/// it uses the weights where they are mapped, and has scratch memory only while it encodes.
+class Encoder {
+ public:
+  Encoder(Tower tower, Device device, const LoadOptions& options);
+  ~Encoder();
+
+  /// Fills `vectors` with a row of the text model's width for each of the picture's tokens. Returns
+  /// false if it was stopped first. Throws Error if damaged weights give a value that is no number.
+  bool encode(const ImageData& picture, std::span<float> vectors, const std::stop_token& stop = {});
+
+ private:
+  Tower tower_;
+  std::unique_ptr<kernels::encoder::Backend> backend_;
+};
+
+}  // namespace carat::vision

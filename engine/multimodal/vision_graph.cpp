@@ -1,0 +1,156 @@
+// Both of Gemma 4's vision encoders, written once for every backend.
+#include "engine/multimodal/vision_graph.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "engine/multimodal/image_data.h"
+
+namespace carat::vision {
+namespace {
+
+namespace encoder = kernels::encoder;
+
+// No file holds these.
+constexpr float rope_base = 100;
+constexpr float layer_norm_epsilon = 1e-5F;
+
+class EncoderGraph {
+ public:
+  EncoderGraph(const Shape& shape, Source& source) : shape_(shape), source_(source) {}
+
+  encoder::Program build() && {
+    const Buffer cells = shape_.layers > 0 ? transformer() : encoder_free();
+    linear(wide, "mm.input_projection", norm(branch, cells), shape_.text_width);
+    return {std::move(steps_), ImageData::max_tokens * ImageData::cell * ImageData::cell};
+  }
+
+ private:
+  using Buffer = encoder::Buffer;
+
+  /// Where a result is kept, until the next one goes there.
+  enum Slot { residual, branch, wide, keys, values };
+
+  /// 12B projects each cell's pixels, and leaves the seeing to the text model.
+  Buffer encoder_free() {
+    const Buffer pixels = cut(ImageData::cell, 0, 1);
+    layer_norm("v.patch_norm.1", pixels);
+    const Buffer x = embed(pixels, source_.vector("v.patch_embd.bias", shape_.width));
+    layer_norm("v.patch_norm.2", x);
+    add_positions(x);
+    layer_norm("v.patch_norm.3", x);
+    return x;
+  }
+
+  Buffer transformer() {
+    const Buffer x = embed(cut(patch_side, -1, 1), {});
+    add_positions(x);
+    for (int l = 0; l < shape_.layers; ++l) {
+      const std::string layer = fmt::format("v.blk.{}.", l);
+      const Buffer attended = attention(layer, norm(branch, x, layer + "ln1"));
+      add_normed(x, attended, layer + "attn_post_norm");
+      const Buffer fed = feed_forward(layer, norm(branch, x, layer + "ln2"));
+      add_normed(x, fed, layer + "ffn_post_norm");
+    }
+    return pool(x);
+  }
+
+  Buffer attention(const std::string& layer, Buffer input) {
+    const int head_size = shape_.width / shape_.heads;
+    const Buffer attended =
+        add(encoder::Attention{.keys = linear(keys, layer + "attn_k", input, shape_.width),
+                               .values = linear(values, layer + "attn_v", input, shape_.width),
+                               .head_size = head_size,
+                               .epsilon = shape_.epsilon,
+                               .query_weights = source_.vector(layer + "attn_q_norm", head_size),
+                               .key_weights = source_.vector(layer + "attn_k_norm", head_size),
+                               .rope_base = rope_base,
+                               .output = linear(wide, layer + "attn_q", input, shape_.width)});
+    return linear(branch, layer + "attn_out", attended, shape_.width);
+  }
+
+  Buffer feed_forward(const std::string& layer, Buffer input) {
+    linear(wide, layer + "ffn_gate", input, shape_.ffn_width);
+    const Buffer hidden = linear(wide, layer + "ffn_up", input, shape_.ffn_width, /*gated=*/true);
+    return linear(branch, layer + "ffn_down", hidden, shape_.width);
+  }
+
+  /// The mean of each cell's patches times the root of the width, standardised in the larger sizes.
+  Buffer pool(Buffer x) {
+    constexpr int pooling = ImageData::cell / patch_side;
+    encoder::Pool step = {.input = x,
+                          .factor = std::sqrt(static_cast<float>(x.width)) / (pooling * pooling),
+                          .output = {wide, x.width, ImageData::cell}};
+    if (source_.has("v.std_bias") || source_.has("v.std_scale")) {
+      step.centre = source_.vector("v.std_bias", x.width);
+      step.weights = source_.vector("v.std_scale", x.width);
+    }
+    return add(step);
+  }
+
+  Buffer cut(int side, float black, float white) {
+    return add(encoder::Patchify{(white - black) / 255, black, {wide, 3 * side * side, side}});
+  }
+
+  Buffer embed(Buffer pixels, kernels::Vector bias) {
+    return add(encoder::MatMul{.input = pixels,
+                               .matrix = source_.patch_embedding(pixels.side, shape_.width),
+                               .bias = bias,
+                               .output = {residual, shape_.width, pixels.side}});
+  }
+
+  void add_positions(Buffer x) {
+    const int longest_side = ImageData::max_tokens * ImageData::cell / x.side;
+    const auto [across, down] = source_.positions(longest_side, x.width);
+    add(encoder::AddPositions{across, down, x});
+  }
+
+  Buffer linear(Slot slot, const std::string& name, Buffer input, int width, bool gated = false) {
+    return add(encoder::MatMul{.input = input,
+                               .input_bounds = source_.bounds(name + ".input"),
+                               .matrix = source_.matrix(name, input.width, width),
+                               .output_bounds = source_.bounds(name + ".output"),
+                               .gated = gated,
+                               .output = {slot, width, input.side}});
+  }
+
+  Buffer norm(Slot slot, Buffer input, const std::string& weights = {}) {
+    return add(encoder::RmsNorm{
+        .input = input,
+        .epsilon = shape_.epsilon,
+        .weights = weights.empty() ? kernels::Vector() : source_.vector(weights, input.width),
+        .output = {slot, input.width, input.side}});
+  }
+
+  void add_normed(Buffer x, Buffer input, const std::string& weights) {
+    add(encoder::RmsNorm{.input = input,
+                         .epsilon = shape_.epsilon,
+                         .weights = source_.vector(weights, input.width),
+                         .adds = true,
+                         .output = x});
+  }
+
+  void layer_norm(const std::string& name, Buffer x) {
+    add(encoder::RmsNorm{.input = x,
+                         .centred = true,
+                         .epsilon = layer_norm_epsilon,
+                         .weights = source_.vector(name, x.width),
+                         .bias = source_.vector(name + ".bias", x.width),
+                         .output = x});
+  }
+
+  Buffer add(const encoder::Op& step) { return encoder::output_of(steps_.emplace_back(step)); }
+
+  const Shape& shape_;
+  Source& source_;
+  std::vector<encoder::Op> steps_;
+};
+
+}  // namespace
+
+kernels::encoder::Program build_program(const Shape& shape, Source& source) {
+  return EncoderGraph(shape, source).build();
+}
+
+}  // namespace carat::vision

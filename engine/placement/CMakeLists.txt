@@ -1,1 +1,0 @@
-target_sources(carat_engine PRIVATE candidate.cpp companions.cpp fit.cpp machine.cpp)

@@ -1,0 +1,101 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+
+add_executable(carat
+  main.cpp
+  bench/bench.cpp
+  bench/child.cpp
+  bench/flags.cpp
+  bench/image.cpp
+  bench/ladder.cpp
+  bench/measure.cpp
+  bench/peer.cpp
+  bench/provenance.cpp
+  bench/replay.cpp
+  bench/report.cpp
+  bench/sweep.cpp
+  bench/synthetic_models.cpp
+  bench/system.cpp
+  bench/table.cpp
+  bench/turns.cpp
+  chat/answer.cpp
+  chat/chat.cpp
+  chat/image_file.cpp
+  chat/interrupt.cpp
+  chat/line_editor.cpp
+  chat/session.cpp
+  chat/text_file.cpp
+  cli/command_line.cpp
+  cli/companions.cpp
+  cli/digest.cpp
+  cli/files.cpp
+  cli/flags.cpp
+  cli/inspect.cpp
+  cli/logits.cpp
+  cli/models.cpp
+  cli/progress.cpp
+  cli/pull.cpp
+  cli/terminal.cpp
+  cli/tokenize.cpp
+  cli/unicode.cpp
+  server/flags.cpp
+  synth/synth.cpp)
+carat_compile_settings(carat)
+add_subdirectory(bench/kernels)
+target_link_libraries(carat PRIVATE
+  carat::engine carat::gguf carat_hub carat_media carat_synthetic
+  CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
+  Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
+# The program spends its time in the library; optimising its own code further only slows the build.
+target_compile_options(carat PRIVATE -O1)
+
+pkg_check_modules(httplib IMPORTED_TARGET cpp-httplib>=0.11)
+if(httplib_FOUND AND httplib_VERSION VERSION_LESS 0.19)
+  target_sources(carat PRIVATE
+    server/acceptor.cpp
+    server/access.cpp
+    server/connection.cpp
+    server/field.cpp
+    server/http.cpp
+    server/images.cpp
+    server/requests.cpp
+    server/responses.cpp
+    server/serve.cpp
+    server/service.cpp)
+  target_link_libraries(carat PRIVATE PkgConfig::httplib)
+  set(CARAT_HAS_SERVER TRUE CACHE INTERNAL "")
+else()
+  target_sources(carat PRIVATE server/absent.cpp)
+endif()
+
+# The program looks for the bundled models in ../share/carat, whether installed or not.
+set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/carat)
+foreach(name carat-demo.gguf carat-demo-draft.gguf)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples/demo/${name} ${PROJECT_BINARY_DIR}/share/carat/${name}
+    SYMBOLIC COPY_ON_ERROR)
+endforeach()
+
+# The commit that benchmarks report. It is asked again when the code or the checkout's HEAD changes,
+# so that an idle build has nothing to do.
+set(commit_source ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
+execute_process(COMMAND git rev-parse --path-format=absolute --git-path logs/HEAD
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  OUTPUT_VARIABLE head_log OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+file(GLOB_RECURSE inputs ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+if(EXISTS "${head_log}")
+  list(APPEND inputs ${head_log})
+endif()
+list(TRANSFORM carat_parts PREPEND carat_ OUTPUT_VARIABLE libraries)
+add_custom_command(OUTPUT ${commit_source}
+  COMMAND ${CMAKE_COMMAND} -Dsource=${PROJECT_SOURCE_DIR} -Doutput=${commit_source}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/bench/commit.cmake
+  DEPENDS ${inputs} ${libraries} VERBATIM)
+add_library(carat_commit STATIC ${commit_source})
+
+target_link_libraries(carat PRIVATE carat_commit)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "carat/model.h"
+#include "examples/carat/cli/command.h"
+#include "examples/carat/cli/companions.h"
+#include "examples/carat/cli/models.h"
+
+namespace carat::cli {
+
+enum class ReportFormat { markdown, json };
+
+struct PeerChoice {
+  std::string program;
+  std::vector<std::string> flags = {};
+};
+
+/// Times prompts and generation for every combination of the lists, unless a mode is chosen.
+struct BenchCommand {
+  ModelChoice model;
+  Companions companions;
+  LoadOptions load;  ///< but for `threads` and `batch`, which come from the lists
+  std::vector<int> prompts = {512};
+  std::vector<int> generations = {128};
+  std::vector<int> depths = {0};
+  std::vector<int> streams = {1};
+  std::vector<int> steps = {1};
+  std::vector<int> threads = {0};
+  std::vector<int> batches = {0};
+  std::vector<double> acceptances = {};
+  bool top = false;  ///< a step of one token asks for the best logits, not the whole row
+  int repetitions = 5;
+  ReportFormat format = ReportFormat::markdown;
+  std::optional<std::string> ladder;  ///< the shape of its twins
+  std::optional<std::filesystem::path> twin_folder;
+  bool sweep = false;
+  std::vector<PeerChoice> peers;
+  int image_tokens = 0;  ///< if above 0, it times a picture
+};
+
+/// For the modes that take one value each for threads and batch.
+LoadOptions only_load(const BenchCommand& command);
+
+void add_flags(CLI::App& app, BenchCommand& bench);
+void run(const BenchCommand& command);
+
+}  // namespace carat::cli

@@ -1,0 +1,186 @@
+#include "examples/carat/bench/kernels/cases.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "examples/carat/cli/strings.h"
+#include "examples/carat/synth/shape.h"
+
+namespace carat::cli::trials {
+namespace {
+
+using gguf::TensorType;
+
+/// As in a model, no more rows than this get logits in one step.
+constexpr int max_logit_rows = 64;
+constexpr int vocabulary = 262144;
+
+/// Ignores case.
+template <class Names>
+std::size_t index_of(std::string_view flag, const Names& names, const std::string& name,
+                     std::string_view otherwise = "") {
+  const auto found = std::ranges::find(names, lower_case(name), lower_case);
+  if (found != names.end()) return found - names.begin();
+  throw Error(fmt::format("{}: expected one of {}{}, found \"{}\"", flag, fmt::join(names, ", "),
+                          otherwise, name));
+}
+
+std::vector<TensorType> types_named(const std::vector<std::string>& asked) {
+  std::vector<TensorType> known;
+  std::vector<std::string> names;
+  for (const std::string& name : synthetic::type_names()) {
+    for (auto type = TensorType::f32; type <= TensorType::bf16;) {
+      if (gguf::type_info(type).name == name) {
+        known.push_back(type);
+        names.push_back(name);
+      }
+      type = static_cast<TensorType>(static_cast<int>(type) + 1);
+    }
+  }
+  if (std::ranges::count(asked, "all", lower_case) > 0) return known;
+  std::vector<TensorType> types;
+  types.reserve(asked.size());
+  for (const std::string& name : asked)
+    types.push_back(known[index_of("--type", names, name, " or all")]);
+  return types;
+}
+
+std::vector<Case> shapes_of(const synthetic::Shape& model) {
+  const auto attention = [&](const char* name, int size, int cached, int window) {
+    return Case{.kind = Kind::attention,
+                .shape = name,
+                .outputs = model.heads * size,
+                .inputs = cached * size,
+                .type = TensorType::f16,
+                .head_size = size,
+                .window = window};
+  };
+  const Case sliding = attention("sliding", synthetic::Shape::sliding_head_size,
+                                 model.sliding_kv_heads, model.window);
+  return {{Kind::product, "qkv", sliding.outputs + 2 * sliding.inputs, model.width},
+          {Kind::product, "output", model.width, sliding.outputs},
+          {Kind::product, "up", model.ffn_width, model.width},
+          {Kind::product, "down", model.width, model.ffn_width},
+          {Kind::product, "head", model.vocabulary, model.width},
+          sliding,
+          attention("global", synthetic::Shape::global_head_size, model.global_kv_heads, 0),
+          {Kind::gather, "tokens", model.width},
+          {Kind::gather, "per-layer", model.layers * model.per_layer_width},
+          {Kind::sampling, "logits", 64, model.vocabulary}};
+}
+
+/// Such as "4096x1024".
+std::optional<Case> parse_product(std::string_view text) {
+  const std::size_t cross = text.find('x');
+  if (cross == std::string_view::npos) return {};
+  const auto outputs = to_number<std::int64_t>(text.substr(0, cross));
+  const auto inputs = to_number<std::int64_t>(text.substr(cross + 1));
+  if (!outputs || !inputs) return {};
+  const auto fits = [](std::int64_t size, int most) {
+    return size > 0 && size % 32 == 0 && size <= most;
+  };
+  if (fits(*outputs, vocabulary) && fits(*inputs, 1 << 17) && *outputs * *inputs <= 1LL << 31)
+    return Case{Kind::product, "", static_cast<int>(*outputs), static_cast<int>(*inputs)};
+  throw Error(
+      fmt::format("--shape: expected multiples of 32, up to {} outputs, 131072 inputs and 2^31 "
+                  "weights, found {}",
+                  vocabulary, text));
+}
+
+std::vector<Case> shapes_named(const Filters& filters) {
+  const std::vector<std::string> sizes = synthetic::shape_names();
+  std::vector<Case> shapes;
+  for (const std::string& size : filters.sizes) {
+    const synthetic::Shape model = synthetic::find_shape(sizes[index_of("--size", sizes, size)]);
+    std::vector<Case> all = shapes_of(model);
+    std::vector<std::string> names;
+    for (Case& shape : all) {
+      names.push_back(shape.shape);
+      shape.shape = fmt::format("{} {}", model.name, shape.shape);
+    }
+    for (const std::string& name : filters.shapes.empty() ? names : filters.shapes) {
+      const std::optional<Case> custom = parse_product(name);
+      shapes.push_back(custom ? *custom
+                              : all[index_of("--shape", names, name, " or, say, 64x256")]);
+    }
+  }
+  return shapes;
+}
+
+bool can_run(const Case& c) {
+  const int columns = c.kind == Kind::gather ? c.outputs : c.inputs;
+  const bool has_logits = c.kind == Kind::sampling || c.outputs >= vocabulary;
+  return columns > 0 && columns % gguf::type_info(c.type).block_weights == 0 &&
+         (!has_logits || c.rows <= max_logit_rows);
+}
+
+}  // namespace
+
+std::string Case::label() const {
+  const std::string name = shape.empty() ? "" : shape + " ";
+  if (kind == Kind::product) return fmt::format("{}{}x{}", name, outputs, inputs);
+  if (kind == Kind::gather) return fmt::format("{}{}", name, outputs);
+  if (kind == Kind::sampling) return fmt::format("{}{} of {}", name, outputs, inputs);
+  return fmt::format("{}{}:{}x{} @{}", name, outputs / head_size, inputs / head_size, head_size,
+                     depth);
+}
+
+double Case::bytes() const {
+  const gguf::TensorTypeInfo info = gguf::type_info(type);
+  const double each = static_cast<double>(info.block_bytes) / info.block_weights;
+  if (kind == Kind::product) return each * outputs * inputs;
+  if (kind == Kind::gather) return each * outputs * rows;
+  if (kind == Kind::sampling) return each * inputs * rows;
+  return 2 * each * inputs * (rows + (window > 0 ? std::min(depth, window - 1) : depth));
+}
+
+double Case::flops() const {
+  if (kind == Kind::product) return 2.0 * outputs * inputs * rows;
+  if (kind == Kind::gather) return 1.0 * outputs * rows;
+  if (kind == Kind::sampling) return 1.0 * inputs * rows;
+  double keys = 0;
+  for (int end = depth + 1; end <= depth + rows; ++end)
+    keys += window > 0 ? std::min(end, window) : end;
+  return 4 * keys * outputs;
+}
+
+std::vector<Case> list_cases(const Filters& filters) {
+  std::vector<Kind> kinds;
+  kinds.reserve(filters.kernels.size());
+  for (const std::string& name : filters.kernels)
+    kinds.push_back(static_cast<Kind>(index_of("--kernel", kind_names, name)));
+  const std::vector<TensorType> types = types_named(filters.types);
+
+  std::vector<Case> cases;
+  const auto add_for_each_row_count = [&](Case c) {
+    for (const int rows : filters.rows) {
+      c.rows = rows;
+      if (can_run(c) && std::ranges::find(cases, c) == cases.end()) cases.push_back(c);
+    }
+  };
+  for (Case c : shapes_named(filters)) {
+    if (!kinds.empty() && std::ranges::count(kinds, c.kind) == 0) continue;
+    if (c.kind == Kind::sampling) {
+      add_for_each_row_count(c);
+    } else if (c.kind == Kind::attention) {
+      for (const int depth : filters.depths) {
+        c.depth = c.window > 0 ? std::min(depth, c.window) : depth;  // deeper is the same work
+        add_for_each_row_count(c);
+      }
+    } else {
+      for (const TensorType type : types) {
+        c.type = type;
+        add_for_each_row_count(c);
+      }
+    }
+  }
+  if (!cases.empty()) return cases;
+  throw Error(fmt::format(
+      "no case passes the filters: a shape belongs to one kernel, a row holds whole blocks of its "
+      "type, and head and logits have {} rows at most",
+      max_logit_rows));
+}
+
+}  // namespace carat::cli::trials

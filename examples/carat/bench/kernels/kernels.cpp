@@ -1,0 +1,126 @@
+#include "examples/carat/bench/kernels/kernels.h"
+
+#include <fmt/ranges.h>
+
+#include "examples/carat/bench/kernels/report.h"
+#include "examples/carat/cli/flags.h"
+#include "examples/carat/cli/terminal.h"
+
+namespace carat::cli {
+namespace {
+
+void add_words(CLI::App& app, const std::string& flag, std::vector<std::string>& target,
+               const std::string& help) {
+  const auto take = [&target](const std::vector<std::string>& words) { target = words; };
+  app.add_option_function<std::vector<std::string>>(flag, take, help)
+      ->delimiter(',')
+      ->type_name("NAME");
+}
+
+/// Appends the sets that were asked for, of those that a device runs.
+void add_sets(std::vector<kernels::Options>& chosen, kernels::Options options,
+              const std::vector<std::string>& asked, const std::vector<std::string>& present) {
+  for (const std::string& name : asked.empty() ? present : asked) {
+    options.isa = name == "auto" ? present.front() : name;
+    if (std::ranges::find(present, options.isa) == present.end()) {
+      throw Error(fmt::format("{}: expected auto or one that this machine runs ({}), found \"{}\"",
+                              options.gpu ? "--gpu-isa" : "--isa", fmt::join(present, ", "), name));
+    }
+    chosen.push_back(options);
+  }
+}
+
+std::vector<kernels::Options> instruction_sets_of(const KernelsCommand& command) {
+  const bool names_cpu = command.device == Device::cpu || !command.cpu_sets.empty();
+  const bool names_gpu = command.device == Device::cuda || !command.gpu_sets.empty();
+  std::vector<kernels::Options> chosen;
+  if (names_cpu || !names_gpu) {
+    const int threads = command.threads > 0 ? command.threads : kernels::default_threads();
+    add_sets(chosen, {.threads = threads}, command.cpu_sets, kernels::cpu_instruction_sets());
+  }
+  if (names_cpu && !names_gpu) return chosen;
+  try {
+    add_sets(chosen, {.gpu = true}, command.gpu_sets, kernels::gpu_instruction_sets());
+  } catch (const Error& error) {
+    if (names_gpu) throw;
+    notify(fmt::format("leaving out the GPU: {}", error.what()));
+  }
+  return chosen;
+}
+
+}  // namespace
+
+void add_flags(CLI::App& app, KernelsCommand& command) {
+  using Output = KernelsCommand::Output;
+  const auto filters = std::make_shared<trials::Filters>();
+  add_words(app, "-k,--kernel", filters->kernels,
+            "product, attention, gather, sampling (default: all)");
+  add_words(app, "--size", filters->sizes, fmt::format("{} (default e2b)", short_names));
+  add_words(app, "--shape", filters->shapes,
+            "qkv, output, up, down, head, sliding, global, tokens, per-layer, logits (default: "
+            "all); or a product's OUTPUTSxINPUTS");
+  add_words(app, "--type", filters->types, "Types of weight, or all (default Q4_0,Q6_K)");
+  add_list(app, "--rows", filters->rows, 1, trials::max_rows, "Tokens in a step");
+  add_list(app, "-d,--depth", filters->depths, 0, trials::max_depth, "Keys cached beforehand");
+  add_choice(app, "--device", command.device,
+             {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
+             "Where kernels run (default auto: both)");
+  add_words(app, "--isa", command.cpu_sets, "CPU kernels; auto is the best (default: all)");
+  add_words(app, "--gpu-isa", command.gpu_sets, "GPU kernels; auto is the best (default: all)");
+  add_number(app, "-t,--threads", command.threads, 0, max_threads, "CPU threads (default 0: auto)");
+
+  trials::Settings& settings = command.settings;
+  add_number(app, "--seconds", settings.seconds, 0.0, 60.0, "Time for each case (default 0.1)");
+  const auto take_rotation = [&settings](const std::string& text) {
+    settings.rotation = parse_size("--rotate", text);
+    if (settings.rotation > trials::max_rotation)
+      throw CLI::ValidationError("--rotate", "expected 16G at most, found " + text);
+  };
+  add_value(app, "--rotate", "SIZE", take_rotation,
+            "Memory that copies of the operands take (default: several times the caches)");
+  add_number(app, "--tolerance", settings.tolerance, 0.0, 1.0,
+             "Largest relative error that passes (default: each kernel's own)");
+  app.add_flag_callback(
+      "--no-peers", [&settings] { settings.peers = false; }, "Leave out Eigen and cuBLAS");
+  add_choice(app, "-o,--output", command.output,
+             {{"md", Output::markdown}, {"json", Output::json}, {"svg", Output::svg}},
+             "Format; svg is a roofline chart (default md)");
+
+  app.parse_complete_callback([filters, &command] {
+    if (command.device == Device::cpu && !command.gpu_sets.empty())
+      throw CLI::ValidationError("--gpu-isa contradicts --device cpu");
+    if (command.device == Device::cuda && !command.cpu_sets.empty())
+      throw CLI::ValidationError("--isa contradicts --device cuda");
+    try {
+      command.cases = trials::list_cases(*filters);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  });
+}
+
+void run(const KernelsCommand& command) {
+  using Output = KernelsCommand::Output;
+  const bool is_table = command.output == Output::markdown;
+  std::vector<trials::Sheet> sheets;
+  int failures = 0;
+  for (const kernels::Options& options : instruction_sets_of(command)) {
+    const trials::Machine machine = trials::measure_machine(options, command.settings);
+    trials::Sheet& sheet = sheets.emplace_back(trials::Sheet{machine});
+    if (is_table) write(stdout, (sheets.size() > 1 ? "\n" : "") + trials::markdown_head(machine));
+    if (!is_table) notify("measuring " + machine.description);
+    for (const trials::Case& next : command.cases) {
+      sheet.results.push_back(trials::run_trial(next, machine, command.settings));
+      failures += sheet.results.back().passed() ? 0 : 1;
+      if (is_table) write(stdout, trials::markdown_row(machine, sheet.results.back()));
+    }
+  }
+  if (command.output == Output::json) write(stdout, trials::json_report(sheets));
+  if (command.output == Output::svg) write(stdout, trials::roofline_chart(sheets));
+  if (failures > 0) {
+    throw Error(fmt::format("{} of {} checks against the reference failed", failures,
+                            sheets.size() * command.cases.size()));
+  }
+}
+
+}  // namespace carat::cli

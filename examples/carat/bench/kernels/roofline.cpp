@@ -1,0 +1,183 @@
+// Speed against arithmetic intensity, on logarithmic axes, under the machine's ceilings.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "examples/carat/bench/kernels/report.h"
+
+namespace carat::cli::trials {
+namespace {
+
+constexpr int panel_width = 760;
+constexpr int panel_height = 440;
+constexpr std::array<std::string_view, 4> kind_colours = {"#0072b2", "#d55e00", "#009e73",
+                                                          "#cc79a7"};
+
+struct Point {
+  double intensity;  ///< operations for each byte
+  double speed;      ///< GFLOP/s
+  std::string_view colour;
+  bool is_peer;
+  std::string title;
+};
+
+std::string xml_text(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) escaped += c == '&' ? "&amp;" : c == '<' ? "&lt;" : std::string(1, c);
+  return escaped;
+}
+
+std::vector<Point> points_of(const Sheet& sheet) {
+  const Machine& machine = sheet.machine;
+  std::vector<Point> points;
+  for (const Result& result : sheet.results) {
+    if (!result.passed()) continue;
+    const Case& c = result.what;
+    const std::string_view colour = kind_colours[static_cast<int>(c.kind)];
+    const auto add = [&](std::string_view type, double bytes, double seconds, bool is_peer) {
+      points.push_back(
+          {c.flops() / bytes, c.flops() / seconds / 1e9, colour, is_peer,
+           fmt::format("{}, {}, rows: {}, {:.1f} µs", c.label(), type, c.rows, seconds * 1e6)});
+    };
+    add(gguf::type_info(c.type).name, c.bytes(), result.seconds, false);
+    if (result.peer_seconds) {
+      add(machine.peer_name, 1.0 * machine.peer_weight_bytes * c.outputs * c.inputs,
+          *result.peer_seconds, true);
+    }
+  }
+  return points;
+}
+
+/// Whole powers of ten, between two coordinates.
+struct Axis {
+  double from;
+  double to;
+  int low = 99;
+  int high = -99;
+
+  void cover(double value) {
+    low = std::min(low, static_cast<int>(std::floor(std::log10(value))));
+    high = std::max(high, static_cast<int>(std::floor(std::log10(value))) + 1);
+  }
+  double operator()(double value) const {
+    return from + (to - from) * (std::log10(value) - low) / (high - low);
+  }
+};
+
+class Panel {
+ public:
+  explicit Panel(const Sheet& sheet)
+      : machine_(sheet.machine), read_(machine_.ceilings.read / 1e9), points_(points_of(sheet)) {
+    for (const auto& [name, peak] : arithmetic_ceilings(machine_)) {
+      x_.cover(4 * peak / 1e9 / read_);
+      y_.cover(peak / 1e9);
+    }
+    x_.cover(1);
+    for (const Point& point : points_) {
+      x_.cover(point.intensity);
+      y_.cover(point.speed);
+    }
+    y_.cover(read_ * std::pow(10, x_.low));
+  }
+
+  std::string draw() && {
+    text(x_.from, 26, machine_.description, R"(font-size="15" font-weight="bold")");
+    draw_axes();
+    draw_roofs();
+    for (const Point& point : points_) {
+      dot(x_(point.intensity), y_(point.speed), point.colour, point.is_peer, point.title);
+    }
+    draw_legend();
+    return std::move(svg_);
+  }
+
+ private:
+  void draw_axes() {
+    const auto label = [](double value) { return fmt::format("{:.10g}", value); };
+    for (int power = x_.low; power <= x_.high; ++power) {
+      const double value = std::pow(10, power);
+      line(x_(value), y_.from, x_(value), y_.to, "#ddd");
+      text(x_(value), y_.from + 17, label(value), R"(text-anchor="middle")");
+    }
+    for (int power = y_.low; power <= y_.high; ++power) {
+      const double value = std::pow(10, power);
+      line(x_.from, y_(value), x_.to, y_(value), "#ddd");
+      text(x_.from - 6, y_(value) + 4, label(value), R"(text-anchor="end")");
+    }
+    text((x_.from + x_.to) / 2, y_.from + 38, "operations for each byte read",
+         R"(text-anchor="middle")");
+    text(-(y_.from + y_.to) / 2, 18, "GFLOP/s",
+         R"*(text-anchor="middle" transform="rotate(-90)")*");
+  }
+
+  void draw_roofs() {
+    auto ceilings = arithmetic_ceilings(machine_);
+    std::ranges::sort(ceilings, {}, [](const auto& ceiling) { return ceiling.second; });
+    double label_y = panel_height;
+    for (const auto& [name, peak] : ceilings) {
+      const double speed = peak / 1e9;
+      line(std::max(x_.from, x_(speed / read_)), y_(speed), x_.to, y_(speed), "#333");
+      label_y = std::min(label_y - 14, y_(speed) + 4);  // clear of the one below
+      text(x_.to + 6, label_y, fmt::format("{} {:.0f}", name, speed));
+    }
+    const double top = ceilings.back().second / 1e9;
+    const double start = y_(read_ * std::pow(10, x_.low));
+    line(x_.from, start, x_(top / read_), y_(top), "#333");
+    text(x_.from + 8, y_.to + 16, fmt::format("slope: read {:.1f} GB/s", read_));
+  }
+
+  void draw_legend() {
+    double y = y_.from - 96;
+    const auto entry = [&](std::string_view name, std::string_view colour, bool is_peer) {
+      dot(x_.to + 14, y, colour, is_peer, "");
+      text(x_.to + 24, y + 4, name);
+      y += 20;
+    };
+    for (std::size_t i = 0; i < kind_names.size(); ++i)
+      entry(kind_names[i], kind_colours[i], false);
+    if (!machine_.peer_name.empty()) entry(machine_.peer_name, kind_colours[0], true);
+  }
+
+  void line(double x1, double y1, double x2, double y2, std::string_view colour) {
+    svg_ += fmt::format("<path d=\"M{:.1f} {:.1f}L{:.1f} {:.1f}\" stroke=\"{}\"/>\n", x1, y1, x2,
+                        y2, colour);
+  }
+
+  void text(double x, double y, std::string_view words, std::string_view attributes = "") {
+    svg_ += fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" {}>{}</text>\n", x, y, attributes,
+                        xml_text(words));
+  }
+
+  void dot(double x, double y, std::string_view colour, bool hollow, std::string_view title) {
+    svg_ += fmt::format(
+        "<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"4\" stroke=\"{}\" fill=\"{}\" "
+        "fill-opacity=\"0.6\">"
+        "<title>{}</title></circle>\n",
+        x, y, colour, hollow ? "white" : colour, xml_text(title));
+  }
+
+  const Machine& machine_;
+  double read_;  ///< GB/s
+  std::vector<Point> points_;
+  Axis x_{90, panel_width - 110};
+  Axis y_{panel_height - 55, 45};
+  std::string svg_;
+};
+
+}  // namespace
+
+std::string roofline_chart(std::span<const Sheet> sheets) {
+  std::string svg = fmt::format(
+      "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" "
+      "viewBox=\"0 0 {0} {1}\" font-family=\"sans-serif\" font-size=\"12\">\n"
+      "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n",
+      panel_width, panel_height * sheets.size());
+  for (std::size_t i = 0; i < sheets.size(); ++i) {
+    svg += fmt::format("<g transform=\"translate(0 {})\">\n{}</g>\n", i * panel_height,
+                       Panel(sheets[i]).draw());
+  }
+  return svg + "</svg>\n";
+}
+
+}  // namespace carat::cli::trials

@@ -1,0 +1,97 @@
+#include "examples/carat/bench/provenance.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "examples/carat/bench/child.h"
+#include "examples/carat/bench/system.h"
+#include "examples/carat/cli/digest.h"
+#include "examples/carat/cli/files.h"
+#include "examples/carat/cli/terminal.h"
+
+namespace carat::cli {
+
+const char* built_commit();  // written by commit.cmake
+
+Report attest_file(const std::filesystem::path& path) {
+  const std::string hash = digest_of(path, Digest::sha256);
+  return {{"path", path.string()}, {"bytes", std::filesystem::file_size(path)}, {"sha256", hash}};
+}
+
+Report attest_program() {
+  return {{"version", CARAT_VERSION},
+          {"commit", built_commit()},
+          {"executable", attest_file(program_path())}};
+}
+
+Report attest_run(const std::filesystem::path& model) {
+  return {{"program", attest_program()}, {"model", attest_file(model)}};
+}
+
+Report attest_plan(const ModelInfo& info) {
+  return {{"size", info.name},
+          {"device", info.device == Device::cuda ? "cuda" : "cpu"},
+          {"threads", info.threads},
+          {"layers", info.layers},
+          {"gpu_layers", info.gpu_layers},
+          {"cpu_expert_layers", info.cpu_expert_layers},
+          {"context", info.context}};
+}
+
+Report attest_engine(const Model& model) {
+  Report engine = attest_plan(model.info());
+  engine["backend"] = model.backend();
+  engine["gpu_libraries"] = or_null(mapped_gpu_libraries());
+  return engine;
+}
+
+Report run_attested(const std::filesystem::path& file, const LoadOptions& load,
+                    const std::function<Report(const Model&)>& work) {
+  return in_child([&] {
+    // Planning starts the driver, whose own memory is then left out.
+    LoadOptions silent = load;
+    silent.on_notice = {};
+    Model::plan(file, silent);
+    const std::optional<std::size_t> before = free_gpu_bytes();
+
+    const Model model = Model::load(file, load);
+    Report result = work(model);
+    result["engine"] = attest_engine(model);
+    result["memory"] = own_memory();
+    // A loaded model gives nothing back, so what it has now is its peak.
+    const std::optional<std::size_t> after = free_gpu_bytes();
+    const bool is_known = model.info().device == Device::cuda && before && after && after < before;
+    result["memory"]["device"] = is_known ? Report(*before - *after) : Report();
+    return result;
+  });
+}
+
+std::string describe_file(const Report& file) {
+  return printable_line(fmt::format("{} ({}, SHA-256 {})", file.at("path").get<std::string>(),
+                                    format_size(file.at("bytes")),
+                                    file.at("sha256").get<std::string>()));
+}
+
+std::string describe_program(const Report& program) {
+  return fmt::format("carat {}, commit {}, {}", program.at("version").get<std::string>(),
+                     program.at("commit").get<std::string>(),
+                     describe_file(program.at("executable")));
+}
+
+std::string describe_run(const Report& run) {
+  return fmt::format("- {}\n- {}\n", describe_program(run.at("program")),
+                     describe_file(run.at("model")));
+}
+
+std::string describe_engine(const Report& engine) {
+  const Report& libraries = engine.at("gpu_libraries");
+  std::string mapped = libraries.is_null() ? "unknown" : "none";
+  if (!libraries.empty())
+    mapped = fmt::format("{}", fmt::join(libraries.get<std::vector<std::string>>(), ", "));
+  return printable_line(
+      fmt::format("{}; {} of {} layers on the GPU; context {}; GPU libraries mapped: {}",
+                  engine.at("backend").get<std::string>(), engine.at("gpu_layers").get<int>(),
+                  engine.at("layers").get<int>(), engine.at("context").get<int>(), mapped));
+}
+
+}  // namespace carat::cli

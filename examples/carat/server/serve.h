@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "carat/scheduler.h"
+#include "examples/carat/cli/command.h"
+#include "examples/carat/cli/companions.h"
+#include "examples/carat/cli/models.h"
+
+namespace carat::cli {
+
+/// Answers OpenAI's HTTP API until it is told to stop.
+struct ServeCommand {
+  ModelChoice model;
+  Companions companions;
+  LoadOptions load;
+  SchedulerOptions scheduler;
+  ChatOptions defaults;  ///< for what a request leaves out
+  int image_budget = Image::default_budget;
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::optional<std::string> api_key;
+  std::optional<std::string> alias;
+};
+
+void add_flags(CLI::App& app, ServeCommand& serve);
+void run(const ServeCommand& command);
+
+}  // namespace carat::cli

@@ -1,0 +1,98 @@
+#include "kernels/api/arguments.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/backend.h"
+
+namespace carat::kernels {
+namespace {
+
+constexpr int max_width = 1 << 17;
+constexpr int max_height = 1 << 24;
+
+Format format_of(gguf::TensorType type) {
+  const std::string_view name = gguf::type_info(type).name;
+  std::vector<std::string_view> names;
+  for (const FormatInfo& info : formats) {
+    if (name == info.name) return info.format;
+    names.emplace_back(info.name);
+  }
+  throw Error(fmt::format("weights: expected one of the types {}, found {}", fmt::join(names, ", "),
+                          name.empty() ? "no type" : name));
+}
+
+void check_size(std::string_view name, std::size_t size, std::size_t expected) {
+  if (size != expected) throw Error(fmt::format("{}: expected {}, found {}", name, expected, size));
+}
+
+}  // namespace
+
+void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most,
+                 int multiple) {
+  if (value >= least && value <= most && value % multiple == 0) return;
+  throw Error(fmt::format("{}: expected {} to {}{}, found {}", name, least, most,
+                          multiple > 1 ? fmt::format(" in steps of {}", multiple) : "", value));
+}
+
+int count_rows(std::string_view name, std::size_t size, int width, int most) {
+  const auto rows = static_cast<std::int64_t>(size / width);
+  if (size % width == 0 && rows >= 1 && rows <= most) return static_cast<int>(rows);
+  throw Error(fmt::format("{}: expected 1 to {} rows of {} values, found {} values", name, most,
+                          width, size));
+}
+
+int count_positions(const Heads& heads, std::span<const float> keys,
+                    std::span<const float> values) {
+  check_size("values, one for each of the keys'", values.size(), keys.size());
+  return count_rows("keys", keys.size(), heads.cached * heads.size);
+}
+
+Matrix checked_matrix(const Weights& weights) {
+  const Matrix matrix{format_of(weights.type), weights.rows, weights.columns, weights.data.data()};
+  const int step = std::max(dimension_multiple, format_info(matrix.format).weights);
+  check_range("rows of weights", matrix.rows, dimension_multiple, max_height, dimension_multiple);
+  check_range("columns of weights", matrix.columns, step, max_width, step);
+  check_size("bytes of weights", weights.data.size(), matrix.bytes());
+  if (reinterpret_cast<std::uintptr_t>(matrix.data) % alignof(float) != 0)
+    throw Error("weights: expected data that is aligned to 4 bytes");
+  return matrix;
+}
+
+void check_options(const Options& options, int widest_row) {
+  // The backends count the floats of a buffer in an int.
+  check_range("max_rows", options.max_rows, 1, std::min(1 << 14, (1 << 29) / widest_row));
+  constexpr int max_copies = 4096;
+  check_range("launches", options.copies.launches, 1, max_copies);
+  check_range("copies in each launch", options.copies.in_each, 1,
+              max_copies / options.copies.launches);
+}
+
+void check_heads(const Heads& heads) {
+  constexpr int max_heads = 256;
+  check_range("head size", heads.size, 256, 512, 256);
+  check_range("cached heads", heads.cached, 1, max_heads);
+  check_range("query heads", heads.queries, heads.cached, max_heads, heads.cached);
+  const unsigned group = heads.queries / heads.cached;
+  if (!std::has_single_bit(group) || group > 16)
+    throw Error(
+        fmt::format("query heads to a cached one: expected 1, 2, 4, 8 or 16, found {}", group));
+  check_range("window", heads.window, 0, max_positions);
+  check_size("weights of query_norm", heads.query_norm.size(), heads.size);
+  check_size("weights of key_norm", heads.key_norm.size(), heads.size);
+  check_size("frequencies", heads.frequencies.size(), heads.size / 2);
+}
+
+void check_lookup(const Matrix& table, std::span<const std::int32_t> rows) {
+  for (const std::int32_t row : rows) check_range("row of the table", row, 0, table.rows - 1);
+}
+
+void check_selection(int vocabulary, int count) {
+  check_range("vocabulary", vocabulary, dimension_multiple, max_height, dimension_multiple);
+  check_range("count", count, 1, std::min(vocabulary, max_candidates));
+}
+
+}  // namespace carat::kernels

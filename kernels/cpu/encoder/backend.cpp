@@ -1,0 +1,81 @@
+#include "kernels/cpu/encoder/backend.h"
+
+#include <omp.h>
+
+#include <numeric>
+
+#include "kernels/cpu/encoder/worker.h"
+#include "kernels/cpu/system.h"
+
+namespace carat::kernels::encoder {
+namespace {
+
+/// Each thread's Scratch, then the slots.
+std::size_t scratch_bytes(const Program& program, int threads) {
+  const std::vector<std::size_t> floats = program.slot_floats(band_rows);
+  return sizeof(Scratch) * threads + sizeof(float) * std::reduce(floats.begin(), floats.end());
+}
+
+void copy_out(Worker& worker, Buffer buffer, std::span<float> result) {
+  worker.share(worker.bands(buffer), [&](int band) {
+    const Line* const lines = worker.band(buffer, band);
+    for (int lane = 0; lane < worker.rows_in(buffer, band); ++lane) {
+      float* const row = &result[(band * band_rows + lane) * buffer.width];
+      for (int column = 0; column < buffer.width; ++column) row[column] = lines[column].lanes[lane];
+    }
+  });
+}
+
+class BandBackend final : public Backend {
+ public:
+  BandBackend(const Program& program, const cpu::Options& options)
+      : program_(program),
+        kernels_(*cpu::choose_set(options).kernels),
+        threads_(cpu::choose_threads(options)) {}
+
+  bool run(const Pixels& pixels, std::span<float> result, const std::stop_token& stop) override {
+    const cpu::LazyMemory memory(scratch_bytes(program_, threads_));
+    auto* const scratch = reinterpret_cast<Scratch*>(memory.data());
+    std::vector<Line*> slots = {reinterpret_cast<Line*>(scratch + threads_)};
+    for (const std::size_t floats : program_.slot_floats(band_rows))
+      slots.push_back(slots.back() + floats / band_rows);
+
+    cpu::TeamProgress progress(threads_);
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    {
+      const int thread = omp_get_thread_num();
+      Worker worker{pixels, kernels_, slots, scratch[thread], stop, {progress, thread}};
+      for (const Op& step : program_.ops)
+        std::visit([&](const auto& operation) { encoder::run(worker, operation); }, step);
+      copy_out(worker, output_of(program_.ops.back()), result);
+    }
+    return !stop.stop_requested();
+  }
+
+ private:
+  const Program& program_;
+  const cpu::Kernels& kernels_;
+  int threads_;
+};
+
+std::size_t bytes_of(const Matrix& matrix) { return matrix.bytes(); }
+std::size_t bytes_of(Vector vector) { return vector.size_bytes(); }
+
+}  // namespace
+}  // namespace carat::kernels::encoder
+
+namespace carat::kernels::cpu {
+
+Footprint footprint(const encoder::Program& program, const Options& options) {
+  Footprint sizes = {.scratch = encoder::scratch_bytes(program, choose_threads(options))};
+  program.for_each_weight(
+      [&](const auto& weights) { sizes.weights += encoder::bytes_of(weights); });
+  return sizes;
+}
+
+std::unique_ptr<encoder::Backend> make_backend(const encoder::Program& program,
+                                               const Options& options) {
+  return std::make_unique<encoder::BandBackend>(program, options);
+}
+
+}  // namespace carat::kernels::cpu

@@ -1,0 +1,156 @@
+// The steps of a network that looks at a whole picture at once, and the seam to the hardware that
+// runs them. Nothing is kept from one picture to the next.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <stop_token>
+#include <variant>
+#include <vector>
+
+#include "kernels/format.h"
+
+namespace carat::kernels::encoder {
+
+/// Every buffer's width is a multiple of this, and no more than max_width.
+inline constexpr int width_multiple = 16;
+inline constexpr int max_width = 1 << 14;
+inline constexpr std::array head_sizes = {64, 72};
+
+/// A row of `width` floats for each square of `side` by `side` pixels, in raster order. Buffers in
+/// one slot share their memory.
+struct Buffer {
+  int slot = 0;
+  int width = 0;
+  int side = 0;
+};
+
+/// Three bytes a pixel. Every buffer's side divides both of the picture's.
+struct Pixels {
+  const std::uint8_t* rgb = nullptr;
+  int width = 0;
+  int height = 0;
+
+  int columns(Buffer buffer) const { return width / buffer.side; }
+  int rows(Buffer buffer) const { return columns(buffer) * (height / buffer.side); }
+};
+
+struct Bounds {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Bounds&) const = default;
+};
+
+// In the steps, a Vector that has a default is left out of the formula while it is empty.
+
+/// output = byte * scale + shift, for the square's red plane, then its green and its blue.
+struct Patchify {
+  float scale = 1;
+  float shift = 0;
+  Buffer output = {};
+};
+
+/// y = clamp(matrix clamp(input) + bias). The input is in another slot than the output.
+struct MatMul {
+  Buffer input;
+  Bounds input_bounds = {};
+  Matrix matrix;
+  Vector bias = {};
+  Bounds output_bounds = {};
+  bool gated = false;  ///< output = gelu(output) * y, rather than y
+  Buffer output = {};
+};
+
+/// y = x / sqrt(mean(x^2) + epsilon) * weights + bias. The output may be the input.
+struct RmsNorm {
+  Buffer input;
+  bool centred = false;  ///< x is the input less its mean, rather than the input
+  float epsilon = 0;
+  Vector weights = {};
+  Vector bias = {};
+  bool adds = false;  ///< output += y
+  Buffer output = {};
+};
+
+/// output += across[x] + down[y], for the square in column x of line y.
+struct AddPositions {
+  Matrix across;
+  Matrix down;
+  Buffer output;
+};
+
+/// Every row attends to every row, with unscaled scores. First each head of all three is divided by
+/// its root mean square, and those of queries and keys are weighted and turned: the first half by
+/// the square's x and the second by its y. In a half of n, element j pairs with j + n / 2 and turns
+/// by rope_base^(-2 j / n) a square. The result replaces the queries; keys and values are spoilt.
+struct Attention {
+  Buffer keys;
+  Buffer values;
+  int head_size = 0;
+  float epsilon = 0;
+  Vector query_weights;
+  Vector key_weights;
+  float rope_base = 0;
+  Buffer output;  ///< holds the queries
+};
+
+/// output = (factor * the sum of the input's rows within its square - centre) * weights
+struct Pool {
+  Buffer input;
+  float factor = 1;
+  Vector centre = {};
+  Vector weights = {};
+  Buffer output = {};
+};
+
+using Op = std::variant<Patchify, MatMul, RmsNorm, AddPositions, Attention, Pool>;
+
+inline Buffer output_of(const Op& step) {
+  return std::visit([](const auto& operation) { return operation.output; }, step);
+}
+
+struct Program {
+  std::vector<Op> ops;  ///< the last one's output is the result
+  int max_pixels = 0;
+
+  int max_rows(Buffer buffer) const { return max_pixels / (buffer.side * buffer.side); }
+
+  /// The most floats that each slot holds, if rows are rounded up to a multiple.
+  std::vector<std::size_t> slot_floats(int row_multiple) const {
+    std::vector<std::size_t> floats;
+    for (const Op& step : ops) {
+      const Buffer buffer = output_of(step);
+      const std::size_t rows = (max_rows(buffer) + row_multiple - 1) / row_multiple * row_multiple;
+      if (buffer.slot >= std::ssize(floats)) floats.resize(buffer.slot + 1);
+      floats[buffer.slot] = std::max(floats[buffer.slot], rows * buffer.width);
+    }
+    return floats;
+  }
+
+  /// Calls `visit` with each Matrix and each Vector.
+  template <class Visit>
+  void for_each_weight(const Visit& visit) const {
+    const auto each = [&](const auto&... weights) { (visit(weights), ...); };
+    for (const Op& step : ops) {
+      if (const auto* s = std::get_if<MatMul>(&step)) each(s->matrix, s->bias);
+      if (const auto* s = std::get_if<RmsNorm>(&step)) each(s->weights, s->bias);
+      if (const auto* s = std::get_if<AddPositions>(&step)) each(s->across, s->down);
+      if (const auto* s = std::get_if<Attention>(&step)) each(s->query_weights, s->key_weights);
+      if (const auto* s = std::get_if<Pool>(&step)) each(s->centre, s->weights);
+    }
+  }
+};
+
+/// Runs one program, which outlives it, for one thread at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Writes the result's rows, packed. Returns false if it was stopped first.
+  virtual bool run(const Pixels& pixels, std::span<float> result, const std::stop_token& stop) = 0;
+};
+
+}  // namespace carat::kernels::encoder

@@ -1,1 +1,0 @@
-target_sources(carat_kernels PRIVATE backend.cpp operands.cpp plan.cpp)

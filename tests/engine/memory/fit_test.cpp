@@ -1,0 +1,250 @@
+// How models are fitted into devices that exist only as numbers.
+#include <algorithm>
+
+#include "engine/memory/placement.h"
+#include "tests/engine/models.h"
+#include "tests/support/catch.h"
+
+namespace carat::test {
+namespace {
+
+namespace split = kernels::split;
+
+constexpr std::size_t mebibyte = 1 << 20;
+
+struct Tiny {
+  explicit Tiny(const std::string& name) : file(model_path(name)), weights(find_weights(file)) {}
+
+  gguf::File file;
+  Weights weights;
+};
+
+/// On it each step's weights take 1 MiB, or 20 if they are experts, and a row of the batch 64 KiB.
+Hardware card_with(std::size_t bytes) {
+  const auto footprint = [](const kernels::Program& program) {
+    std::size_t weights = 0;
+    for (const kernels::Op& step : program.ops)
+      weights += std::holds_alternative<kernels::MoE>(step.kind) ? 20 : 1;
+    return kernels::Footprint{weights * mebibyte, static_cast<std::size_t>(program.max_rows) << 16};
+  };
+  return {"the card", bytes, 2048, footprint, {}};
+}
+
+std::size_t total(const MemoryPlan& plan) { return plan.resident + plan.cache + plan.scratch; }
+
+struct Outcome {
+  Placement placement;
+  std::string notices;
+
+  const ModelInfo& info() const { return placement.info; }
+  int batch() const { return placement.graph.program.max_rows; }
+};
+
+Outcome place_on(const Tiny& tiny, double mebibytes, LoadOptions options = {}) {
+  Outcome outcome;
+  options.on_notice = [&](std::string_view line) { (outcome.notices += line) += '\n'; };
+  place(
+      tiny.weights, options, [&](Placement placement) { outcome.placement = std::move(placement); },
+      [&](const LoadOptions&) {
+        return card_with(static_cast<std::size_t>(mebibytes * mebibyte));
+      });
+  return outcome;
+}
+
+TEST_CASE("a companion gets the GPU only if the whole model and its context still fit") {
+  const Tiny tiny("tiny-e.qat");
+  const std::array companions = {
+      Companion{"", &MemoryPlan::drafter, [](auto...) { return 300 * mebibyte; }},
+      Companion{"", &MemoryPlan::vision, [](auto...) { return 100 * mebibyte; }}};
+  for (std::size_t mebibytes = 40; mebibytes < 1000; mebibytes += 60) {
+    CAPTURE(mebibytes);
+    const Machine machine = {host_hardware({}), card_with(mebibytes * mebibyte)};
+    const ModelInfo alone = fit(tiny.weights, {}, machine).info;
+    const Placement shared = fit(tiny.weights, {}, machine, companions);
+    const MemoryPlan& gpu = shared.info.gpu_memory;
+    CHECK(shared.info.gpu_layers == alone.gpu_layers);
+    CHECK(shared.info.context >= std::min(alone.context, ample_context));
+    CHECK(total(gpu) + gpu.drafter + gpu.vision <= mebibytes * mebibyte);
+    CHECK(gpu.drafter + shared.info.host_memory.drafter == 300 * mebibyte);
+    CHECK(gpu.vision + shared.info.host_memory.vision == 100 * mebibyte);
+    if (mebibytes < 100 || mebibytes > 700) CHECK((gpu.vision > 0) == (mebibytes > 700));
+  }
+}
+
+TEST_CASE("only a companion that is sure to be needed may shrink the batch") {
+  const Tiny tiny("tiny-e.qat");
+  const Machine machine = {host_hardware({}), card_with(200 * mebibyte)};
+  const auto beside = [&](const std::string& name) {
+    const Companion companion = {name, &MemoryPlan::vision, [](auto...) { return 50 * mebibyte; }};
+    const Placement placement = fit(tiny.weights, {.context = 4096}, machine, {&companion, 1});
+    return std::pair(placement.graph.batch, placement.info.gpu_memory.vision > 0);
+  };
+  CHECK(beside("") == std::pair(2048, false));
+  CHECK(beside("images") == std::pair(1024, true));
+}
+
+TEST_CASE("the batch does not shrink below the rows that an image needs anyway") {
+  const Tiny tiny("tiny-dense.qat");
+  const LoadOptions options = {.vram = 1, .mmproj = "any"};
+  int squeezed = 0;
+  for (double mebibytes = 100; mebibytes < 400; mebibytes += 20) {
+    const Outcome outcome = place_on(tiny, mebibytes, options);
+    if (outcome.info().gpu_layers < outcome.info().layers) continue;
+    CHECK(outcome.placement.graph.batch == outcome.batch());
+    squeezed += outcome.batch() < 2048 ? 1 : 0;
+  }
+  CHECK(squeezed > 0);
+}
+
+TEST_CASE("a GPU short of memory gives up context, then batch, then pins, and keeps every layer") {
+  const Tiny tiny("tiny-e.qat");
+  const auto fitted = [&](double beside_weights, const LoadOptions& options = {}) {
+    const Outcome outcome = place_on(tiny, 49 + beside_weights, options);
+    CHECK(outcome.notices.empty());
+    CHECK(outcome.info().gpu_layers == 6);
+    CHECK(total(outcome.info().gpu_memory) + outcome.placement.budget.spare_bytes ==
+          outcome.placement.machine.gpu->bytes);
+    return std::tuple(outcome.batch(), outcome.info().context / 1000,
+                      outcome.placement.geometry.pins);
+  };
+  CHECK(fitted(1000) == std::tuple(2048, 131, 2));
+  CHECK(fitted(199) == std::tuple(2048, 33, 2));  // 65 MiB are left, at 2 KiB a token
+  CHECK(fitted(199, {.context = 60000}) == std::tuple(1024, 60, 2));
+  CHECK(std::get<0>(fitted(89)) == 1024);
+  CHECK(std::get<0>(fitted(89, {.vram = 1})) == 256);
+  CHECK(std::get<0>(fitted(39)) == 256);
+  CHECK(fitted(11) == std::tuple(32, 4, 1));
+  CHECK(fitted(10.5) == std::tuple(32, 4, 0));
+}
+
+TEST_CASE("experts go to the CPU before layers do, and one line says so") {
+  const Tiny tiny("tiny-moe.qat");
+  const auto share = [&](double mebibytes) {
+    const Outcome outcome = place_on(tiny, mebibytes, {.context = 64, .batch = 16});
+    CHECK(std::ranges::count(outcome.notices, '\n') <= 1);
+    return std::tuple(outcome.info().gpu_layers, outcome.info().cpu_expert_layers,
+                      outcome.notices.substr(0, outcome.notices.find(':')));
+  };
+  // A layer is 7 MiB and its experts 20; the input, the head and the scratch are 1 each.
+  CHECK(share(113) == std::tuple(4, 0, ""));
+  CHECK(share(111) == std::tuple(4, 1, "using the CPU for the experts of 1 of 4 layers"));
+  CHECK(share(53) == std::tuple(4, 3, "using the CPU for the experts of 3 of 4 layers"));
+  CHECK(share(33) == std::tuple(4, 4, "using the CPU for the experts of 4 of 4 layers"));
+  CHECK(share(31) == std::tuple(3, 3, "using the CPU for 1 of 4 layers and all experts"));
+  CHECK(share(10) == std::tuple(1, 1, "using the CPU for 3 of 4 layers and all experts"));
+  CHECK(share(9) == std::tuple(0, 0, "using the CPU"));
+}
+
+TEST_CASE("a number of layers is taken as it is, or refused with the numbers") {
+  const Tiny tiny("tiny-moe.qat");
+  const auto with_layers = [](int layers) {
+    return LoadOptions{.context = 64, .batch = 16, .gpu_layers = layers};
+  };
+  for (const int layers : {0, 1, 3, 4, 99}) {
+    const Outcome outcome = place_on(tiny, 1000, with_layers(layers));
+    CHECK(outcome.notices.empty());
+    CHECK(outcome.info().gpu_layers == std::min(layers, 4));
+    CHECK(outcome.info().cpu_expert_layers == 0);
+    CHECK((outcome.info().device == Device::cuda) == (layers > 0));
+    CHECK((outcome.placement.graph.sides.back() == split::gpu) == (layers >= 4));
+  }
+  CHECK_THROWS_WITH(place_on(tiny, 50, with_layers(2)),
+                    contains("2 layers need 57 MiB") && contains("the card has 50 MiB"));
+  CHECK_THROWS_WITH(place_on(tiny, 50, with_layers(99)), contains("the model needs 112 MiB"));
+  CHECK_THROWS_WITH(place_on(tiny, 50, with_layers(-1)), contains("gpu_layers"));
+}
+
+TEST_CASE("a host short of memory says so before loading") {
+  const Tiny tiny("tiny-e.qat");
+  Machine machine = {host_hardware({.threads = 1})};
+  machine.host.bytes = 64 * mebibyte;
+  CHECK(total(fit(tiny.weights, {}, machine).info.host_memory) <= 56 * mebibyte);
+  CHECK_THROWS_WITH(
+      fit(tiny.weights, {.context = 131072}, machine),
+      contains("beside its weights with a context of 131072") && contains("this machine has"));
+}
+
+TEST_CASE("under any cap a model is refused with numbers, or no use of its pages exceeds the cap") {
+  for (const std::string name : {"tiny-e.qat", "tiny-dense.qat", "tiny-moe.qat"}) {
+    const Tiny tiny(name);
+    CHECK_THROWS_WITH(place_on(tiny, 7, {.device = Device::cuda}),
+                      contains("one layer needs") && contains("the card has 7 MiB"));
+    for (double mebibytes = 17; mebibytes < 500; mebibytes *= 1.3) {
+      CAPTURE(name, mebibytes);
+      const Placement placement = place_on(tiny, mebibytes, {.device = Device::cuda}).placement;
+      const split::Part part =
+          split::divide(placement.graph.program, placement.graph.sides).parts[split::gpu];
+      const kernels::Footprint footprint = placement.machine.gpu->footprint(part.program);
+      std::size_t at_full_context = footprint.weights + footprint.scratch;
+      std::size_t most_beyond = 0;
+      for (const int pool : {global_pool, sliding_pool}) {
+        const PageBudget::Pool budget = placement.budget.pools[pool];
+        CHECK(budget.promised_pages == placement.geometry.most_pages(pool, part.program.max_rows));
+        at_full_context += budget.promised_pages * part.page_bytes(pool);
+        const std::size_t spare_pages = placement.budget.spare_bytes / budget.page_bytes;
+        most_beyond = std::max(most_beyond, spare_pages * part.page_bytes(pool));
+      }
+      CHECK(total(placement.info.gpu_memory) == at_full_context);
+      CHECK(at_full_context + most_beyond <= placement.machine.gpu->bytes);
+    }
+  }
+}
+
+TEST_CASE("the host keeps the weights that the GPU does not take, and tables that it gathers") {
+  const Tiny tiny("tiny-e.qat");
+  const auto size = [&](const std::string& name) {
+    return tiny.file.tensor(name + ".weight").data.size();
+  };
+  std::size_t vectors = 0;
+  std::size_t last_layer = 0;
+  for (const gguf::Tensor& tensor : tiny.file.tensors()) {
+    if (tensor.shape.size() == 1) {
+      vectors += tensor.data.size();
+    } else if (tensor.name.starts_with("blk.5.")) {
+      last_layer += tensor.data.size();
+    }
+  }
+  const MemoryPlan idle = place_on(tiny, 1000).info().host_memory;
+  CHECK(total(idle) == vectors);
+  CHECK(idle.lazy == size("per_layer_token_embd") + size("token_embd"));
+
+  const MemoryPlan busy = place_on(tiny, 1000, {.gpu_layers = 5}).info().host_memory;
+  CHECK(busy.resident == vectors + last_layer + size("token_embd"));
+  CHECK(busy.lazy == size("per_layer_token_embd"));
+}
+
+TEST_CASE("each device has only the caches and slots that it uses, and little crosses") {
+  const Tiny tiny("tiny-e.qat");
+  const auto plan_for = [&](int layers) {
+    const Graph graph = lower(tiny.weights, {64, 8, false, {layers, layers}});
+    return split::divide(graph.program, graph.sides);
+  };
+  const auto floats_crossing = [](const split::Plan& plan) {
+    int floats = 0;
+    for (const kernels::Buffer buffer : plan.turns.at(1).crossing) floats += buffer.width;
+    return floats;
+  };
+  // Layers 0 and 1 own sliding caches, 2 the global one; 3 and 4 read layer 1's, and 5 layer 2's.
+  const split::Plan early = plan_for(1);
+  CHECK(early.parts[split::gpu].page_bytes(global_pool) == 0);
+  CHECK(early.parts[split::gpu].program.pools.size() == 1);
+  CHECK(early.parts[split::host].program.caches.size() == 2);
+  CHECK(floats_crossing(early) == 2 * 256 + 5 * 256);  // x, a branch, and the per-layer inputs
+  CHECK(early.turns[1].crossing.size() == 4);
+
+  const split::Plan late = plan_for(5);
+  CHECK(late.parts[split::gpu].program.caches.size() == 3);
+  CHECK(late.parts[split::host].program.caches.size() == 1);
+  CHECK(floats_crossing(late) == 2 * 256 + 256 + 2 * 512);  // and layer 2's keys and values
+  const int logits = lower(tiny.weights, {64, 8, false, {5, 5}}).passes[0].logits.slot;
+  CHECK(std::ranges::count(late.parts[split::gpu].slots, logits) == 0);
+  CHECK(std::ranges::count(late.parts[split::host].slots, logits) == 1);
+
+  Graph unmirrored = lower(tiny.weights, {64, 8});
+  std::fill(unmirrored.sides.end() - 8, unmirrored.sides.end(), split::gpu);
+  CHECK_THROWS_WITH(split::divide(unmirrored.program, unmirrored.sides),
+                    contains("another device"));
+}
+
+}  // namespace
+}  // namespace carat::test

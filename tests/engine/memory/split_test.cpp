@@ -1,0 +1,89 @@
+// A model divided between two devices. Where the target is the CPU, a second CPU backend stands in
+// for the GPU, and no bit may change.
+#include <algorithm>
+
+#include "engine/memory/placement.h"
+#include "tests/engine/each_target.h"
+
+namespace carat::test {
+namespace {
+
+Machine machine_of(const LoadOptions& options) {
+  const Hardware host = host_hardware(options);
+  return {host, options.device == Device::cuda ? gpu_hardware(options) : host};
+}
+
+/// The wanted logits of one sequence that comes in chunks of many kinds.
+Floats logits_of(const Weights& weights, const Machine& machine, OffloadSplit division,
+                 bool all_layers) {
+  constexpr std::pair<int, int> chunks[] = {{70, 0}, {30, 12}, {1, 1}, {1, 0},
+                                            {8, 8},  {5, 2},   {90, 1}};
+  const Placement placement = {{}, lower(weights, {96, 16, all_layers, division}), {}, {}, machine,
+                               {}};
+  const std::unique_ptr<kernels::Backend> backend = placement.make_backend();
+
+  const std::vector<kernels::PageId> global = {0, 1, 2, 3};
+  const std::vector<kernels::PageId> sliding = {2, 0, 3, 1};
+  const kernels::PageTables tables = {global, sliding};
+  const std::vector<Token> tokens = sample_tokens(256);
+  Floats logits;
+  int position = 0;
+  for (const auto& [size, wanted] : chunks) {
+    std::vector<kernels::Row> rows(size);
+    for (kernels::Row& row : rows) {
+      row = {tokens[position], position, position, 0};
+      ++position;
+    }
+    std::rotate(rows.begin(), rows.end() - wanted, rows.end());
+    backend->run({rows, {&tables, 1}, wanted}, 0);
+    if (wanted == 0) continue;
+    logits.resize(logits.size() + wanted * vocabulary_size);
+    backend->read(placement.graph.passes[0].logits, 0,
+                  std::span(logits).last(wanted * vocabulary_size));
+  }
+  return logits;
+}
+
+TEST_CASE("wherever a model is cut, its logits are those of the CPU alone") {
+  CARAT_FOR_EACH_TARGET(options);
+  const Machine machine = machine_of(options);
+  for (const std::string name : {"tiny-e.F32", "tiny-dense.F32", "tiny-moe.F32"}) {
+    const gguf::File file(model_path(name));
+    const Weights weights = find_weights(file);
+    const bool has_experts = weights.shape.experts.count > 0;
+    std::vector<OffloadSplit> divisions;
+    for (int layers = 1; layers <= weights.shape.layer_count(); ++layers)
+      divisions.push_back({layers, layers});
+    if (has_experts) divisions.insert(divisions.end(), {{4, 3}, {4, 1}, {4, 0}, {2, 0}});
+
+    for (const bool all_layers : {false, true}) {
+      if (all_layers && name != "tiny-e.F32") continue;
+      const Floats expected = logits_of(weights, machine, {}, all_layers);
+      for (const OffloadSplit division : divisions) {
+        CAPTURE(name, all_layers, division.gpu_layers, division.gpu_expert_layers);
+        const Floats found = logits_of(weights, machine, division, all_layers);
+        if (options.device == Device::cpu) CHECK(std::ranges::equal(found, expected));
+        CHECK(row_error(found, expected, vocabulary_size, has_experts ? most_rows : 1) <
+              float_tolerance);
+      }
+    }
+  }
+}
+
+TEST_CASE("a model loaded with some layers on the GPU equals transformers, and finds its best") {
+  CARAT_FOR_EACH_TARGET(options);
+  options.gpu_layers = 2;
+  const Model model = Model::load(model_path("tiny-e.qat"), options);
+  CHECK(model.info().gpu_layers == (options.device == Device::cuda ? 2 : 0));
+  const Floats rows = all_logits(model, sample_tokens(stored_positions), 25);
+  CHECK(worst_row_error(stored_part(rows), stored_logits("tiny-e.qat"), stored_columns) <
+        quantised_tolerance);
+
+  Sequence sequence(model);
+  sequence.feed(sample_tokens(4), Logits::top);
+  const Floats last = last_logits(model, sample_tokens(4));
+  CHECK(last[sequence.top().front().token] == std::ranges::max(last));
+}
+
+}  // namespace
+}  // namespace carat::test

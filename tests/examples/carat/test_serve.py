@@ -1,0 +1,156 @@
+"""`carat serve` as a server: who may use it, its limits, and clients that misbehave."""
+
+import contextlib
+import gzip
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from server import ENDLESS, Server, read_all, user, wait_until
+from support import TIMEOUT, ProgramTest, twin
+
+CHAT = "/v1/chat/completions"
+SHORT = {"messages": user("Hi"), "max_tokens": 2}
+
+
+class ServeTest(ProgramTest):
+    def serve(self, *flags):
+        return self.enterContext(Server(twin(), *flags))
+
+    def assert_error(self, response, status, complaint=""):
+        self.assertEqual(response.status, status, response.text)
+        error = json.loads(response.text)["error"]
+        self.assertEqual(error.keys(), {"message", "type", "param", "code"})
+        self.assertIn(complaint, error["message"])
+
+    def test_health_names_the_device_and_the_kernels(self):
+        health = json.loads(self.serve("--isa", "portable", "-a", 'a"b').fetch("/health").text)
+        self.assertEqual(
+            (health["status"], health["device"], health["model"]), ("ok", "cpu", 'a"b')
+        )
+        self.assertIn("portable", health["backend"])
+
+    def test_foreign_hosts_and_origins_are_refused(self):
+        server = self.serve()
+        for name in ("example.test", "localhost.example.test", "127.0.0.1.example.test:80"):
+            self.assert_error(server.fetch("/health", headers={"Host": name}), 403, "Host")
+            self.assert_error(
+                server.fetch(CHAT, SHORT, {"Origin": f"http://{name}"}), 403, "Origin"
+            )
+        self.assert_error(server.fetch(CHAT, SHORT, {"Origin": "null"}), 403)
+        for name in ("localhost", "LocalHost:3000", "[::1]:80", "[::1]"):
+            headers = {"Host": name, "Origin": f"http://{name}"}
+            response = server.fetch(CHAT, headers=headers, method="OPTIONS")
+            self.assertEqual(response.status, 200)
+            self.assertEqual(response.headers["Access-Control-Allow-Origin"], headers["Origin"])
+
+    def test_the_api_key(self):
+        server = self.serve("--api-key", "secret")
+        for given in ("", "Bearer", "Bearer secre", "Bearer secrets", "secret"):
+            self.assert_error(server.fetch(CHAT, SHORT, {"Authorization": given}), 401)
+        self.assert_error(server.fetch("/metrics"), 401)
+        self.assertEqual(server.fetch(CHAT, SHORT, {"Authorization": "Bearer secret"}).status, 200)
+        self.assertEqual(server.fetch("/health").status, 200)
+
+    def test_bad_requests_get_errors_and_the_server_goes_on(self):
+        server = self.serve()
+        self.assert_error(server.fetch("/v2/%0a%ff", "{}"), 404)
+        self.assert_error(server.fetch(CHAT), 405)
+        wide = {str(key): 0 for key in range(5000)}
+        for body, complaint in [
+            ("", "not valid JSON"),
+            (b'{"a": "\xff"}', "not valid JSON"),
+            ("[]", "JSON object"),
+            ('{"n": 1e999}', "too large"),
+            ("[" * 1_000_000, "nesting"),
+            (wide, "members"),
+            (SHORT | {"stream": "yes"}, "stream: expected true or false"),
+            (SHORT | {"logit_bias": {"-1": 1}}, "logit_bias"),
+            (SHORT | {"functions": [{}]}, "not supported"),
+        ]:
+            self.assert_error(server.fetch(CHAT, body), 400, complaint)
+        for route in (CHAT, "/v1/completions", "/tokenize"):
+            self.assert_error(server.fetch(route, json.dumps(SHORT).ljust(17 << 20)), 413, "16 MiB")
+        large = b" " * (65 << 20)
+        self.assert_error(server.fetch(CHAT, large), 413, "64 MiB")
+        self.assert_error(server.fetch(CHAT, iter([large])), 413, "64 MiB")
+        self.assert_error(
+            server.fetch(CHAT, gzip.compress(large), {"Content-Encoding": "gzip"}), 413
+        )
+        self.assertIn(
+            " 413 ", read_all(server.connect(b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 20000))
+        )
+        self.assertIn(" 400 ", read_all(server.connect(b"hello\r\n\r\n")))
+
+        form = {"Content-Type": "application/x-www-form-urlencoded"}  # as from curl -d
+        self.assertEqual(server.fetch(CHAT, json.dumps(SHORT) + " " * 9000, form).status, 200)
+        pipelined = b"GET /health HTTP/1.1\r\n\r\nGET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
+        self.assertEqual(read_all(server.connect(pipelined)).count("200 OK"), 2)
+
+    def test_slow_clients_time_out_and_too_many_are_turned_away(self):
+        server = self.serve()
+        silent = server.connect(b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
+        dripping = self.enterContext(server.connect(b"GET /health HTTP/1.1\r\nA: "))
+        with contextlib.ExitStack() as crowd:
+            for _ in range(766):
+                crowd.enter_context(server.connect())
+            self.assertIn(" 503 ", read_all(server.connect()))
+        for _ in range(9):
+            dripping.sendall(b"a")
+            time.sleep(1)
+        self.assertIn(" 408 ", read_all(dripping))
+        self.assertIn(" 408 ", read_all(silent))
+        self.assertEqual(server.fetch("/health").status, 200)
+
+    def test_a_full_queue_answers_429_and_clients_that_leave_stop_their_work(self):
+        server = self.serve("--parallel", 2, "--queue", 1)
+        decoding = server.begin(messages=user("Hi"), stream=True, **ENDLESS)
+        reading = server.begin(messages=user("7" * 100_000))
+        server.wait_for(running=2)
+        queued = server.begin(messages=user("Hi"), **ENDLESS)
+        server.wait_for(running=2, waiting=1)
+        response = server.fetch(CHAT, SHORT | {"stream": True})
+        self.assert_error(response, 429)
+        self.assertEqual(response.headers["Retry-After"], "1")
+
+        for client, running in ((queued, 2), (reading, 1), (decoding, 0)):
+            client.close()
+            server.wait_for(running)
+        metrics = server.metrics()
+        self.assertLess(metrics["tokens_computed_total"], 100_000)
+        self.assertEqual(metrics["cache_used_bytes"], metrics["cache_reusable_bytes"])
+
+    def test_sigterm_finishes_what_is_under_way(self):
+        server = self.serve()
+        idle = self.enterContext(server.connect())
+        client = server.begin(messages=user("Hi"), stream=True, max_tokens=1500, ignore_eos=True)
+        wait_until(lambda: server.metrics()["tokens_generated_total"] > 0)
+        server.process.send_signal(signal.SIGTERM)
+        self.assertIn("finishing", server.process.stderr.readline())
+        self.assertRaises(ConnectionRefusedError, server.connect)
+        self.assertRegex(read_all(client), r'(?s)"finish_reason":"length".*data: \[DONE\]')
+        self.assertEqual(read_all(idle), "")
+        self.assertEqual(server.process.wait(TIMEOUT), 0)
+
+    def test_a_second_signal_drops_it(self):
+        server = self.serve()
+        self.enterContext(server.begin(messages=user("Hi"), **ENDLESS))
+        server.wait_for(running=1)
+        server.process.send_signal(signal.SIGINT)
+        server.process.stderr.readline()
+        server.process.send_signal(signal.SIGINT)
+        self.assertEqual(server.process.wait(TIMEOUT), 0)
+
+    def test_bad_settings_are_told_at_the_start(self):
+        serve = ("serve", "-m", twin(), "--device", "cpu", "--port")
+        self.assertIn("already in use", self.refused(*serve, self.serve().port))
+        self.assertIn("shorten the context", self.refused(*serve, 0, "--cache", "1M"))
+        self.assertIn("empty", self.refused(*serve, 0, "--api-key", ""))
+
+    def test_the_load_client_counts_every_token(self):
+        script = Path(__file__).parents[3] / "examples/carat/server/load.py"
+        flags = f"--port {self.serve().port} --streams 4 --tokens 5 --rounds 1".split()
+        self.assertIn(b"20 tokens", subprocess.check_output([sys.executable, script, *flags]))

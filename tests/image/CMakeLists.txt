@@ -1,5 +1,0 @@
-carat_test(image SOURCES image_test.cpp prompt_test.cpp LIBRARIES carat::engine carat::text)
-if(TARGET carat_codecs)
-  target_sources(test_image PRIVATE decode_test.cpp)
-  target_link_libraries(test_image PRIVATE carat_codecs)
-endif()
