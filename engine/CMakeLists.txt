@@ -1,6 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+# By path, as the name of its CMake target differs between versions, and a cross build finds none.
+find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # Everything between text and tokens. It needs no weights and no backend.
 carat_library(text

@@ -50,6 +50,7 @@ target_link_libraries(carat PRIVATE
   carat::engine carat::gguf carat_hub carat_media carat_synthetic
   CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
   Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(carat SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
 # The program spends its time in the library; optimising its own code further only slows the build.
 target_compile_options(carat PRIVATE -O1)
