@@ -56,7 +56,7 @@ with_pkg_config() {
 # Private code is in other namespaces and classes, or is the standard library's.
 check_exports() {
   local names pattern
-  names=$(grep -rhoE '^(class|struct) \w+ .*\{' shared/include | cut -d' ' -f2 | paste -sd'|')
+  names=$(grep -rhoE '^(class|struct) CARAT_EXPORT \w+' shared/include | cut -d' ' -f3 | paste -sd'|')
   pattern="^(.* for )?carat::(gguf::|kernels::)?(($names)(::(~?\w+|operator\W+)([[(].*)?)?|"
   pattern+="(reference::)?[a-z_]+[[(].*)\$"
   nm -DC --defined-only --format=just-symbols shared/lib*/libcarat_*.so >symbols
@@ -64,7 +64,8 @@ check_exports() {
 
   # And nothing is missing that the program uses.
   nm -C --defined-only --format=just-symbols static/lib*/libcarat_*.a | sort -u >defined
-  find "$build/examples" -name '*.o' -exec nm -C --undefined-only --format=just-symbols {} + |
+  find "$build/examples" "$build/engine/hub" "$build/engine/media" -name '*.o' \
+    -exec nm -C --undefined-only --format=just-symbols {} + |
     grep '^carat::' | sort -u | comm -12 - defined >used
   [[ -s used ]] || die "found no call from the program to the libraries"
   if sort -u symbols | comm -13 - used | grep .; then die "the shared libraries lack those"; fi

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "carat/export.h"
 #include "carat/image.h"
 #include "carat/model.h"
 #include "carat/sampling.h"
@@ -73,7 +74,7 @@ struct ChatOptions {
 
 /// A conversation. Its options and history may be edited freely between answers: the cache keeps
 /// what still matches. One thread at a time may use it.
-class Chat {
+class CARAT_EXPORT Chat {
  public:
   using OnDelta = std::function<void(const Delta&)>;
 
@@ -98,7 +99,7 @@ class Chat {
   std::vector<Token> prompt() const;
 
  private:
-  struct State;
+  struct CARAT_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -6,12 +6,14 @@
 #include <memory>
 #include <span>
 
+#include "carat/export.h"
+
 namespace carat {
 
 struct ImageData;
 
 /// A picture, stretched to the size at which the model sees it. Copies share their pixels.
-class Image {
+class CARAT_EXPORT Image {
  public:
   static constexpr std::array budgets = {70, 140, 280, 560, 1120};
   static constexpr int default_budget = 280;

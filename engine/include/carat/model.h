@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "carat/error.h"
+#include "carat/export.h"
 #include "carat/tokenizer.h"
 
 namespace carat {
@@ -87,7 +88,7 @@ struct ModelInfo {
 class Engine;
 
 /// A loaded Gemma 4. Copies share it, and any number of threads may use it at once.
-class Model {
+class CARAT_EXPORT Model {
  public:
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
@@ -110,7 +111,7 @@ class Model {
 };
 
 /// The tokens would not fit in the context. Nothing was changed.
-class ContextFull : public Error {
+class CARAT_EXPORT ContextFull : public Error {
  public:
   ContextFull(int needed, int context);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "carat/chat.h"
+#include "carat/export.h"
 
 namespace carat {
 
@@ -50,14 +51,14 @@ struct SchedulerStatus {
 };
 
 /// As many requests as the options allow are already running or waiting.
-class QueueFull : public Error {
+class CARAT_EXPORT QueueFull : public Error {
  public:
   using Error::Error;
 };
 
 /// An answer that is being generated, whether or not anybody waits for it. Destroying it stops the
 /// work within one batch. One thread at a time may use it.
-class Request {
+class CARAT_EXPORT Request {
  public:
   Request(Request&& other) noexcept;
   Request& operator=(Request&& other) noexcept;
@@ -68,7 +69,7 @@ class Request {
 
  private:
   friend class Scheduler;
-  struct State;
+  struct CARAT_HIDDEN State;
   explicit Request(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;
@@ -77,7 +78,7 @@ class Request {
 /// Answers many independent requests, on a thread of its own. They share batches, and the cache of
 /// any prefix that they have in common with an earlier one. When memory runs out they wait, and
 /// none fails. Copies share it, and any number of threads may use it at once.
-class Scheduler {
+class CARAT_EXPORT Scheduler {
  public:
   explicit Scheduler(const Model& model, const SchedulerOptions& options = {});
 
@@ -89,7 +90,7 @@ class Scheduler {
 
  private:
   friend class Request;
-  struct State;
+  struct CARAT_HIDDEN State;
   std::shared_ptr<State> state_;
 };
 

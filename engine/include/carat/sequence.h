@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "carat/export.h"
 #include "carat/model.h"
 #include "carat/sampling.h"
 
@@ -57,7 +58,7 @@ struct Generation {
 
 /// A run of tokens with its KV cache: the level below Chat. One thread at a time may use it; the
 /// work of sequences on different threads is batched.
-class Sequence {
+class CARAT_EXPORT Sequence {
  public:
   explicit Sequence(const Model& model);
   Sequence(Sequence&& other) noexcept;
@@ -97,7 +98,7 @@ class Sequence {
   std::span<const Token> tokens() const;
 
  private:
-  struct State;
+  struct CARAT_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

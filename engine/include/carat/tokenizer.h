@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "carat/export.h"
+
 namespace carat {
 
 using Token = std::int32_t;
@@ -16,7 +18,7 @@ using Token = std::int32_t;
 class Vocabulary;
 
 /// Gemma 4's byte-pair encoding. Cheap to copy and safe to share between threads.
-class Tokenizer {
+class CARAT_EXPORT Tokenizer {
  public:
   /// Reads only the vocabulary of a GGUF file.
   static Tokenizer load(const std::filesystem::path& path);

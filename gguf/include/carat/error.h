@@ -2,10 +2,12 @@
 
 #include <stdexcept>
 
+#include "carat/export.h"
+
 namespace carat {
 
 /// The base of every exception that carat throws for bad input or missing resources.
-class Error : public std::runtime_error {
+class CARAT_EXPORT Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

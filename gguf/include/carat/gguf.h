@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "carat/error.h"
+#include "carat/export.h"
 
 namespace carat::gguf {
 
@@ -36,7 +37,7 @@ struct TensorTypeInfo {
   int block_bytes = 0;
 };
 
-TensorTypeInfo type_info(TensorType type);
+CARAT_EXPORT TensorTypeInfo type_info(TensorType type);
 
 struct Tensor {
   std::string_view name;
@@ -49,13 +50,13 @@ struct Tensor {
 enum class ValueType { u8, i8, u16, i16, u32, i32, f32, boolean, string, u64 = 10, i64, f64 };
 
 /// Such as "u32".
-std::string_view type_name(ValueType type);
+CARAT_EXPORT std::string_view type_name(ValueType type);
 
 /// One metadata entry: a view into its File.
 ///
 /// It is read as `bool`, `std::string_view`, or any integer or floating-point type. A stored
 /// integer converts to each of those that can hold it; any other mismatch throws.
-class Value {
+class CARAT_EXPORT Value {
  public:
   std::string_view key() const { return key_; }
   ValueType type() const { return type_; }
@@ -127,7 +128,7 @@ class Value {
 
 /// A memory-mapped file whose whole header has been checked. Copies share the mapping, which
 /// lasts, with every view into it, as long as any of them. Safe to share between threads.
-class File {
+class CARAT_EXPORT File {
  public:
   /// Given any shard of a split model, it finds the others beside it and presents them as one.
   explicit File(const std::filesystem::path& path);
@@ -158,13 +159,13 @@ class File {
   }
 
  private:
-  struct State;
+  struct CARAT_HIDDEN State;
   std::shared_ptr<const State> state_;
 };
 
 /// Streams a file to disk: `set` the metadata and `add_tensor` each tensor, `write` their data in
 /// the same order, then `finish`. Until then, whatever is at `path` stays untouched.
-class Writer {
+class CARAT_EXPORT Writer {
  public:
   explicit Writer(const std::filesystem::path& path);
   Writer(Writer&& other) noexcept;
@@ -233,7 +234,7 @@ class Writer {
   void set_encoded(std::string_view key, ValueType type, bool is_array, std::size_t size,
                    std::string_view bytes);
 
-  struct State;
+  struct CARAT_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

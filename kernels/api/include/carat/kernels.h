@@ -9,16 +9,17 @@
 #include <string>
 #include <vector>
 
+#include "carat/export.h"
 #include "carat/gguf.h"
 
 namespace carat::kernels {
 
 /// Those that this machine runs, fastest first. The GPU's throws, saying why, if there is none.
-std::vector<std::string> cpu_instruction_sets();
-std::vector<std::string> gpu_instruction_sets();
+CARAT_EXPORT std::vector<std::string> cpu_instruction_sets();
+CARAT_EXPORT std::vector<std::string> gpu_instruction_sets();
 
 /// The number of CPU threads that 0 stands for.
-int default_threads();
+CARAT_EXPORT int default_threads();
 
 /// For timing. A kernel keeps `launches * in_each` copies of its weights, cache or logits, up to
 /// 4,096, and takes them in turn, so that no processor cache holds the next. One launch goes
@@ -68,7 +69,7 @@ struct Heads {
 class Runner;
 
 /// One thread at a time may use a kernel.
-class Kernel {
+class CARAT_EXPORT Kernel {
  public:
   Kernel(Kernel&& other) noexcept;
   Kernel& operator=(Kernel&& other) noexcept;
@@ -87,7 +88,7 @@ class Kernel {
   std::unique_ptr<Runner> runner_;
 };
 
-class Product : public Kernel {
+class CARAT_EXPORT Product : public Kernel {
  public:
   explicit Product(const Weights& weights, const Options& options = {});
 
@@ -99,7 +100,7 @@ class Product : public Kernel {
 };
 
 /// Gathers and dequantises rows. `time` takes other rows each time.
-class Lookup : public Kernel {
+class CARAT_EXPORT Lookup : public Kernel {
  public:
   explicit Lookup(const Weights& table, const Options& options = {});
 
@@ -107,7 +108,7 @@ class Lookup : public Kernel {
 };
 
 /// Causal attention over one growing sequence, whose keys and values it keeps as f16.
-class Attention : public Kernel {
+class CARAT_EXPORT Attention : public Kernel {
  public:
   explicit Attention(const Heads& heads, const Options& options = {});
 
@@ -120,7 +121,7 @@ class Attention : public Kernel {
 };
 
 /// Finds the best logits, as sampling does first.
-class Selection : public Kernel {
+class CARAT_EXPORT Selection : public Kernel {
  public:
   /// `vocabulary` is a multiple of 32, and `count` at most 256.
   Selection(int vocabulary, int count, const Options& options = {});
@@ -132,16 +133,18 @@ class Selection : public Kernel {
 /// The same four in plain loops and double precision. They are slow.
 namespace reference {
 
-std::vector<double> product(const Weights& weights, std::span<const float> input,
-                            Rounding rounding = Rounding::none);
+CARAT_EXPORT std::vector<double> product(const Weights& weights, std::span<const float> input,
+                                         Rounding rounding = Rounding::none);
 
-std::vector<double> lookup(const Weights& table, std::span<const std::int32_t> rows);
+CARAT_EXPORT std::vector<double> lookup(const Weights& table, std::span<const std::int32_t> rows);
 
 /// The keys and values are those of a whole sequence, and the queries of its last positions.
-std::vector<double> attention(const Heads& heads, std::span<const float> queries,
-                              std::span<const float> keys, std::span<const float> values);
+CARAT_EXPORT std::vector<double> attention(const Heads& heads, std::span<const float> queries,
+                                           std::span<const float> keys,
+                                           std::span<const float> values);
 
-std::vector<std::int32_t> selection(int vocabulary, int count, std::span<const float> logits);
+CARAT_EXPORT std::vector<std::int32_t> selection(int vocabulary, int count,
+                                                 std::span<const float> logits);
 
 }  // namespace reference
 }  // namespace carat::kernels
