@@ -23,8 +23,8 @@ carat_library(kernels
   split/plan.cpp)
 target_link_libraries(carat_kernels PRIVATE OpenMP::OpenMP_CXX)
 # Only the headers: Debian's xsimd target also names xtl, which is neither needed nor installed.
-target_include_directories(carat_kernels SYSTEM PRIVATE
-  $<TARGET_PROPERTY:xsimd,INTERFACE_INCLUDE_DIRECTORIES>)
+get_target_property(xsimd_headers xsimd INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(carat_kernels SYSTEM PRIVATE ${xsimd_headers})
 
 # Compiles cpu/isa/<name>.cpp with its own flags. It is optimised in every build type, so that no
 # copy of a shared inline function is left in it. Only the multiply-adds that the source spells out
