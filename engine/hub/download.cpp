@@ -1,6 +1,8 @@
 #include "engine/hub/download.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "examples/carat/cli/digest.h"
+#include "engine/hub/hub.h"
 #include "examples/carat/cli/files.h"
-#include "examples/carat/cli/progress.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::hub {
@@ -33,11 +34,37 @@ std::uint64_t size_or_zero(const fs::path& path) {
   return absent ? 0 : size;
 }
 
+enum class Digest { sha256, git_blob };
+
+std::string digest_of(const std::filesystem::path& path, Digest kind,
+                      const std::function<void(std::uint64_t)>& on_progress) {
+  const cli::File input = cli::open_file(path, "rb");
+  const EVP_MD* algorithm = kind == Digest::git_blob ? EVP_sha1() : EVP_sha256();
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> digest(EVP_MD_CTX_new(),
+                                                                       EVP_MD_CTX_free);
+  if (!digest || EVP_DigestInit(digest.get(), algorithm) != 1) throw Error("cannot start OpenSSL");
+  if (kind == Digest::git_blob) {
+    const std::string header = fmt::format("blob {}", file_size(path));
+    EVP_DigestUpdate(digest.get(), header.c_str(), header.size() + 1);
+  }
+
+  std::vector<char> chunk(1 << 18);
+  std::uint64_t done = 0;
+  while (const std::size_t size = std::fread(chunk.data(), 1, chunk.size(), input.get())) {
+    EVP_DigestUpdate(digest.get(), chunk.data(), size);
+    if (on_progress) on_progress(done += size);
+  }
+  if (std::ferror(input.get()) != 0) throw Error(fmt::format("cannot read {}", path.string()));
+  std::vector<unsigned char> hash(EVP_MD_size(algorithm));
+  EVP_DigestFinal(digest.get(), hash.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(hash, ""));
+}
+
 std::string hash_of(const fs::path& path, const RemoteFile& file) {
   const bool in_git = file.hash.size() == 40;
   ProgressBar bar("Verifying", ProgressBar::Unit::bytes);
-  return cli::digest_of(path, in_git ? cli::Digest::git_blob : cli::Digest::sha256,
-                        [&](std::uint64_t done) { bar.update(done, file.size); });
+  return digest_of(path, in_git ? Digest::git_blob : Digest::sha256,
+                   [&](std::uint64_t done) { bar.update(done, file.size); });
 }
 
 /// Makes one request for the rest of the file, and appends what arrives.
@@ -98,6 +125,8 @@ void download(const Http& http, const RemoteFile& file, const fs::path& blob) {
   }
   fs::rename(partial, blob);
 }
+
+std::string sha256_of(const fs::path& path) { return digest_of(path, Digest::sha256, {}); }
 
 std::uint64_t bytes_missing(const RemoteFile& file, const fs::path& blob) {
   if (fs::exists(blob)) return 0;

@@ -35,4 +35,7 @@ enum class Source { cache, cache_or_hub, hub };
 std::optional<std::filesystem::path> get_companion(const ModelFile& model, Companion kind,
                                                    Source source, const std::stop_token& stop = {});
 
+/// Returns the SHA-256 of a file in hexadecimal, by which the hub identifies it.
+std::string sha256_of(const std::filesystem::path& path);
+
 }  // namespace carat::hub

@@ -1,8 +1,10 @@
 find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(carat
@@ -24,31 +26,24 @@ add_executable(carat
   bench/turns.cpp
   chat/answer.cpp
   chat/chat.cpp
-  chat/image_file.cpp
-  chat/interrupt.cpp
-  chat/line_editor.cpp
+  chat/keyboard.cpp
   chat/session.cpp
-  chat/text_file.cpp
+  cli/cache_commands.cpp
   cli/command_line.cpp
-  cli/companions.cpp
-  cli/digest.cpp
   cli/files.cpp
   cli/flags.cpp
   cli/inspect.cpp
-  cli/logits.cpp
   cli/models.cpp
-  cli/progress.cpp
-  cli/pull.cpp
   cli/terminal.cpp
-  cli/tokenize.cpp
-  cli/unicode.cpp
+  cli/token_commands.cpp
   server/flags.cpp
   synth/synth.cpp)
 carat_compile_settings(carat)
+target_include_directories(carat SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 add_subdirectory(bench/kernels)
 target_link_libraries(carat PRIVATE
   carat::engine carat::gguf carat_hub carat_media carat_synthetic
-  CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
+  CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit
   Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(carat SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")

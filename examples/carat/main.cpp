@@ -1,14 +1,13 @@
 #include <exception>
 #include <new>
 
-#include "examples/carat/cli/command_line.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/terminal.h"
 
 int main(int argc, char** argv) {
   using namespace carat::cli;
   try {
-    std::visit([](const auto& command) { run(command); },
-               parse_command_line({argv + 1, argv + argc}));
+    parse_command_line({argv + 1, argv + argc})();
     return 0;
   } catch (const UsageError& error) {
     notify(error.what());

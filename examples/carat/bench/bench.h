@@ -7,7 +7,6 @@
 
 #include "carat/model.h"
 #include "examples/carat/cli/command.h"
-#include "examples/carat/cli/companions.h"
 #include "examples/carat/cli/models.h"
 
 namespace carat::cli {

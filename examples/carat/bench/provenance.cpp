@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "engine/hub/hub.h"
 #include "examples/carat/bench/child.h"
 #include "examples/carat/bench/system.h"
-#include "examples/carat/cli/digest.h"
 #include "examples/carat/cli/files.h"
 #include "examples/carat/cli/terminal.h"
 
@@ -14,7 +14,7 @@ namespace carat::cli {
 const char* built_commit();  // written by commit.cmake
 
 Report attest_file(const std::filesystem::path& path) {
-  const std::string hash = digest_of(path, Digest::sha256);
+  const std::string hash = hub::sha256_of(path);
   return {{"path", path.string()}, {"bytes", std::filesystem::file_size(path)}, {"sha256", hash}};
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "examples/carat/cli/end_tokens.h"
+#include "examples/carat/cli/models.h"
 
 namespace carat::cli {
 

@@ -1,20 +1,19 @@
-#include "examples/carat/chat/answer.h"
-
+// Streams one answer to the terminal, a file or a pipe.
 #include <fmt/format.h>
 
-#include "examples/carat/cli/progress.h"
+#include "examples/carat/chat/chat.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
 namespace {
 
-/// The model's bytes exactly for a file or a pipe, and made harmless for a terminal.
+/// A file or a pipe gets the model's exact bytes. A terminal gets control codes escaped.
 std::string fit_for(std::FILE* stream, std::string_view text) {
   return is_terminal(stream) ? printable(text) : std::string(text);
 }
 
-/// Keeps thoughts apart from the answer: dimmed where that can be done, else between labels, and
-/// off stdout when that is not a terminal.
+/// Keeps the model's thinking apart from its answer. Thinking is dimmed where the terminal can do
+/// that and labelled elsewhere, and it goes to stderr if stdout is not a terminal.
 class DeltaPrinter {
  public:
   void print(const Delta& delta) {
@@ -58,12 +57,12 @@ std::string summary(const Reply& reply) {
   const Statistics& counts = reply.statistics;
   const int computed = counts.prompt_tokens - counts.cached_tokens;
   std::string text = fmt::format("prompt {} tokens", computed);
-  // A prompt that was stopped part of the way has no true rate.
+  // A prefill that was interrupted has no meaningful rate.
   if (reply.finish != Finish::stopped || counts.generated_tokens > 0) {
     text += rate(computed, counts.prompt_seconds);
   }
   if (counts.cached_tokens > 0) text += fmt::format(" after {} cached", counts.cached_tokens);
-  // The first token comes with the prompt's time.
+  // The first token comes out of the prefill, so it does not count towards the decode rate.
   text += fmt::format(", answer {} tokens{}", counts.generated_tokens,
                       rate(counts.generated_tokens - 1, counts.generation_seconds));
   if (counts.drafted_tokens > 0)

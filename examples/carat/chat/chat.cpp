@@ -2,10 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "examples/carat/chat/answer.h"
-#include "examples/carat/chat/image_file.h"
-#include "examples/carat/chat/session.h"
-#include "examples/carat/chat/text_file.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/files.h"
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/strings.h"
@@ -14,12 +11,20 @@
 namespace carat::cli {
 namespace {
 
-std::string read_text(const std::filesystem::path& file) {
-  if (file != "-") return decode_text(read_file(file), file.string());
-  return decode_text(read_all(stdin, "standard input"), "standard input");
-}
+/// Holds a conversation at the terminal or, given a prompt, a file or piped input, answers once.
+struct ChatCommand {
+  ModelChoice model;
+  Companions companions;
+  LoadOptions load;
+  ChatOptions chat;
+  std::optional<std::string> prompt;
+  std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
+  std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
+  std::vector<std::string> images;            ///< files, for the first message
+  int image_budget = Image::default_budget;
+};
 
-/// The one message to answer; none if there is somebody to talk to.
+/// Returns the one message to answer, or nullopt if a conversation is to be held instead.
 std::optional<std::string> single_message(const ChatCommand& command) {
   if (!command.prompt && !command.file && is_terminal(stdin)) return std::nullopt;
   std::string message = command.prompt.value_or("");
@@ -38,7 +43,7 @@ ChatOptions options_of(const ChatCommand& command) {
   return options;
 }
 
-/// They go before the text, where the model was trained to find them.
+/// Images go before the text, where the model was trained to find them.
 std::vector<Attachment> images_of(const ChatCommand& command) {
   std::vector<Attachment> images;
   images.reserve(command.images.size());
@@ -60,8 +65,6 @@ hub::ModelFile locate_or_fall_back(const ModelChoice& choice) {
       "`carat pull` when online, or name a file with -m");
   return {demo};
 }
-
-}  // namespace
 
 void add_flags(CLI::App& app, ChatCommand& chat) {
   add_model_flags(app, chat.model);
@@ -85,17 +88,17 @@ void run(const ChatCommand& command) {
   const std::vector<Attachment> images = images_of(command);
   const hub::ModelFile file = locate_or_fall_back(command.model);
   Companions companions = command.companions;
-  // Known at the load, it has its place in the memory plan.
+  // An mmproj that is known at the load gets its share of the memory plan.
   if (!images.empty()) companions.mmproj = find_mmproj(file, companions);
   const Model model = load_model(file, companions, command.load);
   Chat chat(model, options);
-  const PrepareSight prepare = prepare_sight(file, companions);
-  const auto attach = [&](const std::filesystem::path& path, const std::stop_token& stop) {
+  const PrepareVision prepare = prepare_vision(file, companions);
+  const auto load_image = [&](const std::filesystem::path& path, const std::stop_token& stop) {
     Image image = read_image(path, command.image_budget);
     prepare(stop);
     return image;
   };
-  if (!message) return converse(model, chat, images, attach);
+  if (!message) return converse(model, chat, images, load_image);
 
   chat.history().push_back({.role = Role::user, .text = *message, .images = images});
   const Finish finish = print_answer(chat);
@@ -106,5 +109,9 @@ void run(const ChatCommand& command) {
                             model.info().context));
   }
 }
+
+}  // namespace
+
+Command define_chat(CLI::App& app) { return define_command<ChatCommand>(app); }
 
 }  // namespace carat::cli

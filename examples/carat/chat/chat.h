@@ -1,31 +1,24 @@
+// The parts of `carat chat`: printing one answer, and holding a conversation at the terminal.
 #pragma once
 
 #include <filesystem>
-#include <optional>
-#include <string>
+#include <functional>
+#include <stop_token>
 #include <vector>
 
 #include "carat/chat.h"
-#include "examples/carat/cli/command.h"
-#include "examples/carat/cli/companions.h"
-#include "examples/carat/cli/models.h"
 
 namespace carat::cli {
 
-/// Holds a conversation at the terminal or, given a prompt, a file or piped input, answers once.
-struct ChatCommand {
-  ModelChoice model;
-  Companions companions;
-  LoadOptions load;
-  ChatOptions chat;
-  std::optional<std::string> prompt;
-  std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
-  std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
-  std::vector<std::string> images;            ///< files, for the first message
-  int image_budget = Image::default_budget;
-};
+/// Generates the chat's next answer. Shows a progress bar during a long prefill, streams the answer
+/// as it is decoded, and then prints the speeds.
+Finish print_answer(Chat& chat, const std::stop_token& stop = {});
 
-void add_flags(CLI::App& app, ChatCommand& chat);
-void run(const ChatCommand& command);
+/// Returns the image in a file. Throws if the file is bad or the model cannot take images.
+using LoadImage = std::function<Image(const std::filesystem::path&, const std::stop_token&)>;
+
+/// Talks with the person at the terminal until they leave. `images` go with their first message.
+void converse(const Model& model, Chat& chat, std::vector<Attachment> images,
+              const LoadImage& load_image);
 
 }  // namespace carat::cli

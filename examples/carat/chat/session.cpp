@@ -1,14 +1,14 @@
-#include "examples/carat/chat/session.h"
-
+// The interactive conversation: its slash commands, and what happens when the context fills.
+#include <curl/curl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <memory>
 #include <utility>
 
-#include "examples/carat/chat/answer.h"
-#include "examples/carat/chat/image_file.h"
-#include "examples/carat/chat/interrupt.h"
-#include "examples/carat/chat/line_editor.h"
+#include "examples/carat/chat/chat.h"
+#include "examples/carat/chat/keyboard.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/cli/terminal.h"
 
@@ -26,16 +26,55 @@ To send a message that looks like a command, begin it with a space.)";
 
 void say(std::string_view text) { write(stderr, printable(text) + "\n"); }
 
-/// One line whose first word is a slash and letters; so "/usr/bin is what?" is a message.
+/// A command is one line that starts with a slash and a word, so "/usr/bin is what?" is a message.
 bool is_command(std::string_view line) {
   return line.starts_with('/') && line.find('\n') == std::string_view::npos &&
          std::ranges::all_of(line.substr(1, line.find(' ') - 1), is_alphanumeric);
 }
 
+/// Removes the quotes and backslashes that a shell would.
+std::string unquoted(std::string_view text) {
+  std::string plain;
+  char quote = '\0';
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
+      plain += text[++at];
+    } else if (c == quote || (quote == '\0' && is_one_of(c, "'\""))) {
+      quote = c == quote ? '\0' : c;
+    } else {
+      plain += c;
+    }
+  }
+  return quote == '\0' ? plain : std::string(text);  // a lone quote is an apostrophe
+}
+
+std::string percent_decoded(const std::string& text) {
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, text.c_str(), 0, nullptr), curl_free);
+  return plain ? plain.get() : text;
+}
+
+std::string with_home(std::string_view path) {
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || !path.starts_with("~/")) return std::string(path);
+  return home + std::string(path.substr(1));
+}
+
+/// Returns the file meant by a path that was typed, pasted or dropped on a terminal. The text is
+/// tried as it is, and then with a shell's quotes, backslashes and ~, or as a file:// URL.
+std::filesystem::path typed_path(std::string_view text) {
+  std::error_code unreadable;
+  if (std::filesystem::exists(with_home(text), unreadable)) return with_home(text);
+  constexpr std::string_view scheme = "file://";
+  const std::string path = unquoted(text);
+  return path.starts_with(scheme) ? percent_decoded(path.substr(scheme.size())) : with_home(path);
+}
+
 class Session {
  public:
-  Session(Chat& chat, int context, std::vector<Attachment> images, const Attach& attach)
-      : chat_(chat), context_(context), images_(std::move(images)), attach_(attach) {}
+  Session(Chat& chat, int context, std::vector<Attachment> images, const LoadImage& load_image)
+      : chat_(chat), context_(context), images_(std::move(images)), load_image_(load_image) {}
 
   void run() {
     while (const auto line = editor_.read("> ")) {
@@ -46,7 +85,7 @@ class Session {
       } else if (trim(*line) == "/exit") {
         return;
       } else {
-        obey(trim(*line));
+        run_command(trim(*line));
       }
       say("");
     }
@@ -55,7 +94,7 @@ class Session {
  private:
   using History = std::vector<Message>;
 
-  void obey(std::string_view command) {
+  void run_command(std::string_view command) {
     bool& thinking = chat_.options().thinking;
     if (command == "/clear") {
       chat_.history().clear();
@@ -80,7 +119,7 @@ class Session {
 
   void add_image(const std::filesystem::path& file) {
     try {
-      images_.push_back({attach_(file, StopOnInterrupt().token())});
+      images_.push_back({load_image_(file, StopOnInterrupt().token())});
       say(fmt::format("Image {} of the next message takes {} tokens.", images_.size(),
                       images_.back().image.tokens()));
     } catch (const Error& error) {
@@ -100,7 +139,7 @@ class Session {
     History history = chat_.history();
     if (history.empty()) return say("There is no answer to redo.");
     history.pop_back();
-    // A fixed seed would only draw the same answer.
+    // A fixed seed would only sample the same answer.
     if (auto& seed = chat_.options().sampling.seed) ++*seed;
     answer(std::move(history));
   }
@@ -153,7 +192,7 @@ class Session {
     return choice != 'c';
   }
 
-  /// Frees half the context, because each drop costs reading all that is left again.
+  /// Frees half the context, because each drop costs a new prefill of all that is left.
   void drop_oldest_turns() {
     History& history = chat_.history();
     int dropped = 0;
@@ -177,7 +216,7 @@ class Session {
   Chat& chat_;
   int context_;
   std::vector<Attachment> images_;  ///< for the next message
-  const Attach& attach_;
+  const LoadImage& load_image_;
   InterruptHandler survive_interrupts_{SIG_IGN};
   LineEditor editor_;
 };
@@ -185,10 +224,10 @@ class Session {
 }  // namespace
 
 void converse(const Model& model, Chat& chat, std::vector<Attachment> images,
-              const Attach& attach) {
+              const LoadImage& load_image) {
   say(fmt::format("Gemma 4 {} on {}, with a context of {} tokens.\n/help lists the commands.\n",
                   model.info().name, model.backend(), model.info().context));
-  Session(chat, model.info().context, std::move(images), attach).run();
+  Session(chat, model.info().context, std::move(images), load_image).run();
 }
 
 }  // namespace carat::cli

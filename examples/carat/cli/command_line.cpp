@@ -1,5 +1,3 @@
-#include "examples/carat/cli/command_line.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,18 +5,36 @@
 #include <algorithm>
 #include <map>
 
+#include "examples/carat/bench/bench.h"
+#include "examples/carat/bench/kernels/kernels.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/terminal.h"
+#include "examples/carat/server/serve.h"
+#include "examples/carat/synth/synth.h"
 
 namespace carat::cli {
 namespace {
 
-/// Parsing stores the command in `chosen` if the arguments name it.
-template <typename T>
-void add_command(CLI::App& app, Command& chosen, const std::string& name, const std::string& help) {
-  const auto command = std::make_shared<T>();
-  CLI::App* flags = app.add_subcommand(name, help);
-  add_flags(*flags, *command);
-  flags->callback([command, &chosen] { chosen = *command; });
+struct CommandEntry {
+  const char* name;
+  const char* help;
+  Command (*define)(CLI::App&);
+};
+
+constexpr CommandEntry commands[] = {
+    {"chat", "Talk with a model, or get one answer", define_chat},
+    {"serve", "Serve a model over OpenAI's HTTP API", define_command<ServeCommand>},
+    {"pull", "Download or update a model and print its path", define_pull},
+    {"inspect", "Show a GGUF file's metadata, tensors and memory plan", define_inspect},
+    {"bench", "Measure prefill and decode in tokens a second", define_command<BenchCommand>},
+    {"kernels", "Check and time the kernels on their own", define_command<KernelsCommand>},
+    {"synth", "Write a synthetic model with random weights", define_command<SynthCommand>},
+    {"tokenize", "Print the token ids of a text", define_tokenize},
+    {"logits", "Write the logits for given token ids", define_logits},
+};
+
+Command print_command(const std::string& text) {
+  return [text] { write(stdout, text); };
 }
 
 /// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
@@ -50,32 +66,25 @@ const CLI::App& command_named(const CLI::App& app, const std::string& name) {
 
 }  // namespace
 
-void run(const PrintCommand& command) { write(stdout, command.text); }
-
 Command parse_command_line(std::vector<std::string> arguments) {
   Command chosen;
   CLI::App app("Runs Gemma 4 from GGUF files, on a CPU or an NVIDIA GPU.", "carat");
   app.set_version_flag("--version", "carat " CARAT_VERSION);
   app.require_subcommand(1);
-  add_command<ChatCommand>(app, chosen, "chat", "Talk with a model, or get one answer");
-  add_command<ServeCommand>(app, chosen, "serve", "Answer OpenAI's HTTP API");
-  add_command<PullCommand>(app, chosen, "pull", "Download or update a model and print its path");
-  add_command<InspectCommand>(app, chosen, "inspect", "Show a file's contents and memory plan");
-  add_command<BenchCommand>(app, chosen, "bench", "Measure tokens a second");
-  add_command<KernelsCommand>(app, chosen, "kernels", "Check and time the kernels on their own");
-  add_command<SynthCommand>(app, chosen, "synth", "Write a model with random weights");
-  add_command<TokenizeCommand>(app, chosen, "tokenize", "Print the token ids of a text");
-  add_command<LogitsCommand>(app, chosen, "logits", "Write the logits for given token ids");
+  for (const CommandEntry& entry : commands) {
+    CLI::App& flags = *app.add_subcommand(entry.name, entry.help);
+    flags.callback([&chosen, command = entry.define(flags)] { chosen = command; });
+  }
 
   const std::string name = arguments.empty() ? "" : arguments.front();
-  if (name == "-h" || name == "--help") return PrintCommand{app.help()};
-  if (name == "--version") return PrintCommand{app.version() + "\n"};
+  if (name == "-h" || name == "--help") return print_command(app.help());
+  if (name == "--version") return print_command(app.version() + "\n");
   spell_out_flags(command_named(app, name), arguments);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   try {
     app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
-    return PrintCommand{app.help()};
+    return print_command(app.help());
   } catch (const CLI::ParseError& error) {
     throw UsageError(fmt::format("{}; see carat {} --help", error.what(), name));
   }

@@ -1,3 +1,4 @@
+// Reading the files that users name on the command line: raw bytes, text and images.
 #pragma once
 
 #include <cstddef>
@@ -7,9 +8,11 @@
 #include <string>
 #include <string_view>
 
+#include "carat/image.h"
+
 namespace carat::cli {
 
-/// Some fifty times the text that the longest context holds.
+/// About fifty times the text that the longest context holds.
 constexpr std::size_t max_input_size = std::size_t{64} << 20;
 
 struct CloseFile {
@@ -17,14 +20,27 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-/// `fopen` that throws.
+/// Calls `fopen`, and throws if that fails.
 File open_file(const std::filesystem::path& path, const char* mode);
 
-/// Reads to the end, refusing more than `limit` bytes. Errors call the stream `name`.
+/// Reads to the end, and refuses more than `limit` bytes. Errors call the stream `name`.
 std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit = max_input_size);
-
 std::string read_file(const std::filesystem::path& path, std::size_t limit = max_input_size);
 
+/// Converts a text file as any system saves it (UTF-8, or UTF-16 with a byte order mark; LF or
+/// CRLF) to plain UTF-8 with LF. Anything else is an error that calls the file `name`.
+std::string decode_text(std::string_view bytes, std::string_view name);
+
+/// Reads and decodes a text file. The path "-" means standard input.
+std::string read_text(const std::filesystem::path& path);
+
+/// Converts CRLF, and CR alone, to LF.
+std::string unify_newlines(std::string_view text);
+
+/// Reads and decodes an image file, to take at most `budget` tokens. Errors name the file.
+Image read_image(const std::filesystem::path& path, int budget);
+
+/// The path of the running executable.
 std::filesystem::path program_path();
 
 }  // namespace carat::cli

@@ -9,13 +9,13 @@ namespace {
 
 void add_sampling_flags(CLI::App& app, Sampling& sampling) {
   add_number(app, "--temp", sampling.temperature, 0.0F, 100.0F,
-             "Temperature; 0 takes the best token (default: the file's, or 1)");
+             "Temperature; 0 is greedy decoding (default: the file's, or 1)");
   add_number(app, "--top-k", sampling.top_k, 0, max_tokens,
-             "Draw from the N best; 0 keeps all (default: the file's, or 64)");
+             "Sample from the N likeliest tokens; 0 keeps all (default: the file's, or 64)");
   add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
-             "Draw from the best that add up to X (default: the file's, or 0.95)");
+             "Sample from the likeliest tokens that add up to X (default: the file's, or 0.95)");
   add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F,
-             "Drop tokens under X times the best's probability (default: the file's, or 0)");
+             "Drop tokens below X times the top probability (default: the file's, or 0)");
   add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01F, 100.0F,
              "Divides a recent token's logit (default 1)");
   add_number(app, "--presence-penalty", sampling.presence_penalty, -100.0F, 100.0F,
@@ -80,7 +80,7 @@ void add_model_flags(CLI::App& app, ModelChoice& model) {
 
 void add_companion_flags(CLI::App& app, Companions& companions) {
   add_text(app, "--model-draft", "FILE", companions.drafter,
-           "Also -md. A drafter, or a smaller Gemma 4, to guess tokens ahead");
+           "Also -md. An MTP drafter or a smaller Gemma 4, for speculative decoding");
   const auto take_draft = [&companions](const std::string& text) {
     if (text == "auto") return;
     companions.draft = text == "off" ? 0 : to_number<int>(text).value_or(-1);
@@ -90,10 +90,10 @@ void add_companion_flags(CLI::App& app, Companions& companions) {
                                max_draft, text));
   };
   add_value(app, "--draft", "auto|off|N", take_draft,
-            "Tokens to guess ahead (default auto: what proves fastest)");
-  auto* mmproj =
-      add_text(app, "--mmproj", "FILE", companions.mmproj,
-               "The file with which the model sees (default: from its repository or folder)");
+            "Draft tokens in each step of speculative decoding (default auto: the fastest)");
+  auto* mmproj = add_text(
+      app, "--mmproj", "FILE", companions.mmproj,
+      "The multimodal projector, for images (default: from the model's repository or folder)");
   app.add_flag("--no-mmproj", companions.no_mmproj, "Refuse images, and never fetch an mmproj")
       ->excludes(mmproj);
 }
@@ -120,7 +120,7 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
   add_text(app, "--gpu-isa", "NAME", load.gpu_isa,
            "GPU kernels: auto (the default), resident, mma, dp4a");
   add_number_or_none(app, "--n-gpu-layers,--gpu-layers", load.gpu_layers, 0, max_tokens,
-                     "Also -ngl. Layers to run on the GPU (default -1: what fits)");
+                     "Also -ngl. Layers to offload to the GPU (default -1: what fits)");
   const auto take_vram = [&load](const std::string& text) {
     load.vram = parse_size("--vram", text);
   };
@@ -134,12 +134,12 @@ void add_load_flags(CLI::App& app, LoadOptions& load) {
   add_device_flags(app, load);
   add_number(app, "-t,--threads", load.threads, 0, max_threads, "CPU threads (default 0: auto)");
   add_number(app, "-b,--batch-size", load.batch, 0, max_batch,
-             "Most tokens in one step (default 0: auto)");
+             "Most tokens in one prefill batch (default 0: auto)");
 }
 
 void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
   app.add_flag("--all-layers", load.all_layers,
-               "Run every layer on every prompt token, as other engines do");
+               "Prefill with every layer, including the shared-KV ones, as other engines do");
 }
 
 void add_answer_flags(CLI::App& app, ChatOptions& options) {

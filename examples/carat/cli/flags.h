@@ -1,4 +1,4 @@
-// The kinds of flag, and the flags that several commands share.
+// Helpers that define a flag of each kind, and the groups of flags that several commands share.
 #pragma once
 
 #include <fmt/format.h>
@@ -7,7 +7,6 @@
 #include <map>
 
 #include "carat/chat.h"
-#include "examples/carat/cli/companions.h"
 #include "examples/carat/cli/models.h"
 #include "examples/carat/cli/strings.h"
 
@@ -20,8 +19,8 @@ inline constexpr int max_threads = 1024;
 inline constexpr int max_streams = 1024;
 inline constexpr std::string_view short_names = "e2b, e4b, 12b, 26b or 31b";
 
-/// A decimal number in a closed range. CLI11's own conversion takes "" for 0, "010" for 8, and
-/// lets NaN through.
+/// Parses a decimal number in a closed range. CLI11's own conversion takes "" for 0, "010" for 8,
+/// and lets NaN through.
 template <typename T>
 T parse_number(const std::string& flag, const std::string& text, T least, T most) {
   const std::optional<T> value = to_number<T>(text);
@@ -31,7 +30,7 @@ T parse_number(const std::string& flag, const std::string& text, T least, T most
                                          std::is_integral_v<T> ? "whole " : "", least, most, text));
 }
 
-/// Such as "1450M" or "3.5G". The unit is required, as a bare 4 could mean any of them.
+/// Parses a size such as "1450M" or "3.5G". The unit is required, since a bare 4 is ambiguous.
 std::size_t parse_size(const std::string& flag, const std::string& text);
 
 CLI::Option* add_value(CLI::App& app, const std::string& flag, const std::string& kind,

@@ -1,5 +1,4 @@
-#include "examples/carat/cli/inspect.h"
-
+// `carat inspect`: what a GGUF file holds, and the memory that running it would take.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,22 +6,27 @@
 #include <map>
 
 #include "carat/gguf.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
-#include "examples/carat/cli/unicode.h"
 
 namespace carat::cli {
 namespace {
 
-constexpr std::size_t most_elements = 6;
-constexpr std::size_t most_characters = 60;
+struct InspectCommand {
+  ModelChoice model;
+  Companions companions;
+  LoadOptions load;
+  bool tensors = false;  ///< lists each tensor, not only the totals by type
+};
+
+constexpr std::size_t max_shown_elements = 6;
+constexpr std::size_t max_shown_characters = 60;
 
 std::string excerpt(std::string_view text) {
   std::size_t end = 0;
-  for (std::size_t count = 0; count < most_characters && end < text.size(); ++count) {
-    const auto character = first_character(text.substr(end));
-    end += character ? character->size : 1;
-  }
+  for (std::size_t count = 0; count < max_shown_characters && end < text.size(); ++count)
+    end += first_character(text.substr(end)).size();
   const std::string rest = end < text.size() ? fmt::format("... ({} bytes)", text.size()) : "";
   return fmt::format("\"{}\"{}", printable_line(text.substr(0, end)), rest);
 }
@@ -31,7 +35,7 @@ template <typename T>
 std::vector<std::string> first_elements(const gguf::Value& value) {
   std::vector<std::string> shown;
   for (const T element : value.as_vector<T>()) {
-    if (shown.size() == most_elements) break;
+    if (shown.size() == max_shown_elements) break;
     if constexpr (std::same_as<T, std::string_view>) {
       shown.push_back(excerpt(element));
     } else {
@@ -65,7 +69,7 @@ std::string metadata_section(const gguf::File& file) {
     if (value.is_array()) type += fmt::format("[{}]", value.size());
     text += fmt::format("  {:<44} {:<14} {}{}\n", printable_line(value.key()), type,
                         fmt::join(first_elements(value), ", "),
-                        value.size() > most_elements ? ", ..." : "");
+                        value.size() > max_shown_elements ? ", ..." : "");
   }
   return text;
 }
@@ -140,8 +144,6 @@ std::string memory_section(const ModelInfo& model) {
          row("lazy", &MemoryPlan::lazy, "tables left in the file; only the rows used are read");
 }
 
-}  // namespace
-
 void add_flags(CLI::App& app, InspectCommand& inspect) {
   add_model_flags(app, inspect.model);
   app.add_flag("--tensors", inspect.tensors, "List every tensor");
@@ -164,5 +166,9 @@ void run(const InspectCommand& command) {
   }
   write(stdout, memory);
 }
+
+}  // namespace
+
+Command define_inspect(CLI::App& app) { return define_command<InspectCommand>(app); }
 
 }  // namespace carat::cli

@@ -1,16 +1,21 @@
-// From the model named on the command line to a file.
+// From the model that the command line names to its files: the model itself, its drafter for
+// speculative decoding, and its multimodal projector (mmproj).
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "carat/model.h"
+#include "carat/sampling.h"
 #include "engine/hub/hub.h"
 
 namespace carat::cli {
 
-/// At most one is set; with neither, it is the default model.
+/// At most one member is set. With neither, the default model is meant.
 struct ModelChoice {
   std::optional<std::string> name;           ///< -m: a file, a short name or "demo"
   std::optional<hub::Reference> repository;  ///< -hf
@@ -18,19 +23,51 @@ struct ModelChoice {
   bool is_default() const { return !name && !repository; }
 };
 
+/// The flags for the files that accompany a model.
+struct Companions {
+  std::optional<std::string> drafter;           ///< -md: a file, a short name or "demo"
+  std::optional<int> draft;                     ///< --draft, as in ChatOptions
+  std::optional<std::filesystem::path> mmproj;  ///< --mmproj
+  bool no_mmproj = false;
+};
+
 hub::Reference default_model();
 
-/// Takes a short name such as "e2b", or "owner/name" with an optional ":selector".
+/// Parses a short name such as "e2b", or "owner/name" with an optional ":selector".
 std::optional<hub::Reference> find_repository(std::string_view text);
 
-/// The model's file, downloaded first if need be.
+/// Returns the model's file, after downloading it if need be.
 hub::ModelFile find_model(const ModelChoice& choice);
 inline std::filesystem::path locate(const ModelChoice& choice) { return find_model(choice).path; }
 
-/// The small model that comes with carat.
+/// Returns the small model that is bundled with carat.
 std::filesystem::path locate_demo();
 
-/// As `locate`, for what -md names. "demo" is the bundled model's drafter.
-std::filesystem::path locate_drafter(const std::string& name);
+/// Returns `load` with the drafter and the mmproj that the flags name.
+LoadOptions with_companions(LoadOptions load, const Companions& companions);
+
+/// Returns the MTP drafter that is published for a model. It is downloaded along with the model and
+/// not later, so that a cached model needs no network. A failure only prints a notice.
+std::optional<std::filesystem::path> find_drafter(const hub::ModelFile& model);
+
+/// Returns the mmproj that the flags name, or else the one in the model's repository, downloaded if
+/// need be, or else the one beside the model. Throws if there is none.
+std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
+                                  const std::stop_token& stop = {});
+
+/// Downloads the mmproj if it is missing, and throws if the model cannot take images. Make it right
+/// after the load, and call it before accepting an image, while a failure or Ctrl-C costs nothing.
+using PrepareVision = std::function<void(const std::stop_token&)>;
+PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions);
+
+/// Model::load and Model::plan, with the companions that the flags name or that can be found. If a
+/// drafter that was not named does not work, the model is loaded without it.
+Model load_model(const hub::ModelFile& model, const Companions& companions,
+                 const LoadOptions& load);
+ModelInfo plan_model(const hub::ModelFile& model, const Companions& companions,
+                     const LoadOptions& load);
+
+/// Biases the end-of-generation tokens down, so that an answer runs until its token limit.
+void ban_end_tokens(const Tokenizer& tokenizer, Sampling& sampling);
 
 }  // namespace carat::cli

@@ -1,10 +1,13 @@
-// Helpers for ASCII text that, unlike <cctype>, pay no heed to the locale.
+// Helpers for ASCII text that, unlike <cctype>, ignore the locale.
 #pragma once
 
 #include <charconv>
+#include <locale>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace carat::cli {
 
@@ -30,13 +33,19 @@ inline std::string_view trim(std::string_view text, std::string_view unwanted = 
   return text.substr(first, text.find_last_not_of(unwanted) - first + 1);
 }
 
-/// The decimal number that is all of `text`.
+/// Parses a decimal number that makes up the whole of `text`.
 template <typename T>
 std::optional<T> to_number(std::string_view text) {
   T value{};
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  if constexpr (std::is_floating_point_v<T>) {  // libc++ has no from_chars for these
+    std::istringstream stream{std::string(text)};
+    stream.imbue(std::locale::classic());
+    if (!(stream >> std::noskipws >> value) || !stream.eof()) return std::nullopt;
+  } else {
+    const char* end = text.data() + text.size();
+    const auto result = std::from_chars(text.data(), end, value);
+    if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  }
   return value;
 }
 

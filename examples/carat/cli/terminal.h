@@ -1,8 +1,11 @@
-// What the program writes for people to read.
+// What the program writes for people to read: notices, sanitised text and progress bars.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,27 +13,65 @@ namespace carat::cli {
 
 bool is_terminal(std::FILE* stream);
 
-/// Whether the stream takes cursor movements.
+/// Whether the stream is a terminal that understands cursor movements.
 bool is_smart_terminal(std::FILE* stream);
 
-/// Faint text if the stream is a terminal and NO_COLOR is not set; else the text as it is.
-std::string dimmed(std::string_view text, std::FILE* stream);
+/// Whether the stream is such a terminal and NO_COLOR is not set.
 bool can_dim(std::FILE* stream);
 
-/// Spells out, as in `\x1b`, whatever a terminal would obey instead of showing: control characters
+/// Wraps the text in the escape codes for faint text, if the stream can show that.
+std::string dimmed(std::string_view text, std::FILE* stream);
+
+/// The bytes of the first UTF-8 character of a text that is not empty, or its first byte if no
+/// valid character starts there.
+std::string_view first_character(std::string_view text);
+
+/// Escapes, as in `\x1b`, whatever a terminal would obey instead of showing: control characters
 /// other than newline and tab, and bytes that are not UTF-8.
 std::string printable(std::string_view text);
 
-/// As `printable`, with newlines and tabs spelt out too.
+/// As `printable`, but escapes newlines and tabs too.
 std::string printable_line(std::string_view text);
 
 /// Writes and flushes, or throws an error that calls the stream `name`.
 void write(std::FILE* stream, std::string_view bytes, std::string_view name = "the output");
 
-/// Writes one line, in the program's name, to stderr.
+/// Writes one line to stderr, prefixed with the program's name.
 void notify(std::string_view message);
 
-/// Such as "3.1 GiB".
+/// Formats a size as in "3.1 GiB".
 std::string format_size(std::size_t bytes);
+
+/// A progress bar with the rate and the time left, drawn on stderr if that is a terminal. It does
+/// not appear for quick work, and it is erased at the end.
+class ProgressBar {
+ public:
+  enum class Unit { bytes, tokens };
+
+  ProgressBar(std::string label, Unit unit);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { clear(); }
+
+  void update(std::uint64_t done, std::uint64_t total);
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Sample {
+    Clock::time_point time;
+    std::uint64_t done;
+  };
+
+  std::string amount(std::uint64_t count) const;
+  std::string rate_and_time_left(Sample now, std::uint64_t total) const;
+
+  std::string label_;
+  Unit unit_;
+  bool enabled_;
+  bool visible_ = false;
+  Clock::time_point drawn_ = Clock::now();
+  std::optional<Sample> first_;  ///< where the rate counts from; resumed work starts above zero
+};
 
 }  // namespace carat::cli

@@ -5,7 +5,7 @@
 #include <climits>
 #include <map>
 
-#include "examples/carat/cli/end_tokens.h"
+#include "examples/carat/cli/models.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/server/exchange.h"
 #include "examples/carat/server/field.h"

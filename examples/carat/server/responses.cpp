@@ -1,6 +1,7 @@
 #include "examples/carat/server/responses.h"
 
 #include <fmt/format.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <ctime>
@@ -9,7 +10,7 @@
 
 #include "carat/scheduler.h"
 #include "examples/carat/cli/strings.h"
-#include "examples/carat/cli/unicode.h"
+#include "examples/carat/cli/terminal.h"
 
 namespace carat::serve {
 namespace {
@@ -96,13 +97,12 @@ std::string completion_logprobs(std::span<const Logprobs> entries, std::size_t& 
 std::string json_string(std::string_view text) {
   std::string json = "\"";
   while (!text.empty()) {
-    const std::optional<cli::Character> character = cli::first_character(text);
-    const std::size_t size = character ? character->size : 1;
-    if (!character) {
+    const std::size_t size = cli::first_character(text).size();
+    if (!utf8::is_valid(text.substr(0, size))) {
       json += "\uFFFD";
     } else if (cli::is_one_of(text.front(), "\"\\\n")) {
       json += {'\\', text.front() == '\n' ? 'n' : text.front()};
-    } else if (const char32_t code = character->code;
+    } else if (const char32_t code = utf8::peek_next(text.begin(), text.end());
                code < ' ' || code == 0x85 || code == 0x2028 || code == 0x2029) {
       // Some clients cut a stream of events at any of Unicode's line breaks.
       json += fmt::format("\\u{:04x}", static_cast<int>(code));

@@ -32,7 +32,7 @@ void run(const ServeCommand& command) {
   const std::string name = command.alias.value_or(file.path.stem().string());
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
-  serve::Sight sight = {command.image_budget, prepare_sight(file, command.companions)};
+  serve::Sight sight = {command.image_budget, prepare_vision(file, command.companions)};
   serve::Service service(model, command.scheduler, name, defaults, sight);
 
   if (!access.is_local && !api_key)

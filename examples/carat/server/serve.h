@@ -5,7 +5,6 @@
 
 #include "carat/scheduler.h"
 #include "examples/carat/cli/command.h"
-#include "examples/carat/cli/companions.h"
 #include "examples/carat/cli/models.h"
 
 namespace carat::cli {

@@ -4,7 +4,6 @@
 
 #include "carat/error.h"
 #include "examples/carat/cli/flags.h"
-#include "examples/carat/cli/progress.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {

@@ -1,35 +1,41 @@
-#include "examples/carat/chat/line_editor.h"
+#include "examples/carat/chat/keyboard.h"
 
 #include <fmt/format.h>
 #include <langinfo.h>
+#include <utf8.h>
 
+#include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <clocale>
+#include <condition_variable>
+#include <iterator>
+#include <mutex>
 
 #include "carat/error.h"
-#include "examples/carat/chat/text_file.h"
+#include "examples/carat/cli/files.h"
 #include "examples/carat/cli/terminal.h"
-#include "examples/carat/cli/unicode.h"
 
 namespace carat::cli {
 namespace {
 
 constexpr int history_size = 1000;
-constexpr const char* paste_marks_on = "\x1b[?2004h";
-constexpr const char* paste_marks_off = "\x1b[?2004l";
+constexpr const char* bracketed_paste_on = "\x1b[?2004h";
+constexpr const char* bracketed_paste_off = "\x1b[?2004l";
 constexpr char invisible = '\1';  // encloses a part of the prompt that takes no room
 
-/// libedit drops what the locale cannot spell, and containers often have no locale set.
+/// libedit drops characters that the locale cannot encode, and containers often have no locale set.
 void use_utf8_locale() {
   std::setlocale(LC_CTYPE, "");
   if (std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
 }
 
-/// Runs at the terminal's mark for the start of a paste, and takes all up to the mark for its end.
+/// Runs at the start of a bracketed paste, and inserts everything up to its end.
 unsigned char insert_paste(EditLine* editor, int /*key*/) {
   constexpr std::string_view end_mark = "\x1b[201~";
   std::string pasted;
-  for (wchar_t key = 0; !pasted.ends_with(end_mark); append_utf8(pasted, key)) {
+  for (wchar_t key = 0; !pasted.ends_with(end_mark);
+       utf8::unchecked::append(key, std::back_inserter(pasted))) {
     if (el_wgetc(editor, &key) != 1) return CC_ERROR;
   }
   pasted.resize(pasted.size() - end_mark.size());
@@ -41,6 +47,25 @@ unsigned char insert_paste(EditLine* editor, int /*key*/) {
 unsigned char insert_newline(EditLine* editor, int /*key*/) {
   el_insertstr(editor, "\n");
   return CC_REFRESH;
+}
+
+constexpr std::chrono::milliseconds poll_interval(20);  // too short to notice
+
+std::atomic<bool> interrupted = false;
+
+void note_interrupt(int /*signal*/) { interrupted = true; }
+
+/// A stop request runs callbacks, which a signal handler may not do, so a thread makes it.
+void relay(const std::stop_token& finished, std::stop_source* source) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any never_notified;
+  while (!finished.stop_requested()) {
+    if (never_notified.wait_for(lock, finished, poll_interval, [] { return interrupted.load(); })) {
+      interrupted = false;
+      source->request_stop();
+    }
+  }
 }
 
 }  // namespace
@@ -64,13 +89,13 @@ LineEditor::LineEditor() : screen_(is_terminal(stdout) ? stdout : stderr) {
 }
 
 LineEditor::~LineEditor() {
-  if (is_smart_terminal(screen_)) std::fputs(paste_marks_off, screen_);
+  if (is_smart_terminal(screen_)) std::fputs(bracketed_paste_off, screen_);
 }
 
 std::optional<std::string> LineEditor::read(std::string_view prompt) {
-  // As part of the prompt it is sent again after Ctrl-Z, when the shell has turned the marks off.
+  // The shell turns bracketed paste off at Ctrl-Z. As part of the prompt, it is turned on again.
   prompt_ = is_smart_terminal(screen_)
-                ? fmt::format("{0}{1}{0}{2}", invisible, paste_marks_on, prompt)
+                ? fmt::format("{0}{1}{0}{2}", invisible, bracketed_paste_on, prompt)
                 : std::string(prompt);
   int count = 0;
   errno = 0;
@@ -111,6 +136,20 @@ void LineEditor::bind_keys() {
   bind("\\e[3~", "ed-delete-next-char");
   bind("\\e[1;5C", "em-next-word");
   bind("\\e[1;5D", "ed-prev-word");
+}
+
+InterruptHandler::InterruptHandler(void (*handler)(int)) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, &previous_);
+}
+
+InterruptHandler::~InterruptHandler() { sigaction(SIGINT, &previous_, nullptr); }
+
+StopOnInterrupt::StopOnInterrupt() : handler_(note_interrupt) {
+  interrupted = false;
+  relay_ = std::jthread(relay, &source_);
 }
 
 }  // namespace carat::cli

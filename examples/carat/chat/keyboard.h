@@ -1,12 +1,16 @@
+// Input from the person at the terminal: edited lines, and Ctrl-C.
 #pragma once
 
 #include <histedit.h>
 
+#include <csignal>
 #include <cstdio>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
 
 namespace carat::cli {
 
@@ -19,7 +23,7 @@ class LineEditor {
   LineEditor& operator=(const LineEditor&) = delete;
   ~LineEditor();
 
-  /// Gives an empty line for Ctrl-C, and nothing for Ctrl-D.
+  /// Returns an empty line for Ctrl-C, and nullopt for Ctrl-D.
   std::optional<std::string> read(std::string_view prompt);
 
   /// Adds a line to those that the up arrow brings back.
@@ -33,6 +37,31 @@ class LineEditor {
   std::string prompt_;
   std::unique_ptr<History, decltype(&history_end)> history_{nullptr, history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
+};
+
+/// Installs a SIGINT handler, or SIG_IGN, for as long as it lives.
+class InterruptHandler {
+ public:
+  explicit InterruptHandler(void (*handler)(int));
+  InterruptHandler(const InterruptHandler&) = delete;
+  InterruptHandler& operator=(const InterruptHandler&) = delete;
+  ~InterruptHandler();
+
+ private:
+  struct sigaction previous_ = {};
+};
+
+/// Turns Ctrl-C into a stop request for as long as it lives. Only one may live at a time.
+class StopOnInterrupt {
+ public:
+  StopOnInterrupt();
+
+  std::stop_token token() const { return source_.get_token(); }
+
+ private:
+  std::stop_source source_;
+  InterruptHandler handler_;
+  std::jthread relay_;
 };
 
 }  // namespace carat::cli

@@ -1,11 +1,19 @@
-#include "examples/carat/cli/pull.h"
-
+// `carat pull`: downloads a model to the Hugging Face cache.
 #include "engine/hub/hub.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/models.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
+namespace {
+
+/// Downloads the latest version of a model, with its drafter, and prints its path.
+struct PullCommand {
+  std::optional<hub::Reference> repository;  ///< unset is the default model
+  bool mmproj = false;
+  bool no_drafter = false;
+};
 
 void add_flags(CLI::App& app, PullCommand& pull) {
   add_repository(app, "model", pull.repository,
@@ -21,5 +29,9 @@ void run(const PullCommand& command) {
     throw Error(fmt::format("{} has no mmproj", model.repository));
   write(stdout, model.path.string() + "\n");
 }
+
+}  // namespace
+
+Command define_pull(CLI::App& app) { return define_command<PullCommand>(app); }
 
 }  // namespace carat::cli

@@ -1,6 +1,7 @@
-#include "examples/carat/cli/logits.h"
-
+// `carat tokenize` and `carat logits`: the raw results with which carat is compared with other
+// implementations.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>
@@ -8,6 +9,8 @@
 #include <vector>
 
 #include "carat/sequence.h"
+#include "carat/tokenizer.h"
+#include "examples/carat/cli/command.h"
 #include "examples/carat/cli/files.h"
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/strings.h"
@@ -15,6 +18,41 @@
 
 namespace carat::cli {
 namespace {
+
+/// Prints the token ids of `text`, of `file` or, with neither, of standard input.
+struct TokenizeCommand {
+  ModelChoice model;
+  std::optional<std::string> text;
+  std::optional<std::filesystem::path> file;
+};
+
+std::string input_of(const TokenizeCommand& command) {
+  if (command.text) return *command.text;
+  return command.file ? read_file(*command.file) : read_all(stdin, "standard input");
+}
+
+void add_flags(CLI::App& app, TokenizeCommand& tokenize) {
+  add_model_flags(app, tokenize.model);
+  auto* text = add_text(app, "-p,--prompt", "TEXT", tokenize.text, "The text");
+  add_text(app, "-f,--file", "FILE", tokenize.file, "The text's file (default standard input)")
+      ->excludes(text);
+}
+
+void run(const TokenizeCommand& command) {
+  const Tokenizer tokenizer = Tokenizer::load(locate(command.model));
+  const std::vector<Token> ids = tokenizer.encode(input_of(command));
+  write(stdout, fmt::format("{}\n", fmt::join(ids, " ")));
+}
+
+/// Writes the logits for given token ids, as raw float32.
+struct LogitsCommand {
+  ModelChoice model;
+  LoadOptions load;
+  std::filesystem::path ids;
+  std::filesystem::path out;
+  std::optional<int> step;  ///< tokens in each forward pass; unset means all at once
+  bool last = false;
+};
 
 std::vector<Token> read_ids(const std::filesystem::path& path, int vocabulary) {
   std::istringstream words(read_file(path));
@@ -31,13 +69,14 @@ std::vector<Token> read_ids(const std::filesystem::path& path, int vocabulary) {
   return ids;
 }
 
-}  // namespace
-
 void add_flags(CLI::App& app, LogitsCommand& logits) {
   add_model_flags(app, logits.model);
   add_text(app, "--ids", "FILE", logits.ids, "Token ids as decimal text")->required();
-  add_text(app, "--out", "FILE", logits.out, "Gets a float32 row for each position")->required();
-  add_number(app, "--step", logits.step, 1, max_tokens, "Tokens fed at a time (default all)");
+  add_text(app, "--out", "FILE", logits.out,
+           "Where to write a row of float32 logits for each position")
+      ->required();
+  add_number(app, "--step", logits.step, 1, max_tokens,
+             "Tokens in each forward pass (default all)");
   app.add_flag("--last", logits.last, "Write only the last row of each step");
   add_all_layers_flag(app, logits.load);
   add_load_flags(app, logits.load);
@@ -66,5 +105,11 @@ void run(const LogitsCommand& command) {
     rest = rest.subspan(size);
   }
 }
+
+}  // namespace
+
+Command define_tokenize(CLI::App& app) { return define_command<TokenizeCommand>(app); }
+
+Command define_logits(CLI::App& app) { return define_command<LogitsCommand>(app); }
 
 }  // namespace carat::cli
