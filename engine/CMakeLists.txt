@@ -50,6 +50,7 @@ carat_library(engine
   model/drafter_file.cpp
   model/gemma4.cpp
   model/program_builder.cpp
+  model/stages.cpp
   model/tensors.cpp
   model/weights.cpp
   multimodal/encoder_cache.cpp

@@ -11,11 +11,9 @@
 #include <vector>
 
 #include "engine/kv/page_allocator.h"
+#include "engine/model/config.h"
 
 namespace carat {
-
-inline constexpr int global_pool = 0;
-inline constexpr int sliding_pool = 1;
 
 struct PageGeometry {
   int page_tokens = 0;

@@ -69,7 +69,8 @@ PlacementOption::PlacementOption(const Weights& weights, const Machine& machine,
       division_(division),
       sizes_(sizes),
       graph_(lower(weights, {sizes.batch, sizes.num_outputs, options.all_layers, division,
-                             whole_rows(weights, options), page_tokens(weights.shape, options)})) {
+                             whole_rows(weights, options), page_tokens(weights.shape, options),
+                             options.on_layer})) {
   const split::Plan plan = split::divide(graph_.program, graph_.sides);
   for (const Side side : split::sides) {
     const split::Part& part = plan.parts[side];

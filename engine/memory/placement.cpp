@@ -60,8 +60,9 @@ Placement fit_and_tell(const Weights& weights, const LoadOptions& options, const
 
 std::unique_ptr<kernels::Backend> Placement::make_backend() const {
   return kernels::split::make_backend(
-      graph.program, graph.sides,
-      [this](auto side, const kernels::Program& part) { return machine[side].make_backend(part); });
+      graph.program, graph.sides, [this](auto side, const kernels::Program& part) {
+        return make_observed_backend(graph, side, part, machine[side].make_backend);
+      });
 }
 
 void place(const Weights& weights, const LoadOptions& options,

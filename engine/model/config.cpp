@@ -14,7 +14,7 @@
 namespace carat {
 namespace {
 
-// Several times the largest published size, yet small enough that no product of two overflows.
+// These limits are several times the largest published size, yet no product of two overflows.
 constexpr Range layer_counts = {1, 512};
 constexpr Range head_counts = {1, 256};
 constexpr Range token_counts = {1, 1 << 22};
@@ -23,7 +23,7 @@ constexpr Range per_layer_widths = {0, 4096, kernels::dimension_multiple};
 constexpr Range head_sizes = {256, 512, 256};
 constexpr int max_heads_per_kv_head = 16;
 
-/// What the file is, if it is not something that carat runs.
+/// Says what the file is if carat does not run that kind of file, and otherwise returns nullopt.
 std::optional<std::string> unsupported_kind(const gguf::File& file) {
   const auto type = file.get<std::string_view>("general.type", "model");
   if (type == "adapter") return "a LoRA adapter, not a whole model";
@@ -110,17 +110,8 @@ void check_head_counts(const Keys& keys, const std::vector<LayerShape>& layers) 
 }  // namespace
 
 std::optional<std::string> ModelConfig::published_size() const {
-  struct Size {
-    const char* name;
-    int layers;
-    int width;
-  };
-  for (const Size& size : {Size{"E2B", 35, 1536},
-                           {"E4B", 42, 2560},
-                           {"12B", 48, 3840},
-                           {"26B-A4B", 30, 2816},
-                           {"31B", 60, 5376}}) {
-    if (size.layers == layer_count() && size.width == width) return size.name;
+  for (const PublishedSize& size : published_sizes) {
+    if (size.layers == layer_count() && size.width == width) return std::string(size.name);
   }
   return {};
 }

@@ -1,32 +1,53 @@
+// A model's hyperparameters, read from a GGUF file's metadata and checked.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "carat/gguf.h"
 
 namespace carat {
 
-/// Sliding layers attend to a window of recent tokens, global layers to all of them.
+/// One of the sizes of Gemma 4 that Google has published.
+struct PublishedSize {
+  std::string_view name;        ///< as Google's repositories spell it
+  std::string_view short_name;  ///< as commands and file names spell it
+  int layers = 0;
+  int width = 0;
+};
+
+inline constexpr std::array<PublishedSize, 5> published_sizes = {{{"E2B", "e2b", 35, 1536},
+                                                                  {"E4B", "e4b", 42, 2560},
+                                                                  {"12B", "12b", 48, 3840},
+                                                                  {"26B-A4B", "26b", 30, 2816},
+                                                                  {"31B", "31b", 60, 5376}}};
+
+/// The KV cache has one pool of pages for all global layers and one for all sliding-window layers.
+inline constexpr int global_pool = 0;
+inline constexpr int sliding_pool = 1;
+
+/// What all sliding-window layers, or all global layers, have in common.
 struct AttentionShape {
   int head_size = 0;
   float rope_base = 0;
 };
 
 struct LayerShape {
-  bool sliding = false;
+  bool sliding = false;  ///< attends to a window of recent tokens, and not to all of them
   int head_size = 0;
   int heads = 0;
   int kv_heads = 0;
   int ffn_width = 0;
-  int kv_source = 0;  ///< the layer whose cache this one reads: itself, if it owns one
+  int kv_source = 0;  ///< the layer whose KV cache this one reads: itself, if it owns one
 };
 
-/// Where there are any, every layer has them beside its own feed-forward network.
+/// In an MoE model, every layer has these experts beside its dense FFN. Otherwise all are 0.
 struct ExpertShape {
   int count = 0;
-  int used = 0;  ///< by one token
+  int used = 0;  ///< how many a token is routed to
   int width = 0;
 };
 
@@ -36,9 +57,9 @@ struct ModelConfig {
   int per_layer_width = 0;  ///< 0 without per-layer embeddings
   int context = 0;
   int window = 0;
-  int kv_layers = 0;  ///< the leading layers, which own a cache
+  int kv_layers = 0;  ///< how many of the first layers own a KV cache; the rest share theirs
   float epsilon = 0;
-  float soft_cap = 0;  ///< 0 for none
+  float soft_cap = 0;  ///< 0 if the logits are not soft-capped
   AttentionShape sliding;
   AttentionShape global;
   ExpertShape experts;
@@ -46,10 +67,11 @@ struct ModelConfig {
 
   int layer_count() const { return static_cast<int>(layers.size()); }
 
-  /// Whether an image's tokens see each other on sliding layers. No key says so.
+  /// Whether an image's tokens attend to each other on sliding layers. No key says so: it is true
+  /// of the sizes without per-layer embeddings.
   bool bidirectional_images() const { return per_layer_width == 0; }
 
-  /// "E2B", "12B" and so on: the name that a file gives itself is seldom of use.
+  /// Returns "E2B", "12B" and so on, from the shapes. The name in a file is seldom of use.
   std::optional<std::string> published_size() const;
 };
 
@@ -58,8 +80,8 @@ ModelConfig read_config(const gguf::File& file);
 
 class Keys;
 
-/// An assistant has no cache of its own: each layer's `kv_source` is a layer of its target. Throws
-/// Error, naming the key, unless it can read those.
+/// Reads the config of an MTP drafter. It has no KV cache of its own, so each layer's `kv_source`
+/// is a layer of `target`. Throws Error, naming the key, if its heads do not suit those caches.
 ModelConfig read_assistant_shape(const Keys& keys, const ModelConfig& target);
 
 }  // namespace carat

@@ -1,4 +1,5 @@
-// Gemma 4, written once. There are no biases, and no norm adds 1 to its weights.
+// Gemma 4, written once for every size and device. It has no biases, and its RMSNorm does not add 1
+// to the weights. examples/carat/check/reference.cpp has the same model as plain arithmetic.
 #include "engine/model/gemma4.h"
 
 #include <algorithm>
@@ -6,8 +7,6 @@
 #include <cmath>
 #include <utility>
 
-#include "carat/error.h"
-#include "engine/kv/page_table.h"
 #include "engine/model/program_builder.h"
 #include "engine/model/weights.h"
 
@@ -15,6 +14,7 @@ namespace carat {
 namespace {
 
 using kernels::Buffer;
+using kernels::Input;
 using kernels::Matrix;
 using kernels::Rows;
 using kernels::split::Side;
@@ -23,103 +23,126 @@ float root(int n) { return std::sqrt(static_cast<float>(n)); }
 
 int pool_of(const LayerShape& layer) { return layer.sliding ? sliding_pool : global_pool; }
 
-Side side_of(int layer, int on_gpu) { return layer < on_gpu ? Side::gpu : Side::host; }
-
-class Gemma4 {
+/// When a layer on the CPU reads the KV cache of a layer that is offloaded to the GPU, both devices
+/// keep that cache. The GPU layer leaves its keys and values in a buffer that nothing overwrites,
+/// and the first reader on the CPU stores them again.
+class KvMirror {
  public:
-  Gemma4(const Weights& weights, const GraphOptions& options, kernels::Program& program)
-      : model_(weights),
-        shape_(weights.shape),
-        // Once the last keys and values are stored, a row matters only if its logits do.
-        narrowing_layer_(options.all_layers ? shape_.layer_count() : shape_.kv_layers - 1),
-        division_(options.division),
-        steps_(program) {}
+  KvMirror(const ModelConfig& config, int gpu_layers)
+      : layers_(config.layers), gpu_layers_(gpu_layers) {}
 
-  const std::vector<Side>& sides() const { return steps_.sides(); }
-
-  Ports forward() {
-    steps_.run_on(side_of(0, division_.gpu_layers));
-    const Buffer embedding =
-        steps_.gather(Place::residual_even, model_.token_embd, root(shape_.width));
-    const std::vector<Buffer> per_layer = per_layer_inputs(embedding);
-
-    ResidualStream x(steps_, embedding);
-    for (int l = 0; l < shape_.layer_count(); ++l) {
-      const LayerWeights& w = model_.layers[l];
-      steps_.run_on(side_of(l, division_.gpu_layers));
-
-      const Buffer attended = attention(l, x.read(w.attn_norm));
-      x.add_normed(branch(w.attn_output, attended), w.post_attention_norm);
-
-      const Buffer dense = feed_forward(w, x);
-      x.add_normed(w.experts ? with_experts(l, x.read().source, dense) : dense, w.post_ffw_norm);
-
-      if (w.per_layer) {
-        const Buffer gated = steps_.gate(x.read(), w.per_layer->inp_gate, per_layer[l]);
-        x.add_normed(branch(w.per_layer->proj, gated), w.per_layer->post_norm);
-      }
-      x.scale(w.layer_output_scale);
-    }
-
-    steps_.compute(Rows::outputs);
-    const kernels::Input last = x.read(model_.output_norm);
-    return {embedding, x.buffer(), steps_.head({last, model_.output, shape_.soft_cap, {}})};
+  /// Returns the buffer for the layer's queries, keys and values.
+  Scratch qkv_scratch(int l) const {
+    if (!is_mirrored(l)) return Scratch::expanded;
+    return layers_[l].sliding ? Scratch::shared_sliding : Scratch::shared_global;
   }
 
-  /// From a token and the hidden state before it, a guess at the next of both.
-  Ports assist(const AssistantWeights& assistant) {
-    const std::vector<LayerShape>& layers = assistant.shape.layers;
-    steps_.begin_pass();
-    steps_.run_on(side_of(layers.front().kv_source, division_.gpu_layers));
-    const Buffer both = steps_.buffer(Place::assistant_input, 2 * shape_.width);
-    steps_.gather(Place::assistant_input, model_.token_embd, root(shape_.width));
-
-    ResidualStream x(steps_,
-                     steps_.project(Place::residual_even, {both}, {assistant.pre_projection}));
-    for (int l = 0; l < std::ssize(layers); ++l) {
-      const LayerWeights& w = assistant.layers[l];
-      steps_.run_on(side_of(layers[l].kv_source, division_.gpu_layers));
-
-      const Buffer queries = steps_.project(Place::expanded, x.read(w.attn_norm), {w.attn_q});
-      x.add_normed(branch(w.attn_output, attend(w, layers[l], queries)), w.post_attention_norm);
-      x.add_normed(feed_forward(w, x), w.post_ffw_norm);
-      x.scale(w.layer_output_scale);
-    }
-
-    const Side head_side = side_of(shape_.layer_count() - 1, division_.gpu_layers);
-    steps_.run_on(head_side);
-    const Buffer hidden =
-        steps_.project(Place::expanded, x.read(assistant.output_norm), {assistant.post_projection});
-    kernels::LmHead head = {x.read(assistant.output_norm), assistant.output, 0, {}};
-    // A GPU reads the whole head in about the time that choosing clusters would take.
-    if (const auto& clusters = assistant.clusters; clusters && head_side == Side::host) {
-      head.clusters = {steps_.project(Place::scores, head.input, {clusters->centroids}),
-                       clusters->used, clusters->tokens};
-    }
-    return {both.columns(shape_.width, shape_.width), hidden, steps_.head(head)};
+  /// Returns what the layer stores: its own keys and values, or the GPU's if it reads them first.
+  std::optional<kernels::Store> store(int l, const std::optional<kernels::Store>& own) {
+    std::optional<kernels::Store>& pending = pending_[pool_of(layers_[l])];
+    if (is_mirrored(l)) pending = own;
+    return own || l < gpu_layers_ ? own : std::exchange(pending, std::nullopt);
   }
 
  private:
-  Buffer branch(const Matrix& matrix, Buffer input) {
-    return steps_.project(Place::branch, {input}, {matrix});
+  bool is_mirrored(int l) const {
+    return l < gpu_layers_ &&
+           std::ranges::count(layers_.subspan(gpu_layers_), l, &LayerShape::kv_source) > 0;
   }
 
-  Buffer feed_forward(const LayerWeights& w, ResidualStream& x) {
-    return branch(w.ffn_down, steps_.gate(x.read(w.ffn_norm), w.ffn_gate, w.ffn_up));
+  std::span<const LayerShape> layers_;
+  int gpu_layers_;
+  std::array<std::optional<kernels::Store>, kernels::max_pools> pending_;
+};
+
+class Gemma4 {
+ public:
+  Gemma4(const Weights& weights, const GraphOptions& options, Graph& graph)
+      : model_(weights),
+        config_(weights.shape),
+        first_output_layer_(options.all_layers ? config_.layer_count() : config_.kv_layers - 1),
+        mirror_(config_, options.division.gpu_layers),
+        graph_(graph),
+        ops_(graph.program) {}
+
+  const std::vector<int>& op_layers() const { return ops_.op_layers(); }
+
+  /// The forward pass, from tokens to logits. Prefill and decode both run it.
+  Ports forward() {
+    const Buffer embedding =
+        ops_.gather(Scratch::residual_even, model_.token_embd, root(config_.width));
+    const std::vector<Buffer> per_layer = per_layer_inputs(embedding);
+
+    ResidualStream x(ops_, embedding);
+    for (int l = 0; l < config_.layer_count(); ++l) {
+      const LayerWeights& w = model_.layers[l];
+      ops_.begin_layer(l);
+
+      const Buffer attended = self_attention(l, rms_norm(x, w.attn_norm));
+      x += rms_norm(attended, w.post_attention_norm);
+
+      Buffer ffn = feed_forward(w, rms_norm(x, w.ffn_norm));
+      if (w.experts) ffn = add_moe(*w.experts, x.buffer(), ffn);
+      x += rms_norm(ffn, w.post_ffw_norm);
+
+      if (w.per_layer) {
+        const Buffer gated = ops_.geglu(x.as_input(), w.per_layer->inp_gate, per_layer[l]);
+        x += rms_norm(project_back(w.per_layer->proj, gated), w.per_layer->post_norm);
+      }
+      x *= w.layer_output_scale;
+
+      if (graph_.on_layer) expose_output(l, x);
+    }
+
+    ops_.compute_rows(Rows::outputs);
+    const Input last = rms_norm(x, model_.output_norm);
+    return {embedding, x.buffer(), ops_.lm_head({last, model_.output, config_.soft_cap, {}})};
   }
 
-  Buffer attention(int l, const kernels::Input& input) {
+  /// The MTP drafter's pass. From a token and the hidden state before it, it predicts the next
+  /// token and hidden state. Its layers store nothing: they read the model's KV caches.
+  Ports draft(const AssistantWeights& drafter, bool head_is_on_cpu) {
+    const std::vector<LayerShape>& layers = drafter.shape.layers;
+    ops_.begin_pass();
+    ops_.begin_layer(layers.front().kv_source);
+    const Buffer token_and_hidden = ops_.buffer(Scratch::drafter_input, 2 * config_.width);
+    ops_.gather(Scratch::drafter_input, model_.token_embd, root(config_.width));
+
+    ResidualStream x(
+        ops_, ops_.matmul(Scratch::residual_even, {token_and_hidden}, {drafter.pre_projection}));
+    for (int l = 0; l < std::ssize(layers); ++l) {
+      const LayerWeights& w = drafter.layers[l];
+      ops_.begin_layer(layers[l].kv_source);
+
+      const Buffer queries = ops_.matmul(Scratch::expanded, rms_norm(x, w.attn_norm), {w.attn_q});
+      x += rms_norm(attention(w, layers[l], queries), w.post_attention_norm);
+      x += rms_norm(feed_forward(w, rms_norm(x, w.ffn_norm)), w.post_ffw_norm);
+      x *= w.layer_output_scale;
+    }
+
+    ops_.begin_layer(config_.layer_count() - 1);
+    const Buffer hidden =
+        ops_.matmul(Scratch::expanded, rms_norm(x, drafter.output_norm), {drafter.post_projection});
+    kernels::LmHead head = {rms_norm(x, drafter.output_norm), drafter.output, 0, {}};
+    // A GPU reads the whole LM head in about the time that choosing clusters would take.
+    if (const auto& clusters = drafter.clusters; clusters && head_is_on_cpu) {
+      head.clusters = {ops_.matmul(Scratch::scores, head.input, {clusters->centroids}),
+                       clusters->used, clusters->tokens};
+    }
+    return {token_and_hidden.columns(config_.width, config_.width), hidden, ops_.lm_head(head)};
+  }
+
+ private:
+  /// One fused matmul for the queries, keys and values, and then attention. A layer that shares an
+  /// earlier layer's KV cache computes only queries.
+  Buffer self_attention(int l, const Input& input) {
     const LayerWeights& w = model_.layers[l];
     std::vector<Matrix> matrices = {w.attn_q};
     if (w.kv) matrices.push_back(w.kv->attn_k);
     if (w.kv && w.kv->attn_v) matrices.push_back(*w.kv->attn_v);
-    const int pool = pool_of(shape_.layers[l]);
-    const bool mirrored = is_read_on_other_device(l);
-    const Place shared = pool == sliding_pool ? Place::shared_sliding : Place::shared_global;
-    // An error in the first attention reaches every router, and may change its choice.
+    // An error in the first attention reaches every MoE router, and may change its choice.
     const bool sensitive = l == 0 && w.experts.has_value();
-    const Buffer qkv =
-        steps_.project(mirrored ? shared : Place::expanded, input, matrices, sensitive);
+    const Buffer qkv = ops_.matmul(mirror_.qkv_scratch(l), input, matrices, sensitive);
 
     std::optional<kernels::Store> store;
     if (w.kv) {
@@ -127,94 +150,103 @@ class Gemma4 {
       store = {.keys = qkv.columns(w.attn_q.rows, width),
                .values = qkv.columns(qkv.width - width, width),  // the keys, if there is no attn_v
                .key_norm = w.kv->attn_k_norm};
-      if (mirrored) mirrors_[pool] = store;
-    } else if (l >= division_.gpu_layers) {
-      store = std::exchange(mirrors_[pool], std::nullopt);
     }
-
-    if (l == narrowing_layer_) steps_.compute(Rows::outputs);
-    return attend(w, shape_.layers[l], qkv.columns(0, w.attn_q.rows), store);
+    if (l == first_output_layer_) ops_.compute_rows(Rows::outputs);
+    return attention(w, config_.layers[l], qkv.columns(0, w.attn_q.rows), mirror_.store(l, store));
   }
 
-  Buffer attend(const LayerWeights& w, const LayerShape& layer, Buffer queries,
-                const std::optional<kernels::Store>& store = {}) {
-    return steps_.attend({.queries = queries,
-                          .query_norm = w.attn_q_norm,
-                          .store = store,
-                          .rope = pool_of(layer),
-                          .cache = layer.kv_source,
-                          .output = {}});
+  /// One op applies QK-norm and RoPE, stores to the KV cache and computes grouped-query attention
+  /// (GQA). The output projection follows.
+  Buffer attention(const LayerWeights& w, const LayerShape& layer, Buffer queries,
+                   const std::optional<kernels::Store>& store = {}) {
+    const Buffer heads = ops_.attention({.queries = queries,
+                                         .query_norm = w.attn_q_norm,
+                                         .store = store,
+                                         .rope = pool_of(layer),
+                                         .cache = layer.kv_source,
+                                         .output = {}});
+    return project_back(w.attn_output, heads);
   }
 
-  bool is_read_on_other_device(int l) const {
-    const std::span on_host = std::span(shape_.layers).subspan(division_.gpu_layers);
-    return l < division_.gpu_layers && std::ranges::count(on_host, l, &LayerShape::kv_source) > 0;
+  /// The dense FFN: down @ (gelu(gate @ input) * (up @ input)).
+  Buffer feed_forward(const LayerWeights& w, const Input& input) {
+    return project_back(w.ffn_down, ops_.geglu(input, w.ffn_gate, w.ffn_up));
   }
 
-  /// norm(dense) + norm(what the router's choice of experts makes of x)
-  Buffer with_experts(int l, Buffer x, Buffer dense) {
-    const LayerWeights::Experts& w = model_.layers[l].experts.value();
-    const Buffer scores = steps_.project(Place::scores, {.source = x, .norm = w.ffn_gate_inp_scale},
-                                         {w.ffn_gate_inp});
-    steps_.run_on(side_of(l, division_.gpu_expert_layers));
-    const Buffer routed = steps_.experts({.source = x,
-                                          .norm = w.pre_ffw_norm_2,
-                                          .scores = scores.columns(0, shape_.experts.count),
-                                          .score_scale = 1 / root(shape_.width),
-                                          .used = shape_.experts.used,
-                                          .gate = w.ffn_gate_exps,
-                                          .up = w.ffn_up_exps,
-                                          .down = w.ffn_down_exps,
-                                          .scales = w.ffn_down_exps_scale,
-                                          .output = {}});
-    steps_.run_on(side_of(l, division_.gpu_layers));
-    return steps_.blend(Place::attended, {.source = dense,
-                                          .source_norm = w.post_ffw_norm_1,
-                                          .branch = routed,
-                                          .norm = w.post_ffw_norm_2,
-                                          .output = {}});
+  /// MoE routing and experts. Returns rms_norm(dense) + rms_norm(the routed experts' output), in
+  /// which the dense FFN acts as the shared expert.
+  Buffer add_moe(const LayerWeights::Experts& w, Buffer x, Buffer dense) {
+    const Buffer router_scores =
+        ops_.matmul(Scratch::scores, rms_norm(x, w.ffn_gate_inp_scale), {w.ffn_gate_inp});
+    const Buffer routed = ops_.moe({.source = x,
+                                    .norm = w.pre_ffw_norm_2,
+                                    .scores = router_scores.columns(0, config_.experts.count),
+                                    .score_scale = 1 / root(config_.width),
+                                    .used = config_.experts.used,
+                                    .gate = w.ffn_gate_exps,
+                                    .up = w.ffn_up_exps,
+                                    .down = w.ffn_down_exps,
+                                    .scales = w.ffn_down_exps_scale,
+                                    .output = {}});
+    return ops_.norm_add(Scratch::attended, {.source = dense,
+                                             .source_norm = w.post_ffw_norm_1,
+                                             .branch = routed,
+                                             .norm = w.post_ffw_norm_2,
+                                             .output = {}});
   }
 
-  /// For each layer, with D the model's width and P the per-layer one:
-  /// (norm(model_proj @ embedding / sqrt(D)) + token_embd[token] * sqrt(P)) / sqrt(2)
+  /// The matmul that ends a branch, back to the width of the residual stream.
+  Buffer project_back(const Matrix& matrix, Buffer input) {
+    return ops_.matmul(Scratch::branch, {input}, {matrix});
+  }
+
+  /// Per-layer embeddings (PLE). With D the model's width and P the per-layer width, a layer gets
+  /// (rms_norm(model_proj @ embedding / sqrt(D)) + token_embd[token] * sqrt(P)) / sqrt(2).
   std::vector<Buffer> per_layer_inputs(Buffer embedding) {
     if (!model_.per_layer) return {};
     const Weights::PerLayerEmbedding& w = *model_.per_layer;
-    const int width = shape_.per_layer_width;
+    const int width = config_.per_layer_width;
     constexpr int padding = 0;  // the token that an image's rows take here
-    const Buffer gathered = steps_.gather(Place::expanded, w.token_embd, root(width), padding);
+    const Buffer gathered = ops_.gather(Scratch::expanded, w.token_embd, root(width), padding);
 
     std::vector<Buffer> inputs;
     const auto add_layers = [&](int first, int end, Rows rows) {
       if (first == end) return;
-      steps_.compute(rows);
+      ops_.compute_rows(rows);
       const Matrix part = w.model_proj.row_range(first * width, (end - first) * width);
-      const Buffer projected = steps_.project(Place::attended, {embedding}, {part});
-      const Buffer blended = steps_.blend(Place::per_layer_inputs,
-                                          {.source = gathered.columns(first * width, part.rows),
-                                           .branch = projected,
-                                           .branch_scale = 1 / root(shape_.width),
-                                           .norm = w.proj_norm,
-                                           .scale = 1 / root(2),
-                                           .output = {}});
-      for (int l = 0; l < end - first; ++l) inputs.push_back(blended.columns(l * width, width));
+      const Buffer projected = ops_.matmul(Scratch::attended, {embedding}, {part});
+      const Buffer sum = ops_.norm_add(Scratch::per_layer_inputs,
+                                       {.source = gathered.columns(first * width, part.rows),
+                                        .branch = projected,
+                                        .branch_scale = 1 / root(config_.width),
+                                        .norm = w.proj_norm,
+                                        .scale = 1 / root(2),
+                                        .output = {}});
+      for (int l = 0; l < end - first; ++l) inputs.push_back(sum.columns(l * width, width));
     };
-    add_layers(0, narrowing_layer_, Rows::all);
-    add_layers(narrowing_layer_, shape_.layer_count(), Rows::outputs);
-    steps_.compute(Rows::all);
+    add_layers(0, first_output_layer_, Rows::all);
+    add_layers(first_output_layer_, config_.layer_count(), Rows::outputs);
+    ops_.compute_rows(Rows::all);
     return inputs;
   }
 
+  /// Ends the layer with an op that writes x to memory, for LoadOptions::on_layer.
+  void expose_output(int l, ResidualStream& x) {
+    graph_.layer_outputs[static_cast<int>(graph_.program.ops.size())] = l;
+    x.materialise();
+  }
+
   const Weights& model_;
-  const ModelConfig& shape_;
-  int narrowing_layer_;  ///< from its attention on, only wanted rows are computed
-  OffloadSplit division_;
-  /// For each pool, the GPU's store that the host repeats into its own copy of a shared cache.
-  std::array<std::optional<kernels::Store>, kernels::max_pools> mirrors_;
-  ProgramBuilder steps_;
+  const ModelConfig& config_;
+  /// Once the last keys and values are stored, a row matters only if it gets logits. So from this
+  /// layer's attention on, only those rows are computed.
+  int first_output_layer_;
+  KvMirror mirror_;
+  Graph& graph_;
+  ProgramBuilder ops_;
 };
 
-/// Pair i turns by base^(-2i / head_size) / divisors[i] radians a position.
+/// The RoPE frequencies: pair i turns by base^(-2i / head_size) / divisors[i] radians a position.
 kernels::Rope rope(const AttentionShape& shape, kernels::Vector divisors) {
   constexpr float never_turns = 1e30F;  // a file's way to write frequency 0
   kernels::Rope rope;
@@ -226,36 +258,47 @@ kernels::Rope rope(const AttentionShape& shape, kernels::Vector divisors) {
   return rope;
 }
 
+/// Offloading: an op runs on its layer's device, except that MoE experts may stay on the CPU.
+std::vector<Side> assign_devices(std::span<const kernels::Op> ops, std::span<const int> op_layers,
+                                 OffloadSplit split) {
+  std::vector<Side> sides(ops.size());
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const bool is_moe = std::holds_alternative<kernels::MoE>(ops[i].kind);
+    const int offloaded = is_moe ? split.gpu_expert_layers : split.gpu_layers;
+    sides[i] = op_layers[i] < offloaded ? Side::gpu : Side::host;
+  }
+  return sides;
+}
+
 }  // namespace
 
 Graph lower(const Weights& weights, const GraphOptions& options) {
-  const ModelConfig& shape = weights.shape;
-  kernels::Program program;
-  program.epsilon = shape.epsilon;
+  const ModelConfig& config = weights.shape;
+  Graph graph;
+  graph.batch = options.batch;
+  graph.on_layer = options.on_layer;
+
+  kernels::Program& program = graph.program;
+  program.epsilon = config.epsilon;
   program.max_rows = std::max(options.batch, options.whole_rows);
   program.max_outputs = options.num_outputs;
   program.page_tokens = options.page_tokens;
 
-  static_assert(global_pool == 0 && sliding_pool == 1, "pools and rotations are listed so");
+  static_assert(global_pool == 0 && sliding_pool == 1, "the pools and ropes are in this order");
   program.pools = {{.window = 0, .bidirectional = false},
-                   {.window = shape.window, .bidirectional = shape.bidirectional_images()}};
-  program.ropes = {rope(shape.global, weights.rope_freqs), rope(shape.sliding, {})};
-  for (const LayerShape& layer : std::span(shape.layers).first(shape.kv_layers))
+                   {.window = config.window, .bidirectional = config.bidirectional_images()}};
+  program.ropes = {rope(config.global, weights.rope_freqs), rope(config.sliding, {})};
+  for (const LayerShape& layer : std::span(config.layers).first(config.kv_layers))
     program.caches.push_back({pool_of(layer), layer.kv_heads, layer.head_size});
 
-  Gemma4 model(weights, options, program);
-  std::vector<Ports> passes = {model.forward()};
-  if (weights.assistant) passes.push_back(model.assist(*weights.assistant));
-  return {std::move(program), model.sides(), std::move(passes), options.batch};
-}
-
-void separate_ops(Graph& graph) {
-  if (std::ranges::count(graph.sides, kernels::split::other(graph.sides.front())) > 0)
-    throw Error("a model that is split between the GPU and the CPU cannot run uncompiled");
-  kernels::Program& program = graph.program;
-  for (int& entry : program.entries)
-    entry = static_cast<int>(program.ops_of(entry).data() - program.ops.data());
-  for (int i = 0; i < std::ssize(program.ops); ++i) program.ops[i].stage = i;
+  Gemma4 model(weights, options, graph);
+  graph.passes = {model.forward()};
+  if (weights.assistant) {
+    const bool head_is_on_cpu = options.division.gpu_layers < config.layer_count();
+    graph.passes.push_back(model.draft(*weights.assistant, head_is_on_cpu));
+  }
+  graph.sides = assign_devices(program.ops, model.op_layers(), options.division);
+  return graph;
 }
 
 }  // namespace carat

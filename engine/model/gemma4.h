@@ -1,53 +1,70 @@
+// Gemma 4's forward pass as a graph of ops that any backend can run.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
 #include <vector>
 
-#include "kernels/ops.h"
+#include "carat/model.h"
+#include "kernels/backend.h"
 #include "kernels/split/plan.h"
 
 namespace carat {
 
 struct Weights;
 
-/// The GPU's share of a model. With any layer it has the input, and with all of them the head.
+/// What is offloaded to the GPU. It has the embedding if it has any layer, and the LM head if it
+/// has them all.
 struct OffloadSplit {
-  int gpu_layers = 0;         ///< the first so many
-  int gpu_expert_layers = 0;  ///< the first so many of those have their experts there too
+  int gpu_layers = 0;         ///< how many of the first layers run on the GPU
+  int gpu_expert_layers = 0;  ///< how many of the first of those have their MoE experts there too
 };
 
 struct GraphOptions {
-  int batch = 0;            ///< the most rows in one run
-  int num_outputs = 0;      ///< the most of those with logits
-  bool all_layers = false;  ///< computes every row up to the head, wanted or not
+  int batch = 0;            ///< the most rows in one batch
+  int num_outputs = 0;      ///< the most rows of a batch that get logits
+  bool all_layers = false;  ///< computes every row up to the LM head, even if it gets no logits
   OffloadSplit division = {};
-  int whole_rows = 0;  ///< the most that may have to go in one run, whatever `batch` is
+  int whole_rows = 0;  ///< the most rows that must share a batch (an image), whatever `batch` is
   int page_tokens = kernels::Program().page_tokens;
+  decltype(LoadOptions::on_layer) on_layer = {};
 };
 
-/// The entries of the program. There is an assistant's only if the weights include one.
+/// Where a batch can enter the program. The MTP drafter, which Google calls the assistant, has a
+/// pass only if the weights include one.
 enum class Pass : std::uint8_t { model, assistant };
 
-/// The buffers of a pass that the engine writes and reads.
+/// The buffers through which the engine gives a pass its input and takes its results.
 struct Ports {
-  kernels::Buffer
-      vectors;  ///< an image's embeddings, or the hidden state that an assistant follows
-  kernels::Buffer
-      hidden;  ///< the model's before its last norm, or the assistant's guess at it after
+  /// An image's embeddings or, for the drafter, the hidden state that it continues from.
+  kernels::Buffer vectors;
+  /// The model's hidden state before the final RMSNorm, or the drafter's prediction of it after.
+  kernels::Buffer hidden;
   kernels::Buffer logits;
 };
 
 struct Graph {
   kernels::Program program;
-  std::vector<kernels::split::Side> sides;  ///< of each step
+  std::vector<kernels::split::Side> sides;  ///< the device of each op
   std::vector<Ports> passes;
   int batch = 0;
+  decltype(LoadOptions::on_layer) on_layer = {};
+  /// With `on_layer`, maps the index of each op that writes a layer's output to that layer.
+  std::map<int, int> layer_outputs = {};
 };
 
-/// The forward pass of Gemma 4 as steps that any backend can run.
+/// Builds the graph of a model, and of its MTP drafter if it has one.
 Graph lower(const Weights& weights, const GraphOptions& options);
 
-/// Makes every step a stage of its own. Throws Error if they are not all on one device.
+/// Makes every op a stage of its own. Throws Error if they are not all on one device.
 void separate_ops(Graph& graph);
+
+/// Returns a backend for `part`, the ops of `graph` that run on `side`. If the graph has
+/// `on_layer`, the backend stops after each layer to call it. `graph` must outlive the backend.
+std::unique_ptr<kernels::Backend> make_observed_backend(
+    const Graph& graph, kernels::split::Side side, const kernels::Program& part,
+    const std::function<std::unique_ptr<kernels::Backend>(const kernels::Program&)>& make_backend);
 
 }  // namespace carat

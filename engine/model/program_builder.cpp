@@ -6,69 +6,80 @@ namespace carat {
 
 using kernels::Buffer;
 
-Buffer ProgramBuilder::buffer(Place place, int width) {
-  const auto [entry, is_new] = slots_.try_emplace({place, rows_}, program_.slots.size());
+Buffer ProgramBuilder::buffer(Scratch scratch, int width) {
+  const auto [entry, is_new] = slots_.try_emplace({scratch, rows_}, program_.slots.size());
   if (is_new) return program_.add_buffer(width, rows_);
   kernels::Slot& slot = program_.slots[entry->second];
   slot.width = std::max(slot.width, width);
   return {entry->second, 0, width};
 }
 
-template <typename Operation>
-Buffer ProgramBuilder::append(Operation operation, Place place, int width) {
-  const Buffer output = buffer(place, width);
-  operation.output = output;
-  program_.ops.push_back({std::move(operation), rows_, program_.entries.back()});
-  sides_.push_back(side_);
-  return output;
+template <typename Kind>
+Buffer ProgramBuilder::append(Kind op, Scratch output, int width) {
+  const Buffer result = buffer(output, width);
+  op.output = result;
+  program_.ops.push_back({std::move(op), rows_, program_.entries.back()});
+  op_layers_.push_back(layer_);
+  return result;
 }
 
-Buffer ProgramBuilder::gather(Place place, const Matrix& table, float scale,
+Buffer ProgramBuilder::gather(Scratch output, const Matrix& table, float scale,
                               std::optional<int> stand_in) {
-  return append(kernels::Gather{table, scale, {}, stand_in}, place, table.columns);
+  return append(kernels::Gather{table, scale, {}, stand_in}, output, table.columns);
 }
 
-Buffer ProgramBuilder::project(Place place, const Input& input, std::vector<Matrix> matrices,
-                               bool sensitive) {
+Buffer ProgramBuilder::matmul(Scratch output, const Input& input, std::vector<Matrix> matrices,
+                              bool sensitive) {
   int width = 0;
   for (const Matrix& matrix : matrices) width += matrix.rows;
-  return append(kernels::MatMul{input, std::move(matrices), {}, sensitive}, place, width);
+  return append(kernels::MatMul{input, std::move(matrices), {}, sensitive}, output, width);
 }
 
-Buffer ProgramBuilder::gate(const Input& input, const Matrix& gate,
-                            const std::variant<Matrix, Buffer>& factor) {
-  return append(kernels::GeGLU{input, gate, factor, {}}, Place::expanded, gate.rows);
+Buffer ProgramBuilder::geglu(const Input& input, const Matrix& gate,
+                             const std::variant<Matrix, Buffer>& factor) {
+  return append(kernels::GeGLU{input, gate, factor, {}}, Scratch::expanded, gate.rows);
 }
 
-Buffer ProgramBuilder::blend(Place place, kernels::NormAdd step) {
-  return append(step, place, step.source.width);
+Buffer ProgramBuilder::norm_add(Scratch output, kernels::NormAdd op) {
+  return append(op, output, op.source.width);
 }
 
-Buffer ProgramBuilder::experts(kernels::MoE step) {
-  return append(step, Place::expanded, step.source.width);
+Buffer ProgramBuilder::moe(kernels::MoE op) {
+  return append(op, Scratch::expanded, op.source.width);
 }
 
-Buffer ProgramBuilder::attend(kernels::PagedAttention step) {
-  return append(step, Place::attended, step.queries.width);
+Buffer ProgramBuilder::attention(kernels::PagedAttention op) {
+  return append(op, Scratch::attended, op.queries.width);
 }
 
-Buffer ProgramBuilder::head(kernels::LmHead step) {
-  return append(step, Place::logits, step.matrix.rows);
+Buffer ProgramBuilder::lm_head(kernels::LmHead op) {
+  return append(op, Scratch::logits, op.matrix.rows);
 }
 
-void ResidualStream::add_normed(Buffer branch, kernels::Vector weights) {
-  pending_ = kernels::Residual{branch, weights, 1, {}};
+void ResidualStream::operator+=(const kernels::Input& normed_branch) {
+  pending_ = kernels::Residual{normed_branch.source, normed_branch.norm, 1, {}};
 }
 
-void ResidualStream::scale(float factor) { pending_.value().scale *= factor; }
+void ResidualStream::operator*=(float factor) { pending_.value().scale *= factor; }
 
-kernels::Input ResidualStream::read(kernels::Vector weights) {
-  kernels::Input input{x_, std::exchange(pending_, std::nullopt), weights};
-  if (input.residual) {
-    place_ = place_ == Place::residual_even ? Place::residual_odd : Place::residual_even;
-    x_ = input.residual->sum = builder_.buffer(place_, x_.width);
-  }
+kernels::Input ResidualStream::as_input() {
+  kernels::Input input{x_, std::exchange(pending_, std::nullopt)};
+  if (input.residual) x_ = input.residual->sum = builder_.buffer(swap_buffers(), x_.width);
   return input;
+}
+
+void ResidualStream::materialise() {
+  const kernels::Residual residual = std::exchange(pending_, std::nullopt).value();
+  x_ = builder_.norm_add(swap_buffers(), {.source = x_,
+                                          .branch = residual.branch,
+                                          .norm = residual.norm,
+                                          .scale = residual.scale,
+                                          .output = {}});
+}
+
+Scratch ResidualStream::swap_buffers() {
+  scratch_ = scratch_ == Scratch::residual_even ? Scratch::residual_odd : Scratch::residual_even;
+  return scratch_;
 }
 
 }  // namespace carat

@@ -1,4 +1,4 @@
-// Writes a Program as if its steps were functions: each call appends a step and returns the buffer
+// Writes a Program as if its ops were functions: each call appends an op and returns the buffer
 // that will hold its result.
 #pragma once
 
@@ -10,23 +10,22 @@
 #include <vector>
 
 #include "kernels/ops.h"
-#include "kernels/split/plan.h"
 
 namespace carat {
 
-/// Where a result is kept, until the next one goes there. All layers share these few slots.
-enum class Place : std::uint8_t {
+/// The scratch buffers that all layers share. A result stays in one until the next is put there.
+enum class Scratch : std::uint8_t {
   residual_even,
   residual_odd,
-  branch,    ///< what is about to join the residual
-  expanded,  ///< queries, keys and values; gated activations; the experts' output
-  attended,  ///< also what is about to be blended, or has been
-  scores,    ///< the router's, or of clusters
+  branch,    ///< the output of attention or of an FFN, about to be added to the residual stream
+  expanded,  ///< queries, keys and values; GeGLU activations; the MoE output
+  attended,  ///< attention's heads; also an input or the output of a NormAdd
+  scores,    ///< the scores of the MoE router, or of a drafter's token clusters
   per_layer_inputs,
-  // Queries, keys and values that a later layer on another device stores again.
+  // Queries, keys and values that a later layer on the CPU stores in its own copy of a KV cache.
   shared_global,
   shared_sliding,
-  assistant_input,
+  drafter_input,
   logits,
 };
 
@@ -35,68 +34,86 @@ class ProgramBuilder {
   using Buffer = kernels::Buffer;
   using Input = kernels::Input;
   using Matrix = kernels::Matrix;
-  using Vector = kernels::Vector;
 
   explicit ProgramBuilder(kernels::Program& program) : program_(program) {}
 
-  /// Chooses the rows that the following steps compute.
-  void compute(kernels::Rows rows) { rows_ = rows; }
+  /// Chooses the rows of a batch that the following ops compute.
+  void compute_rows(kernels::Rows rows) { rows_ = rows; }
 
-  /// The following steps make a pass of their own.
+  /// Makes the following ops a new pass, at which a batch can begin.
   void begin_pass() { program_.entries.push_back(program_.stage_count()); }
 
-  /// Chooses the device that the following steps run on.
-  void run_on(kernels::split::Side side) { side_ = side; }
-  const std::vector<kernels::split::Side>& sides() const { return sides_; }
+  /// Counts the following ops as part of this layer. Offloading places them with it.
+  void begin_layer(int layer) { layer_ = layer; }
 
-  Buffer gather(Place place, const Matrix& table, float scale, std::optional<int> stand_in = {});
-  Buffer project(Place place, const Input& input, std::vector<Matrix> matrices,
-                 bool sensitive = false);
-  Buffer gate(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
+  /// Returns the layer of each op so far.
+  const std::vector<int>& op_layers() const { return op_layers_; }
 
-  // These take a step that lacks only its output.
-  Buffer blend(Place place, kernels::NormAdd step);
-  Buffer experts(kernels::MoE step);
-  Buffer attend(kernels::PagedAttention step);
-  Buffer head(kernels::LmHead step);
+  Buffer gather(Scratch output, const Matrix& table, float scale, std::optional<int> stand_in = {});
+  Buffer matmul(Scratch output, const Input& input, std::vector<Matrix> matrices,
+                bool sensitive = false);
+  Buffer geglu(const Input& input, const Matrix& gate, const std::variant<Matrix, Buffer>& factor);
 
-  Buffer buffer(Place place, int width);
+  // Each of these takes an op that is complete except for its output.
+  Buffer norm_add(Scratch output, kernels::NormAdd op);
+  Buffer moe(kernels::MoE op);
+  Buffer attention(kernels::PagedAttention op);
+  Buffer lm_head(kernels::LmHead op);
+
+  /// Returns the first `width` columns of a scratch buffer, which grows to hold them.
+  Buffer buffer(Scratch scratch, int width);
 
  private:
-  template <typename Operation>
-  Buffer append(Operation operation, Place place, int width);
+  template <typename Kind>
+  Buffer append(Kind op, Scratch output, int width);
 
   kernels::Program& program_;
   kernels::Rows rows_ = kernels::Rows::all;
-  kernels::split::Side side_ = kernels::split::host;
-  std::vector<kernels::split::Side> sides_;
-  std::map<std::pair<Place, kernels::Rows>, int> slots_;
+  int layer_ = 0;
+  std::vector<int> op_layers_;
+  std::map<std::pair<Scratch, kernels::Rows>, int> slots_;
 };
 
-/// The residual stream, x. An addition to it costs no step: the next step that reads x performs it,
-/// and stores the sum in the other of two buffers.
+/// The residual stream, x. Adding to it costs no op: the addition is fused into the next op that
+/// reads x, which stores the sum in the other of two buffers.
 class ResidualStream {
  public:
-  /// `start` lies in Place::residual_even.
+  /// `start` lies in Scratch::residual_even.
   ResidualStream(ProgramBuilder& builder, kernels::Buffer start) : builder_(builder), x_(start) {}
 
-  /// x += norm(branch, weights). Between two additions, x must be read.
-  void add_normed(kernels::Buffer branch, kernels::Vector weights);
+  /// Adds the result of `rms_norm(branch, weights)`. An op must read x between two additions.
+  void operator+=(const kernels::Input& normed_branch);
 
-  /// x *= factor, straight after an addition.
-  void scale(float factor);
+  /// Scales x. It must come straight after an addition.
+  void operator*=(float factor);
 
-  /// x, or norm(x, weights), as the input of the very next step.
-  kernels::Input read(kernels::Vector weights = {});
+  /// Returns x as the input of the very next op.
+  kernels::Input as_input();
 
-  /// Where x is once that step has run.
+  /// Performs the pending addition in an op of its own, whose output is x.
+  void materialise();
+
+  /// Returns the buffer that holds x once the last op that read it has run.
   kernels::Buffer buffer() const { return x_; }
 
  private:
+  Scratch swap_buffers();
+
   ProgramBuilder& builder_;
   kernels::Buffer x_;
-  Place place_ = Place::residual_even;
+  Scratch scratch_ = Scratch::residual_even;
   std::optional<kernels::Residual> pending_;
 };
+
+/// RMSNorm costs no op either: it is fused into the op, or the residual addition, that takes it.
+inline kernels::Input rms_norm(kernels::Buffer source, kernels::Vector weights) {
+  return {.source = source, .norm = weights};
+}
+
+inline kernels::Input rms_norm(ResidualStream& x, kernels::Vector weights) {
+  kernels::Input input = x.as_input();
+  input.norm = weights;
+  return input;
+}
 
 }  // namespace carat

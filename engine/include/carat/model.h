@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -61,6 +62,11 @@ struct LoadOptions {
   /// Gives a sequence one page of KV cache as large as the context, which then never shrinks to
   /// fit. For comparisons.
   bool unpaged = false;
+
+  /// Sees the residual stream of each token that passes through a layer, after that layer, and may
+  /// change it. It runs on the thread that computes the batch, and slows the model down. A prompt
+  /// token without logits skips the last layers unless `all_layers` is set. `carat check` uses it.
+  std::function<void(int layer, int position, std::span<float> state)> on_layer = {};
 };
 
 /// Bytes that a device needs for one sequence that fills the context.
