@@ -1,5 +1,4 @@
-#include "engine/model/drafter_file.h"
-
+// Loads Google's MTP drafters, in the three layouts that converters have given them.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -7,11 +6,13 @@
 
 #include "engine/model/keys.h"
 #include "engine/model/tensors.h"
+#include "engine/model/weights.h"
 #include "kernels/backend.h"
 
 namespace carat {
 namespace {
 
+/// One converter's names for the architecture, and for the keys and tensors that differ.
 struct Dialect {
   std::string_view architecture;
   const char* target_width_key;
@@ -52,7 +53,7 @@ void read_indices(const gguf::Tensor& tensor, int end, std::vector<std::int32_t>
   }
 }
 
-/// Those of a tensor's numbers that lie in [0, end). Converters store them in several types.
+/// Returns the tensor's numbers that lie in [0, end). Converters store them in several types.
 std::vector<std::int32_t> indices_in(const gguf::Tensor& tensor, int end) {
   std::vector<std::int32_t> indices;
   if (tensor.type == gguf::TensorType::i32) read_indices<std::int32_t>(tensor, end, indices);
@@ -61,7 +62,7 @@ std::vector<std::int32_t> indices_in(const gguf::Tensor& tensor, int end) {
   return indices;
 }
 
-/// Empty unless the ordering puts each token in one cluster, and as many in each.
+/// Returns nothing unless the ordering puts each token in exactly one cluster, all of one size.
 std::vector<std::int32_t> tokens_by_cluster(const gguf::Tensor& ordering, const Dialect& dialect,
                                             int vocabulary, int clusters) {
   if (ordering.shape != std::vector<std::int64_t>{vocabulary}) return {};

@@ -1,3 +1,5 @@
+// Reads a GGUF file's metadata, with errors that name the key, what was expected and what was
+// found.
 #pragma once
 
 #include <fmt/format.h>
@@ -18,7 +20,7 @@ struct Range {
   int multiple = 1;
 };
 
-/// A file's metadata under a prefix, such as "gemma4.".
+/// The metadata keys under one prefix, such as "gemma4.".
 class Keys {
  public:
   Keys(const gguf::File& file, std::string prefix) : file_(file), prefix_(std::move(prefix)) {}

@@ -15,7 +15,8 @@ using kernels::Vector;
 
 std::string layer_prefix(int layer) { return fmt::format("blk.{}.", layer); }
 
-/// No key says so: the larger sizes simply leave `attn_v` out of every global layer.
+/// Whether global layers project keys and values with one matrix (K=V). No key says so: the larger
+/// sizes simply leave `attn_v` out of every global layer.
 bool global_keys_are_values(const Tensors& tensors, const ModelConfig& shape) {
   for (int l = 0; l < shape.kv_layers; ++l) {
     if (!shape.layers[l].sliding && tensors.has(layer_prefix(l) + "attn_v")) return false;
@@ -23,7 +24,7 @@ bool global_keys_are_values(const Tensors& tensors, const ModelConfig& shape) {
   return true;
 }
 
-/// A file of this size that carat runs.
+/// Suggests a file of the same size that carat can run, for the error about an unknown type.
 std::string alternative_to(const ModelConfig& shape) {
   const std::optional<std::string> size = shape.published_size();
   if (!size) return "a Q4_K_M, Q4_0 or Q8_0 file";
@@ -31,7 +32,8 @@ std::string alternative_to(const ModelConfig& shape) {
                      *size);
 }
 
-/// Products need whole groups of rows, so a router for a few experts is copied above rows of zeros.
+/// Matmul needs a multiple of 32 rows, so a router for a few experts is copied and padded with
+/// zeros.
 void pad_router(LayerWeights::Experts& w) {
   constexpr int multiple = kernels::dimension_multiple;
   Matrix& router = w.ffn_gate_inp;

@@ -1,4 +1,5 @@
-// A Gemma 4 as it lies in its file: views of the mapping, every one checked against its shape.
+// The weights of a model and of its MTP drafter, as views into their memory-mapped files. Each
+// tensor's shape has been checked, so that no kernel needs to.
 #pragma once
 
 #include <memory>
@@ -10,7 +11,7 @@
 
 namespace carat {
 
-/// Members are named after the file's tensors.
+/// One transformer layer. The members are named after the file's tensors.
 struct LayerWeights {
   using Matrix = kernels::Matrix;
   using Vector = kernels::Vector;
@@ -22,7 +23,7 @@ struct LayerWeights {
   };
 
   struct Experts {
-    Matrix ffn_gate_inp;  ///< the router: a row for each expert, then any padding
+    Matrix ffn_gate_inp;  ///< the MoE router: a row for each expert, then any padding
     Vector ffn_gate_inp_scale;
     Vector pre_ffw_norm_2;
     kernels::ExpertMatrices ffn_gate_exps;
@@ -43,7 +44,7 @@ struct LayerWeights {
   Vector attn_norm;
   Matrix attn_q;
   Vector attn_q_norm;
-  std::optional<KeysAndValues> kv;  ///< absent where the layer reads an earlier layer's cache
+  std::optional<KeysAndValues> kv;  ///< absent if the layer shares an earlier layer's KV cache
   Matrix attn_output;
   Vector post_attention_norm;
 
@@ -58,14 +59,16 @@ struct LayerWeights {
   float layer_output_scale = 1;
 };
 
-/// A drafter made for one model, whose embeddings, cache and last hidden state it reads.
+/// The multi-token prediction (MTP) drafter that Google calls the assistant. It is made for one
+/// model, whose embeddings, KV cache and last hidden state it reads.
 struct AssistantWeights {
   using Matrix = kernels::Matrix;
 
+  /// The vocabulary in clusters, so that the LM head need only score the tokens of the best few.
   struct Clusters {
     Matrix centroids;
     int used = 0;
-    std::vector<std::int32_t> tokens;  ///< cluster by cluster
+    std::vector<std::int32_t> tokens;  ///< ordered by cluster
   };
 
   ModelConfig shape;
@@ -93,18 +96,25 @@ struct Weights {
   Vector rope_freqs;
   std::vector<LayerWeights> layers;
   Vector output_norm;
-  Matrix output;  ///< the embedding table, unless the file has a head of its own
+  Matrix output;  ///< the LM head: the embedding table, unless the file has its own
   std::optional<AssistantWeights> assistant;
 
-  std::vector<std::span<const std::byte>> resident;  ///< what any token may read whole
+  std::vector<std::span<const std::byte>> resident;  ///< tensors that a token may read whole
   std::vector<std::span<const std::byte>> lazy;      ///< tables of which a token reads one row
 };
 
 /// Throws Error, naming the field, unless the kernels can run the file.
 Weights find_weights(const gguf::File& file);
 
+/// Whether the file is an MTP drafter, in any of the layouts that converters have given it.
+bool is_assistant(const gguf::File& file);
+
+/// Adds the file's MTP drafter to `target`. Throws Error, naming the field, if it does not fit it.
+void add_assistant(const gguf::File& file, Weights& target);
+
 class Tensors;
 
+/// Finds the layers of a model or of a drafter.
 std::vector<LayerWeights> find_layers(Tensors& tensors, const ModelConfig& shape);
 
 }  // namespace carat

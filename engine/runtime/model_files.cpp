@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engine/model/drafter_file.h"
+#include "engine/model/weights.h"
 
 namespace carat {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "engine/memory/placement.h"
-#include "engine/model/drafter_file.h"
+#include "engine/model/weights.h"
 #include "engine/multimodal/vision_graph.h"
 #include "examples/carat/synth/model.h"
 #include "kernels/split/operands.h"

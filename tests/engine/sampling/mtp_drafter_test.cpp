@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/model/drafter_file.h"
+#include "engine/model/weights.h"
 #include "engine/sampling/speculative/mtp_drafter.h"
 #include "kernels/split/operands.h"
 #include "tests/engine/each_target.h"
