@@ -20,14 +20,17 @@ CARAT_EVERYWHERE int chunk_count(int columns) {
 
 constexpr bool is_quantised(Format format) { return kernels::format_info(format).quantised(); }
 
-/// See device/tiles.cuh.
+/// The size of a tile; kernels/tiles.cuh describes the layouts.
 constexpr int tile_bytes(Format format) {
   const kernels::FormatInfo& info = kernels::format_info(format);
-  int factor_bytes = 0;
-  if (info.quantised())
-    factor_bytes =
-        info.weights == info.group ? 2 * tile_columns / 32 : 2 + tile_columns / info.group;
-  return strip_rows * (tile_columns * info.bits / 8 + factor_bytes * (info.asymmetric ? 2 : 1));
+  if (info.weights <= 32) return strip_rows * tile_columns / info.weights * info.block_bytes;
+  // The rest are half of a block of 256, and repeat its f16 factors.
+  const int groups = tile_columns / info.group;
+  if (const kernels::Grid& grid = info.grid; grid.point_weights > 0) {
+    const int index_bits = tile_columns / grid.point_weights * grid.index_bits;
+    return strip_rows * (index_bits + tile_columns + 16 + 4 * groups) / 8;
+  }
+  return strip_rows * (tile_columns * info.bits / 8 + (2 + groups) * (info.asymmetric ? 2 : 1));
 }
 template <Format format>
 inline constexpr std::size_t tile_bytes_of = tile_bytes(format);

@@ -9,7 +9,9 @@ namespace carat::cuda {
 
 using kernels::Asymmetric;
 using kernels::BlockOf;
+using kernels::OnGrid;
 using kernels::Quantised;
+using kernels::ScaledByExponent;
 
 template <Format format>
 using FormatConstant = std::integral_constant<Format, format>;
@@ -27,6 +29,11 @@ __device__ __forceinline__ void with_format(Format format, const Function& funct
 __device__ inline float to_float(kernels::Half bits) {
   return __half2float(__ushort_as_half(bits));
 }
+
+/// The GPU's copy of a grid. At 8 KiB or less, it stays in the L1 cache.
+template <class Block>
+static __device__ const kernels::GridMagnitudes<Block> device_grid =
+    kernels::grid_magnitudes<Block>;
 
 template <Format format>
 struct FileRow {
@@ -50,11 +57,20 @@ struct FileRow {
     } else if constexpr (format == Format::bf16) {
       return __uint_as_float(from.value << 16U);
     } else {
-      float value = to_float(from.scale) * kernels::group_scale(from, group(column)) *
-                    kernels::level(from, column % block_weights);
+      float value = kernels::block_scale(from, [](kernels::Half bits) { return to_float(bits); }) *
+                    kernels::group_scale(from, group(column)) * level(from, column % block_weights);
       if constexpr (Asymmetric<Block>)
         value += to_float(from.offset) * kernels::group_offset(from, group(column));
       return value;
+    }
+  }
+
+ private:
+  __device__ static int level(const Block& from, int i) {
+    if constexpr (OnGrid<Block>) {
+      return kernels::level(from, i, device_grid<Block>);
+    } else {
+      return kernels::level(from, i);
     }
   }
 };

@@ -84,7 +84,7 @@ __device__ __forceinline__ void multiply(const MatMulTask& task, Block& block) {
   // Tiles in flight for each warp. Three are 55 KB a block in Q4_0, which covers the latency of
   // DRAM at full bandwidth; wider batches need the registers for sums.
   constexpr int budget = few ? 168 : 104;
-  constexpr int depth = sizeof(Share) < budget ? budget / sizeof(Share) : 1;
+  constexpr int depth = std::clamp<int>(budget / sizeof(Share), 1, few ? 3 : 2);
 
   int row_group = 0;
   int first_strip = block.index;

@@ -142,7 +142,7 @@ class Dp4aSums : QuadSums<tokens> {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) weights[side][i] = share.word(side, i);
+      for (int i = 0; i < 8; ++i) weights[side][i] = share.word(side, i, /*for_dp4a=*/true);
 #pragma unroll
       for (int i = 0; i < groups; ++i) {
         scales[side][i] = share.scale(side, groups * this->quad_ + i);

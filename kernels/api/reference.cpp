@@ -24,7 +24,7 @@ void read_row(const std::byte* bytes, std::span<double> weights) {
     Block block;
     std::memcpy(&block, bytes + sizeof block * (first / coding.weights), sizeof block);
     if constexpr (Quantised<Block>) {
-      const double scale = from_f16(block.scale);
+      const double scale = block_scale(block, from_f16);
       for (int i = 0; i < coding.weights; ++i) {
         double& weight = weights[first + i];
         weight = scale * group_scale(block, i / coding.group) * level(block, i);

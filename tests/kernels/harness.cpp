@@ -1,5 +1,6 @@
 #include "tests/kernels/harness.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -13,9 +14,14 @@ void put(std::byte* bytes, T value) {
 
 template <class Block>
 void set_block_scale(std::byte* bytes, double size) {
-  if constexpr (Quantised<Block>) {
+  if constexpr (ScaledByExponent<Block>) {
+    put(bytes, static_cast<std::uint8_t>(std::clamp(std::logb(size) + 126, 0.0, 254.0)));
+  } else if constexpr (Quantised<Block>) {
     // Integers spread evenly over n values have an RMS of about n / 3.5.
-    constexpr double levels = Block::coding.codebook ? 256 : 1 << Block::coding.bits;
+    constexpr Coding coding = Block::coding;
+    constexpr double levels = OnGrid<Block>     ? (coding.unit == 1 ? 28 : 100) * coding.unit
+                              : coding.codebook ? 256
+                                                : 1 << coding.bits;
     constexpr double factors = std::is_same_v<Block, BlockQ6_K> ? 74 : Grouped<Block> ? 20 : 1;
     const double scale = size * 3.5 / levels / factors;
     put(bytes + offsetof(Block, scale), to_f16(scale));

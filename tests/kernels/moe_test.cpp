@@ -91,9 +91,11 @@ TEST_CASE("Experts match the reference", "[experts]") {
   using enum Format;
   const Target target = GENERATE(from_range(targets()));
   const Formats formats = GENERATE(Formats{q4_0, q4_0, q4_0}, Formats{f32, f32, f32},
-                                   Formats{q4_k, q6_k, bf16}, Formats{f16, q8_0, q5_1});
+                                   Formats{q4_k, q6_k, bf16}, Formats{f16, q8_0, q5_1},
+ Formats{iq3_s, iq3_s, mxfp4}, Formats{mxfp4, iq3_xxs, tq2_0}, Formats{iq2_xxs, iq2_xs, iq2_s});
   Random random;
-  const Mixture mixture(random, formats, 96, formats.down == q4_0 ? 8 : 3);
+  const int hidden = std::max(96, format_info(formats.down).weights);
+  const Mixture mixture(random, formats, hidden, formats.down == q4_0 ? 8 : 3);
   Rig rig(target, mixture.program);
   constexpr int most = 230;
   const Table source = random.exact_table(most, width);

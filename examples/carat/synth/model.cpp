@@ -32,8 +32,9 @@ std::vector<Shape> shapes() {
 std::vector<TypeMix> type_mixes() {
   using enum gguf::TensorType;
   std::vector<TypeMix> mixes = {{"qat", q4_0, q4_0, q6_k, f16}, {"Q4_K_M", q4_k, q6_k, q6_k, bf16}};
-  for (const gguf::TensorType type : {f32, f16, bf16, q8_0, q6_k, q5_k, q5_1, q5_0, q4_k, q4_1,
-                                      q4_0, iq4_nl, iq4_xs, q3_k, q2_k}) {
+  for (const gguf::TensorType type :
+       {f32,    f16,    bf16, q8_0, q6_k,  q5_k,    q5_1,  q5_0,   q4_k,    q4_1,  q4_0,
+        iq4_nl, iq4_xs, q3_k, q2_k, iq3_s, iq3_xxs, iq2_s, iq2_xs, iq2_xxs, mxfp4, tq2_0}) {
     mixes.push_back({std::string(gguf::type_info(type).name), type, type, type, type});
   }
   return mixes;

@@ -23,6 +23,8 @@ std::uint32_t half_bits(float value) {
 std::uint32_t field_bits(TensorType type, float value) {
   if (type == TensorType::f32) return std::bit_cast<std::uint32_t>(value);
   if (type == TensorType::bf16) return std::bit_cast<std::uint32_t>(value) >> 16;
+  // The exponent of the power of two nearest to twice the scale, as the levels are halved.
+  if (type == TensorType::mxfp4) return std::bit_cast<std::uint32_t>(std::abs(value) * 2.83F) >> 23;
   return half_bits(value);
 }
 
@@ -37,6 +39,7 @@ std::optional<Block> block_of(TensorType type) {
   // Integers spread evenly over n values have a root mean square of about n / sqrt(12).
   const auto even = [](float values) { return values / std::sqrt(12.0F); };
   constexpr float codebook = 67.6F;
+  constexpr float odd_scales = 18.5F;  // 1, 3, ..., 31, which multiply a grid's magnitudes
   // With codes q, group scales s and minima m, a weight is s q - mean(q) m.
   const auto with_minima = [&](float codes, float factors, std::size_t scale_at) {
     const float mean = (codes - 1) / 2;
@@ -58,6 +61,13 @@ std::optional<Block> block_of(TensorType type) {
     case TensorType::q6_k: return Block{even(64) * even(256), 208};
     case TensorType::iq4_nl: return Block{codebook};
     case TensorType::iq4_xs: return Block{codebook * even(64)};
+    case TensorType::iq3_s: return Block{7.6F * odd_scales};
+    case TensorType::iq3_xxs: return Block{30.8F * odd_scales / 4};
+    case TensorType::iq2_s:
+    case TensorType::iq2_xs:
+    case TensorType::iq2_xxs: return Block{24 * odd_scales / 8};
+    case TensorType::mxfp4: return Block{5.85F};
+    case TensorType::tq2_0: return Block{0.707F, 64};
     default: return {};
   }
   // clang-format on
@@ -108,7 +118,13 @@ void MatrixNoise::fill(std::span<std::byte> blocks) {
     // No quantiser writes -128, and kernels rely on that.
     for (std::byte& value : blocks) value = value == std::byte{0x80} ? std::byte{0} : value;
   }
-  if (wide_field_) {
+  if (type_ == TensorType::tq2_0) {
+    // Ternary weights use three of the four codes, so each 3 becomes a 1.
+    for (std::byte& codes : blocks) codes &= ~((codes & std::byte{0x55}) << 1);
+  }
+  if (type_ == TensorType::mxfp4) {
+    paint<std::uint8_t>(blocks);
+  } else if (wide_field_) {
     paint<std::uint32_t>(blocks);
   } else {
     paint<std::uint16_t>(blocks);

@@ -24,7 +24,7 @@ gguf::TensorType type_for_rows(gguf::TensorType type, std::int64_t length) {
   if (type == q6_k) return q8_0;
   if (type == q5_k) return q5_1;
   if (type == q4_k) return q5_0;
-  return type == iq4_xs ? iq4_nl : q4_0;
+  return gguf::type_info(type).name.starts_with("IQ") ? iq4_nl : q4_0;
 }
 
 class TensorList {

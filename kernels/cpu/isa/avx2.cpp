@@ -7,30 +7,24 @@ namespace {
 
 Ints8 add_pairs(__m256i words) { return ints(_mm256_madd_epi16(words, _mm256_set1_epi16(1))); }
 
-/// Sums stay in 16 bits for a whole group; see WeightTile.
-struct NarrowDot {
-  static constexpr int bias = 0;
-  static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
-    return in_order(
-        ints(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(weights), raw(inputs)))));
-  }
-  static Ints8 widen(Ints8 sum) { return add_pairs(raw(sum)); }
-};
-
-/// One side of the instruction is unsigned, so signed weights hand their signs to the inputs.
-struct SignedDot {
-  static constexpr int bias = 0;
-  static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
-    return in_order(sum +
-                    add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8(raw(weights)),
-                                                   _mm256_sign_epi8(raw(inputs), raw(weights)))));
-  }
-  static Ints8 widen(Ints8 sum) { return sum; }
-};
-
 struct Avx2 : X86 {
-  template <bool Signed>
-  using Dot = std::conditional_t<Signed, SignedDot, NarrowDot>;
+  template <ByteRange range>
+  struct Dot {
+    static constexpr int bias = 0;
+
+    static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
+      if constexpr (range == ByteRange::signed_bytes) {
+        // One side of the instruction is unsigned, so the weights hand their signs to the inputs.
+        inputs = ints(_mm256_sign_epi8(raw(inputs), raw(weights)));
+        weights = ints(_mm256_abs_epi8(raw(weights)));
+      }
+      const __m256i pairs = _mm256_maddubs_epi16(raw(weights), raw(inputs));
+      // Narrow sums stay in 16 bits for a whole group.
+      return in_order(range == ByteRange::narrow ? ints(_mm256_add_epi16(raw(sum), pairs))
+                                                 : sum + add_pairs(pairs));
+    }
+    static Ints8 widen(Ints8 sum) { return range == ByteRange::narrow ? add_pairs(raw(sum)) : sum; }
+  };
 };
 
 }  // namespace

@@ -18,9 +18,9 @@ struct Avx512 {
   static constexpr int band_vectors = 3;
   static constexpr int band_weight_rows = 4;
 
-  template <bool Signed>
+  template <ByteRange range>
   struct Dot {
-    static constexpr int bias = Signed ? 128 : 0;
+    static constexpr int bias = range == ByteRange::signed_bytes ? 128 : 0;
     static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
       return ints(_mm256_dpbusd_epi32(raw(sum), raw(weights), raw(inputs)));
     }

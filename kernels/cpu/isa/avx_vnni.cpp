@@ -6,9 +6,9 @@ namespace carat::kernels::cpu {
 namespace {
 
 struct AvxVnni : X86 {
-  template <bool Signed>
+  template <ByteRange range>
   struct Dot {
-    static constexpr int bias = Signed ? 128 : 0;
+    static constexpr int bias = range == ByteRange::signed_bytes ? 128 : 0;
     static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
       return ints(_mm256_dpbusd_avx_epi32(raw(sum), raw(weights), raw(inputs)));
     }

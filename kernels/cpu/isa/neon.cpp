@@ -15,8 +15,8 @@ struct Neon {
   static constexpr int band_vectors = 6;
   static constexpr int band_weight_rows = 2;
 
-  /// Both sides are signed, and narrow codes are below 128.
-  template <bool Signed>
+  /// Both sides are signed, and unsigned weights are below 128.
+  template <ByteRange range>
   struct Dot {
     static constexpr int bias = 0;
     static Ints4 add(Ints4 sum, Ints4 weights, Ints4 inputs) {
@@ -39,8 +39,8 @@ struct Neon {
 
   static Floats4 fma(Floats4 a, Floats4 b, Floats4 c) { return vfmaq_f32(c, a, b); }
 
-  static Ints4 look_up(Ints4 codes) {
-    const uint8x16_t table = vcombine_u8(vcreate_u8(codebook_low), vcreate_u8(codebook_high));
+  static Ints4 look_up(Codebook codebook, Ints4 codes) {
+    const uint8x16_t table = vcombine_u8(vcreate_u8(codebook.low), vcreate_u8(codebook.high));
     return vreinterpretq_s32_u8(vqtbl1q_u8(table, vreinterpretq_u8_s32(codes)));
   }
 };

@@ -31,7 +31,14 @@ struct PairedEight {
             with_bits_of<Floats::Register>(Isa::load_f16(halves + 4))};
   }
 
-  static Ints look_up(Ints codes) { return each(Isa::look_up, codes); }
+  static Ints gather(auto word_of) {
+    return {Ints4{word_of(0), word_of(1), word_of(2), word_of(3)},
+            Ints4{word_of(4), word_of(5), word_of(6), word_of(7)}};
+  }
+
+  static Ints look_up(Codebook codebook, Ints codes) {
+    return each([=](Ints4 four) { return Isa::look_up(codebook, four); }, codes);
+  }
 
   static Ints round(const float* input, float factor) {
     // Adding 1.5 * 2^23 leaves the nearest integer in the low byte.

@@ -42,17 +42,18 @@ struct Portable {
   static constexpr int band_weight_rows = 1;
 
   /// Multiplies the even bytes, then the odd ones, as 16-bit words. Narrow sums stay in those.
-  template <bool Signed>
+  template <ByteRange range>
   struct Dot {
     static constexpr int bias = 0;
     using Words = Simd<std::uint16_t, 8>;
 
     static Ints4 add(Ints4 sum, Ints4 weights, Ints4 inputs) {
       const Words products = odd(weights << 8) * odd(inputs << 8) + odd(weights) * odd(inputs);
-      if constexpr (Signed) return sum + add_pairs(with_bits_of<Ints4>(products));
+      if constexpr (range != ByteRange::narrow)
+        return sum + add_pairs(with_bits_of<Ints4>(products));
       return with_bits_of<Ints4>(with_bits_of<Words>(sum) + products);
     }
-    static Ints4 widen(Ints4 sum) { return Signed ? sum : add_pairs(sum); }
+    static Ints4 widen(Ints4 sum) { return range == ByteRange::narrow ? add_pairs(sum) : sum; }
 
     static Words odd(Ints4 bytes) {
       return with_bits_of<Words>(with_bits_of<Simd<std::int16_t, 8>>(bytes) >> 8);
@@ -86,9 +87,9 @@ struct Portable {
 
   static Floats4 fma(Floats4 a, Floats4 b, Floats4 c) { return a * b + c; }
 
-  static Ints4 look_up(Ints4 codes) {
+  static Ints4 look_up(Codebook codebook, Ints4 codes) {
     const auto table =
-        with_bits_of<Simd<std::uint8_t, 16>>(Simd<std::uint64_t, 2>{codebook_low, codebook_high});
+        with_bits_of<Simd<std::uint8_t, 16>>(Simd<std::uint64_t, 2>{codebook.low, codebook.high});
     auto bytes = with_bits_of<Simd<std::uint8_t, 16>>(codes);
     for (int i = 0; i < 16; ++i) bytes[i] = table[bytes[i]];
     return with_bits_of<Ints4>(bytes);

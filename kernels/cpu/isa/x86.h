@@ -58,9 +58,20 @@ struct X86Eight {
         _mm_setr_epi16(half(0), half(1), half(2), half(3), half(4), half(5), half(6), half(7)));
   }
 
-  static Ints look_up(Ints codes) {
-    constexpr auto low = static_cast<long long>(codebook_low);
-    constexpr auto high = static_cast<long long>(codebook_high);
+  /// Broadcasts and blends. The gather instruction is no faster on Zen, and several times slower on
+  /// Intel's processors up to Tiger Lake since their microcode update for Downfall.
+  static Ints gather(auto word_of) {
+    const auto word = [&](int lane) { return _mm256_set1_epi32(word_of(lane)); };
+    const auto pair = [&](int lane) {
+      return _mm256_blend_epi32(word(lane), word(lane + 1), 0xaa);
+    };
+    return ints(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
+                                   _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
+  }
+
+  static Ints look_up(Codebook codebook, Ints codes) {
+    const auto low = static_cast<long long>(codebook.low);
+    const auto high = static_cast<long long>(codebook.high);
     return ints(_mm256_shuffle_epi8(_mm256_setr_epi64x(low, high, low, high), raw(codes)));
   }
 

@@ -5,7 +5,8 @@
 //   load_halves(low, high)       16 bytes from each place
 //   widen_bytes, widen_pairs     eight unsigned bytes, or eight 16-bit words, one to a lane
 //   gather_f16<stride>(first)    eight halves, `stride` bytes apart, as floats
-//   look_up(codes)               each byte's level in the codebook
+//   gather(word_of)              word_of(lane) in each lane, where that is a load from a table
+//   look_up(codebook, codes)     each byte's level in the codebook
 //   round(floats, factor)        32 floats times a factor, as the nearest signed bytes
 #pragma once
 
@@ -75,6 +76,19 @@ auto to_floats(Ints ints) {
   return each([](auto v) { return __builtin_convertvector(v, Simd<float, sizeof v / 4>); }, ints);
 }
 
+/// In each 16 bytes, copies one lane to all four.
+template <int Lane, class Vector>
+Vector repeat_lane(Vector vector) {
+  return each(
+      [](auto v) {
+        return [&]<int... I>(std::integer_sequence<int, I...>) {
+          return __builtin_shufflevector(v, v, (I / 4 * 4 + Lane)...);
+        }
+        (std::make_integer_sequence<int, sizeof v / 4>());
+      },
+      vector);
+}
+
 /// In each 16 bytes, alternates the Elements of the low or the high eight bytes of `a` and `b`.
 template <class Element, bool High, class Vector>
 Vector interleave(Vector a, Vector b) {
@@ -117,7 +131,19 @@ void load_lanes(const void* first, std::size_t stride, typename Eight::Ints* out
   transpose_halves(places, output);
 }
 
-/// The same for 32 bytes.
+/// The same for eight consecutive places of 8 bytes.
+template <class Eight>
+void load_word_pairs(const void* first, typename Eight::Ints* output) {
+  const auto* bytes = static_cast<const std::byte*>(first);
+  const auto a = Eight::load_halves(bytes, bytes + 32);
+  const auto b = Eight::load_halves(bytes + 16, bytes + 48);
+  const auto low = interleave<std::int32_t, false>(a, b);
+  const auto high = interleave<std::int32_t, true>(a, b);
+  output[0] = interleave<std::int32_t, false>(low, high);
+  output[1] = interleave<std::int32_t, true>(low, high);
+}
+
+/// The same for places of 32 bytes.
 template <class Eight>
 void load_square(const void* first, std::size_t stride, typename Eight::Ints* output) {
   load_lanes<Eight>(first, stride, output);

@@ -18,16 +18,31 @@
 namespace carat::kernels::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
 
-template <class Isa, class Block>
-class QuantisedMatMul {
- public:
-  static constexpr FormatKernels kernels() {
-    return {dequantise_blocks<Isa, Block>, operand_bytes, prepare, multiply};
-  }
+inline constexpr int tile_columns = tile_blocks * rounding_block;
 
- private:
+inline int at_most(int value, int limit) { return value < limit ? value : limit; }
+inline int runs_of(int run, int count) { return (count + run - 1) / run; }
+
+template <int Level = 1>
+void prefetch(const void* start, int bytes) {
+  for (int line = 0; line < bytes; line += cache_line)
+    __builtin_prefetch(static_cast<const std::byte*>(start) + line, 0, 4 - Level);
+}
+
+/// A part of the matrix, unpacked in the order of use: [tiles][rows].
+struct Panel {
+  int first_row;
+  int rows;
+  int first_tile;
+  int tiles;
+};
+
+/// The loops that see only unpacked tiles, which all the formats with one layout share.
+template <class Isa, TileLayout layout>
+class TileMatMul {
+ public:
   using Eight = typename Isa::Eight;
-  using Tiles = TileArithmetic<Isa, Block>;
+  using Tiles = TileArithmetic<Isa, layout>;
   using Weights = typename Tiles::Weights;
   using RowOperand = typename Tiles::RowOperand;
   using BlockOperand = typename Tiles::BlockOperand;
@@ -36,19 +51,10 @@ class QuantisedMatMul {
   using Floats = Simd<float, width>;
   using BandSums = Floats[Isa::band_vectors];
 
-  static constexpr int tile_columns = tile_blocks * rounding_block;
-  static constexpr int tile_bytes = tile_columns / Block::coding.weights * sizeof(Block);
   static constexpr int band_rows = Isa::band_vectors * width;
   /// The operands that one tile of weights meets in one band.
   static constexpr int band_operands = Isa::band_vectors * tile_blocks;
   static constexpr int panel_tiles = panel_bytes / panel_rows / sizeof(Weights);
-  /// In each stream; together they cover the latency of memory.
-  static constexpr int prefetch_bytes = 1024;
-  /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
-  static constexpr int far_prefetch_bytes = 2048;
-
-  static int at_most(int value, int limit) { return value < limit ? value : limit; }
-  static int runs_of(int run, int count) { return (count + run - 1) / run; }
 
   static std::size_t operand_bytes(int columns, int rows) {
     const int padded_rows = rows <= max_streamed_rows ? rows : runs_of(band_rows, rows) * band_rows;
@@ -108,70 +114,6 @@ class QuantisedMatMul {
     }
   }
 
-  template <int Level = 1>
-  static void prefetch(const void* start, int bytes) {
-    for (int line = 0; line < bytes; line += cache_line)
-      __builtin_prefetch(static_cast<const std::byte*>(start) + line, 0, 4 - Level);
-  }
-
-  static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
-    prefetch(bytes + distance, tile_bytes);
-    return Tiles::unpack(bytes);
-  }
-
-  /// The end of a row that is no whole number of tiles. Blocks of zero bytes weigh nothing.
-  [[gnu::noinline]] static Weights unpack_tail(const MatMulTask& task, const std::byte* bytes) {
-    std::byte padded[tile_bytes] = {};
-    std::memcpy(padded, bytes, task.weight_stride % tile_bytes);
-    return Tiles::unpack(padded);
-  }
-
-  static void multiply(const MatMulTask& task) {
-    if (task.operand_rows == 1) return stream<1>(task);
-    if (task.operand_rows <= max_streamed_rows) return stream<max_streamed_rows>(task);
-    const int tiles = runs_of(tile_columns, task.columns);
-    const int tiles_at_once = runs_of(runs_of(panel_tiles, tiles), tiles);
-    for (int row = 0; row < task.weight_rows; row += panel_rows) {
-      for (int tile = 0; tile < tiles; tile += tiles_at_once) {
-        multiply_panel(task, {row, at_most(task.weight_rows - row, panel_rows), tile,
-                              at_most(tiles - tile, tiles_at_once)});
-      }
-    }
-  }
-
-  /// One pass over the weights where they lie, a row of each stream at a time. The sums of an input
-  /// row never depend on how many others there are.
-  template <int MaxRows>
-  [[gnu::flatten, gnu::noinline]] static void stream(const MatMulTask& task) {
-    const int whole_tiles = task.columns / tile_columns;
-    const int tiles = runs_of(tile_columns, task.columns);
-    const int rows = MaxRows == 1 ? 1 : task.operand_rows;
-    const int stream_rows = task.weight_rows / memory_streams;
-    const std::size_t stream_bytes = stream_rows * task.weight_stride;
-    for (int row = 0; row < stream_rows; ++row) {
-      const std::byte* bytes = task.weights + row * task.weight_stride;
-      const auto* operand = reinterpret_cast<const RowOperand*>(task.operands);
-      alignas(Floats) typename Eight::Floats sums[MaxRows][memory_streams];
-#pragma GCC unroll 32
-      for (int i = 0; i < MaxRows * memory_streams; ++i)
-        sums[i / memory_streams][i % memory_streams] = typename Eight::Floats{};
-      const auto add = [&](const auto& unpack) {
-        const auto tile_of = [&](int stream) { return unpack(bytes + stream * stream_bytes); };
-        add_streams<MaxRows>(tile_of, operand, rows, tiles, sums);
-      };
-      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
-        add([](const std::byte* at) {
-          if (MaxRows > 1) prefetch<2>(at + far_prefetch_bytes, tile_bytes);
-          return unpack_ahead(at, prefetch_bytes);
-        });
-      }
-      if (whole_tiles < tiles) add([&](const std::byte* at) { return unpack_tail(task, at); });
-#pragma GCC unroll 1
-      for (int i = 0; i < rows; ++i)
-        store_totals(sums[i], task.output + i * task.output_stride + row, stream_rows);
-    }
-  }
-
   /// A tile of each stream meets `rows` operands that lie `stride` apart.
   template <int MaxRows>
   static void add_streams(const auto& tile_of, const RowOperand* operands, int rows, int stride,
@@ -208,16 +150,7 @@ class QuantisedMatMul {
       output[stream * stride] = totals[stream];
   }
 
-  /// A part of the matrix, unpacked in the order of use: [tiles][rows].
-  struct Panel {
-    int first_row;
-    int rows;
-    int first_tile;
-    int tiles;
-  };
-
-  static void multiply_panel(const MatMulTask& task, const Panel& panel) {
-    fill(task, panel);
+  [[gnu::noinline]] static void multiply_panel(const MatMulTask& task, const Panel& panel) {
     for (int first = 0; first < task.operand_rows; first += band_rows) {
       BandSums sums[panel_rows];
       const int rows = at_most(task.operand_rows - first, band_rows);
@@ -228,20 +161,6 @@ class QuantisedMatMul {
         multiply_band<Count>(task, panel, first / band_rows, sums);
       });
       write_band(task, panel, first, rows, sums);
-    }
-  }
-
-  [[gnu::flatten]] static void fill(const MatMulTask& task, const Panel& panel) {
-    const int whole_tiles = task.columns / tile_columns;
-    for (int row = 0; row < panel.rows; ++row) {
-      Weights* weights = reinterpret_cast<Weights*>(task.panel) + row;
-      for (int tile = panel.first_tile; tile < panel.first_tile + panel.tiles; ++tile) {
-        const std::byte* bytes =
-            task.weights + (panel.first_row + row) * task.weight_stride + tile * tile_bytes;
-        *weights = tile < whole_tiles ? unpack_ahead(bytes, 4 * task.weight_stride)
-                                      : unpack_tail(task, bytes);
-        weights += panel.rows;
-      }
     }
   }
 
@@ -293,6 +212,103 @@ class QuantisedMatMul {
           if (panel.first_tile > 0) values = values + load_as<Floats8>(output);
           std::memcpy(output, &values, sizeof values);
         }
+      }
+    }
+  }
+};
+
+/// The loops that read a format's blocks.
+template <class Isa, class Block>
+class QuantisedMatMul {
+  using Shared = TileMatMul<Isa, layout_of<Block>()>;
+
+ public:
+  static constexpr FormatKernels kernels() {
+    return {dequantise_blocks<Isa, Block>, Shared::operand_bytes, Shared::prepare, multiply};
+  }
+
+ private:
+  using Tiles = typename Shared::Tiles;
+  using Weights = typename Tiles::Weights;
+  using RowOperand = typename Tiles::RowOperand;
+  using Sums = typename Isa::Eight::Floats;
+
+  static constexpr int tile_bytes = tile_columns / Block::coding.weights * sizeof(Block);
+  /// In each stream; together they cover the latency of memory.
+  static constexpr int prefetch_bytes = 1024;
+  /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
+  static constexpr int far_prefetch_bytes = 2048;
+
+  static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
+    prefetch(bytes + distance, tile_bytes);
+    return Tiles::template unpack<Block>(bytes);
+  }
+
+  /// The end of a row that is no whole number of tiles. Blocks of zero bytes weigh nothing.
+  [[gnu::noinline]] static Weights unpack_tail(const MatMulTask& task, const std::byte* bytes) {
+    std::byte padded[tile_bytes] = {};
+    std::memcpy(padded, bytes, task.weight_stride % tile_bytes);
+    return Tiles::template unpack<Block>(padded);
+  }
+
+  static void multiply(const MatMulTask& task) {
+    if (task.operand_rows == 1) return stream<1>(task);
+    if (task.operand_rows <= max_streamed_rows) return stream<max_streamed_rows>(task);
+    const int tiles = runs_of(tile_columns, task.columns);
+    const int tiles_at_once = runs_of(runs_of(Shared::panel_tiles, tiles), tiles);
+    for (int row = 0; row < task.weight_rows; row += panel_rows) {
+      for (int tile = 0; tile < tiles; tile += tiles_at_once) {
+        const Panel panel = {row, at_most(task.weight_rows - row, panel_rows), tile,
+                             at_most(tiles - tile, tiles_at_once)};
+        fill(task, panel);
+        Shared::multiply_panel(task, panel);
+      }
+    }
+  }
+
+  /// One pass over the weights where they lie, a row of each stream at a time. The sums of an input
+  /// row never depend on how many others there are.
+  template <int MaxRows>
+  [[gnu::flatten, gnu::noinline]] static void stream(const MatMulTask& task) {
+    const int whole_tiles = task.columns / tile_columns;
+    const int tiles = runs_of(tile_columns, task.columns);
+    const int rows = MaxRows == 1 ? 1 : task.operand_rows;
+    const int stream_rows = task.weight_rows / memory_streams;
+    const std::size_t stream_bytes = stream_rows * task.weight_stride;
+    for (int row = 0; row < stream_rows; ++row) {
+      const std::byte* bytes = task.weights + row * task.weight_stride;
+      const auto* operand = reinterpret_cast<const RowOperand*>(task.operands);
+      alignas(typename Shared::Floats) Sums sums[MaxRows][memory_streams];
+#pragma GCC unroll 32
+      for (int i = 0; i < MaxRows * memory_streams; ++i)
+        sums[i / memory_streams][i % memory_streams] = Sums{};
+      const auto add = [&](const auto& unpack) {
+        const auto tile_of = [&](int stream) { return unpack(bytes + stream * stream_bytes); };
+        Shared::template add_streams<MaxRows>(tile_of, operand, rows, tiles, sums);
+      };
+      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
+        add([](const std::byte* at) {
+          if (MaxRows > 1) prefetch<2>(at + far_prefetch_bytes, tile_bytes);
+          return unpack_ahead(at, prefetch_bytes);
+        });
+      }
+      if (whole_tiles < tiles) add([&](const std::byte* at) { return unpack_tail(task, at); });
+#pragma GCC unroll 1
+      for (int i = 0; i < rows; ++i)
+        Shared::store_totals(sums[i], task.output + i * task.output_stride + row, stream_rows);
+    }
+  }
+
+  [[gnu::flatten]] static void fill(const MatMulTask& task, const Panel& panel) {
+    const int whole_tiles = task.columns / tile_columns;
+    for (int row = 0; row < panel.rows; ++row) {
+      Weights* weights = reinterpret_cast<Weights*>(task.panel) + row;
+      for (int tile = panel.first_tile; tile < panel.first_tile + panel.tiles; ++tile) {
+        const std::byte* bytes =
+            task.weights + (panel.first_row + row) * task.weight_stride + tile * tile_bytes;
+        *weights = tile < whole_tiles ? unpack_ahead(bytes, 4 * task.weight_stride)
+                                      : unpack_tail(task, bytes);
+        weights += panel.rows;
       }
     }
   }

@@ -1,4 +1,4 @@
-// Rounding inputs, and multiplying them by tiles of weights. An Isa's `Dot<Signed>` has:
+// Rounding inputs, and multiplying them by tiles of weights. An Isa's `Dot<ByteRange>` has:
 //
 //   add(sum, weights, inputs)   adds four byte products to each lane, in a form of its own choice
 //   widen(sum)                  that form as 32-bit integers
@@ -13,16 +13,16 @@ namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
 /// Each run of this many inputs is rounded to multiples of max|x| / 127, ties to even.
 inline constexpr int rounding_block = 32;
 
-template <class Isa, class Block>
+template <class Isa, TileLayout layout>
 class TileArithmetic {
   using Eight = typename Isa::Eight;
-  using Dot = typename Isa::template Dot<WeightTile<Eight, Block>::is_signed>;
-  static constexpr int groups = WeightTile<Eight, Block>::groups;
+  using Dot = typename Isa::template Dot<layout.range>;
+  static constexpr int groups = layout.groups;
   static constexpr int group_vectors = 8 / groups;
-  static constexpr int zero = WeightTile<Eight, Block>::zero + Dot::bias;
+  static constexpr int zero = layout.zero + Dot::bias;
 
  public:
-  using Weights = WeightTile<Eight, Block>;
+  using Weights = WeightTile<Eight, layout>;
 
   /// A block of rounded inputs in each lane.
   template <class Ints, class Floats>
@@ -31,13 +31,14 @@ class TileArithmetic {
     /// Minus the product with the weights' zero: a sum that starts here comes out centred.
     Ints starts[groups];
     /// The scale; then, to meet the weights' offsets, each group's sum.
-    Floats factors[Asymmetric<Block> ? 1 + groups : 1];
+    Floats factors[layout.offsets ? 1 + groups : 1];
   };
   /// Eight consecutive blocks of one row.
   using RowOperand = Rounded<typename Eight::Ints, typename Eight::Floats>;
   /// One block of as many rows as a register has lanes.
   using BlockOperand = Rounded<Simd<std::int32_t, lanes<Isa>>, Simd<float, lanes<Isa>>>;
 
+  template <class Block>
   static Weights unpack(const std::byte* bytes) {
     Weights tile;
     Unpack<Eight>::read(reinterpret_cast<const Block*>(bytes), tile);
@@ -68,7 +69,7 @@ class TileArithmetic {
         sum = dot(sum, splat<Ints>(in_each_byte(1)), operand.values[v]);
       }
       operand.starts[group] = start;
-      if constexpr (Asymmetric<Block>) operand.factors[1 + group] = total(sum) * operand.factors[0];
+      if constexpr (layout.offsets) operand.factors[1 + group] = total(sum) * operand.factors[0];
     }
     return operand;
   }
@@ -178,7 +179,7 @@ class TileArithmetic {
         const auto& factors = weights[i / Count].factors;
         const Floats* inputs = operands[i % Count].factors;
         sums[i] = fma(total(dots[i]), read(factors[group]) * inputs[0], sums[i]);
-        if constexpr (Asymmetric<Block>)
+        if constexpr (layout.offsets)
           sums[i] = fma(read(factors[groups + group]), inputs[1 + group], sums[i]);
       }
     }

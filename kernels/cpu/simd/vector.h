@@ -7,7 +7,7 @@
 //   store_f16                  round one batch to nearest even
 //   Eight                      see eight.h
 //   fma                        on the registers of Floats and of Eight
-//   Dot<Signed>                the byte dot product; see tile_arithmetic.h
+//   Dot<ByteRange>             the byte dot product; see tile_arithmetic.h
 //   join, twice                only with sixteen lanes: two vectors of Eight, or one twice, as one
 //   band_vectors, band_weight_rows   how many sums a prompt's product keeps in registers
 //
