@@ -1,4 +1,4 @@
-// The seam between a model and the hardware: "run this program on this batch".
+// The interface between a model and the hardware: run this program on this batch.
 #pragma once
 
 #include <array>
@@ -11,20 +11,20 @@
 
 namespace carat::kernels {
 
-/// An index into a pool. A backend commits memory for a page when it first meets it, so callers
-/// hand out low indices first. A new page holds arbitrary bits.
+/// The index of a KV page in its pool. A backend commits a page's memory when it first sees the
+/// page, so callers hand out low indices first. A new page holds arbitrary bits.
 using PageId = std::int32_t;
 inline constexpr PageId no_page = -1;
 
-/// Per pool, the page that holds each run of `page_tokens` positions of one sequence. Entries that
-/// no row of the batch can see may be `no_page`.
+/// A sequence's page table (block table) for each pool: the page that holds each run of
+/// `page_tokens` positions. Entries that no row of the batch attends to may be `no_page`.
 using PageTables = std::array<std::span<const PageId>, max_pools>;
 
 struct Row {
   std::int32_t token = 0;  ///< negative for none; see Gather
   std::int32_t position = 0;
-  /// The last position that the row sees: its own, a later one of the same batch, or, if the row
-  /// stores nothing, an earlier one.
+  /// The last position that the row attends to. That is usually its own, but it is later inside an
+  /// image with bidirectional attention, and earlier for a drafter's row, which stores no keys.
   std::int32_t last_visible = 0;
   std::int32_t sequence = 0;  ///< an index into Batch::sequences
 
@@ -33,18 +33,20 @@ struct Row {
   }
 };
 
-/// Up to this many rows in a batch get the same bits as they would one at a time.
+/// In a batch of up to this many rows, each row gets the same bits as it would alone. Speculative
+/// decoding relies on that to be exact.
 inline constexpr int max_exact_rows = 8;
 inline constexpr int max_candidates = 256;
 
-/// Rows from any mix of sequences, in any order. Attention is fastest when a sequence's rows are
-/// adjacent and ascending.
+/// Rows from any mix of sequences, in any order, so prefill and decode are the same call. Attention
+/// is fastest when a sequence's rows are adjacent and ascending.
 struct Batch {
   std::span<const Row> rows;
   std::span<const PageTables> sequences;
-  /// How many of the leading rows have their output wanted.
+  /// The number of output rows, which are the first rows of the batch.
   int num_outputs = 0;
-  /// If positive, a Head yields this many candidates a row and leaves its buffer unspecified.
+  /// If positive, LmHead selects this many of each row's best logits (top-k) and leaves its output
+  /// buffer unspecified.
   int candidates = 0;
 
   int count(Rows which) const {
@@ -57,8 +59,8 @@ struct TokenLogit {
   float logit = 0;
 };
 
-/// How a backend sorts rows by expert: each of a row's assignments gets a place, and a group is a
-/// run of places with one expert.
+/// MoE routing assigns a row to an expert. A backend sorts the assignments by expert, and `place`
+/// is an assignment's index in that order. An ExpertGroup is a run of places with the same expert.
 struct Assignment {
   std::int32_t expert;
   std::int32_t place;
@@ -71,13 +73,13 @@ struct ExpertGroup {
   std::int32_t rows = 0;
 };
 
-/// The memory that a backend needs for a program, KV pages apart.
+/// The memory that a backend needs for a program, not counting KV pages.
 struct Footprint {
   std::size_t weights = 0;
   std::size_t scratch = 0;
 };
 
-/// Runs one program, which outlives it, for one thread at a time.
+/// Runs one program, which must outlive it. Only one thread may use a backend at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -85,18 +87,20 @@ class Backend {
   /// The device and kernels in use, for people to read.
   virtual std::string description() const = 0;
 
-  /// Returns once every step of the stage is done. A batch goes through a pass in order.
+  /// Runs the ops of one stage and waits for them. A batch must go through the stages of its pass
+  /// in order.
   virtual void run(const Batch& batch, int stage) = 0;
 
-  /// The best logits of a wanted row of the last batch, best first, the lower token first among
-  /// equals. A NaN ranks above every number, so that it cannot go unnoticed.
+  /// The top-k logits of an output row of the last batch, best first, and the lower token first
+  /// among equals. A NaN ranks above every number, so that it cannot go unnoticed.
   virtual std::span<const TokenLogit> candidates(int row) const = 0;
 
-  /// True spares the caller a pass over the last batch's logits; false says nothing.
+  /// Returns true if the backend has already checked that the last batch's logits are finite. False
+  /// means that the caller must check.
   virtual bool logits_known_finite() const { return false; }
 
-  /// Copy whole rows of a buffer, from `first_row` on, to or from packed host memory. A step's
-  /// output can be read back only if no later step of its stage reads it.
+  /// These copy whole rows of a buffer, from `first_row` on, to or from packed host memory. An op's
+  /// output can be read back only if no later op of its stage reads it.
   virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
   virtual void write(Buffer buffer, int first_row, std::span<const float> values) = 0;
 

@@ -1,5 +1,5 @@
-// The steps of a network that looks at a whole picture at once, and the seam to the hardware that
-// runs them. Nothing is kept from one picture to the next.
+// The ops of an encoder, which sees a whole image at once, and the interface to the hardware that
+// runs them. Nothing is kept from one image to the next.
 #pragma once
 
 #include <algorithm>
@@ -19,15 +19,16 @@ inline constexpr int width_multiple = 16;
 inline constexpr int max_width = 1 << 14;
 inline constexpr std::array head_sizes = {64, 72};
 
-/// A row of `width` floats for each square of `side` by `side` pixels, in raster order. Buffers in
-/// one slot share their memory.
+/// Activations with a row of `width` floats for each patch of `side` by `side` pixels, in raster
+/// order. Buffers in one slot share their memory.
 struct Buffer {
   int slot = 0;
   int width = 0;
   int side = 0;
 };
 
-/// Three bytes a pixel. Every buffer's side divides both of the picture's.
+/// An RGB image with three bytes for each pixel. Every buffer's `side` divides its width and its
+/// height.
 struct Pixels {
   const std::uint8_t* rgb = nullptr;
   int width = 0;
@@ -44,9 +45,10 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 
-// In the steps, a Vector that has a default is left out of the formula while it is empty.
+// In the ops below, an optional Vector is left out of the formula when it is empty.
 
-/// output = byte * scale + shift, for the square's red plane, then its green and its blue.
+/// Cuts the image into patches: output = byte * scale + shift, for a patch's red plane, then its
+/// green and its blue.
 struct Patchify {
   float scale = 1;
   float shift = 0;
@@ -64,7 +66,8 @@ struct MatMul {
   Buffer output = {};
 };
 
-/// y = x / sqrt(mean(x^2) + epsilon) * weights + bias. The output may be the input.
+/// RMSNorm, or LayerNorm if `centred`: y = x / sqrt(mean(x^2) + epsilon) * weights + bias. The
+/// output may be the input.
 struct RmsNorm {
   Buffer input;
   bool centred = false;  ///< x is the input less its mean, rather than the input
@@ -75,17 +78,18 @@ struct RmsNorm {
   Buffer output = {};
 };
 
-/// output += across[x] + down[y], for the square in column x of line y.
+/// Learned position embeddings: output += across[x] + down[y], for the patch at (x, y).
 struct AddPositions {
   Matrix across;
   Matrix down;
   Buffer output;
 };
 
-/// Every row attends to every row, with unscaled scores. First each head of all three is divided by
-/// its root mean square, and those of queries and keys are weighted and turned: the first half by
-/// the square's x and the second by its y. In a half of n, element j pairs with j + n / 2 and turns
-/// by rope_base^(-2 j / n) a square. The result replaces the queries; keys and values are spoilt.
+/// Bidirectional attention with unscaled scores. Every head of the queries, keys and values first
+/// gets RMSNorm. Queries and keys then get their weights and 2D RoPE: the first half of a head is
+/// rotated by the patch's x, and the second by its y. In a half of n elements, element j pairs with
+/// j + n / 2 at the frequency rope_base^(-2 j / n). The result replaces the queries, and the keys
+/// and values are overwritten.
 struct Attention {
   Buffer keys;
   Buffer values;
@@ -97,7 +101,7 @@ struct Attention {
   Buffer output;  ///< holds the queries
 };
 
-/// output = (factor * the sum of the input's rows within its square - centre) * weights
+/// Average pooling: output = (factor * the sum of the input rows in its patch - centre) * weights.
 struct Pool {
   Buffer input;
   float factor = 1;
@@ -108,8 +112,8 @@ struct Pool {
 
 using Op = std::variant<Patchify, MatMul, RmsNorm, AddPositions, Attention, Pool>;
 
-inline Buffer output_of(const Op& step) {
-  return std::visit([](const auto& operation) { return operation.output; }, step);
+inline Buffer output_of(const Op& op) {
+  return std::visit([](const auto& kind) { return kind.output; }, op);
 }
 
 struct Program {
@@ -118,11 +122,11 @@ struct Program {
 
   int max_rows(Buffer buffer) const { return max_pixels / (buffer.side * buffer.side); }
 
-  /// The most floats that each slot holds, if rows are rounded up to a multiple.
+  /// The number of floats that each slot needs when its rows are rounded up to a multiple.
   std::vector<std::size_t> slot_floats(int row_multiple) const {
     std::vector<std::size_t> floats;
-    for (const Op& step : ops) {
-      const Buffer buffer = output_of(step);
+    for (const Op& op : ops) {
+      const Buffer buffer = output_of(op);
       const std::size_t rows = (max_rows(buffer) + row_multiple - 1) / row_multiple * row_multiple;
       if (buffer.slot >= std::ssize(floats)) floats.resize(buffer.slot + 1);
       floats[buffer.slot] = std::max(floats[buffer.slot], rows * buffer.width);
@@ -134,12 +138,12 @@ struct Program {
   template <class Visit>
   void for_each_weight(const Visit& visit) const {
     const auto each = [&](const auto&... weights) { (visit(weights), ...); };
-    for (const Op& step : ops) {
-      if (const auto* s = std::get_if<MatMul>(&step)) each(s->matrix, s->bias);
-      if (const auto* s = std::get_if<RmsNorm>(&step)) each(s->weights, s->bias);
-      if (const auto* s = std::get_if<AddPositions>(&step)) each(s->across, s->down);
-      if (const auto* s = std::get_if<Attention>(&step)) each(s->query_weights, s->key_weights);
-      if (const auto* s = std::get_if<Pool>(&step)) each(s->centre, s->weights);
+    for (const Op& op : ops) {
+      if (const auto* s = std::get_if<MatMul>(&op)) each(s->matrix, s->bias);
+      if (const auto* s = std::get_if<RmsNorm>(&op)) each(s->weights, s->bias);
+      if (const auto* s = std::get_if<AddPositions>(&op)) each(s->across, s->down);
+      if (const auto* s = std::get_if<Attention>(&op)) each(s->query_weights, s->key_weights);
+      if (const auto* s = std::get_if<Pool>(&op)) each(s->centre, s->weights);
     }
   }
 };

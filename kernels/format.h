@@ -12,16 +12,36 @@
 
 namespace carat::kernels {
 
-// These two lists agree, and have the most used first, since dispatch tries them in turn.
-// clang-format off
+// The two lists are in the same order. The most used formats come first, since dispatch on the GPU
+// tries them in turn.
 enum class Format : std::uint8_t {
-  q4_0, q6_k, q4_k, q8_0, q5_k, f32, f16, bf16, q4_1, q5_0, q5_1, iq4_nl, iq4_xs, q3_k, q2_k,
-  iq3_s, iq3_xxs, iq2_s, iq2_xs, iq2_xxs, mxfp4, tq2_0
+  q4_0,
+  q6_k,
+  q4_k,
+  q8_0,
+  q5_k,
+  f32,
+  f16,
+  bf16,
+  q4_1,
+  q5_0,
+  q5_1,
+  iq4_nl,
+  iq4_xs,
+  q3_k,
+  q2_k,
+  iq3_s,
+  iq3_xxs,
+  iq2_s,
+  iq2_xs,
+  iq2_xxs,
+  mxfp4,
+  tq2_0
 };
-using Blocks = std::tuple<
-  BlockQ4_0, BlockQ6_K, BlockQ4_K, BlockQ8_0, BlockQ5_K, ElementF32, ElementF16, ElementBF16,
-  BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockIQ4_NL, BlockIQ4_XS, BlockQ3_K, BlockQ2_K,
-  BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockMXFP4, BlockTQ2_0>;
+using Blocks = std::tuple<BlockQ4_0, BlockQ6_K, BlockQ4_K, BlockQ8_0, BlockQ5_K, ElementF32,
+                          ElementF16, ElementBF16, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockIQ4_NL,
+                          BlockIQ4_XS, BlockQ3_K, BlockQ2_K, BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S,
+                          BlockIQ2_XS, BlockIQ2_XXS, BlockMXFP4, BlockTQ2_0>;
 // clang-format on
 
 inline constexpr std::size_t format_count = std::tuple_size_v<Blocks>;
@@ -29,7 +49,7 @@ inline constexpr std::size_t format_count = std::tuple_size_v<Blocks>;
 template <Format format>
 using BlockOf = std::tuple_element_t<static_cast<std::size_t>(format), Blocks>;
 
-/// An array of `make.operator()<Block>()`, indexed by Format.
+/// Returns an array, indexed by Format, of `make.operator()<Block>()`.
 template <class Make>
 constexpr auto format_table(Make make) {
   return [&]<std::size_t... Index>(std::index_sequence<Index...>) {

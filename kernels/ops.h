@@ -1,10 +1,11 @@
-// The vocabulary in which a model is written: a flat list of coarse steps over float buffers.
+// The ops in which a model is written. A Program is a flat list of coarse ops over float buffers,
+// and a Backend runs it on a batch of rows, one row for each token. The formulas below use:
 //
 //   rms(x) = x / sqrt(mean(x^2) + epsilon)      norm(x, w) = rms(x) * w
 //   gelu(x) = 0.5 x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3)))
 //
-// No step writes a buffer that it reads, so any number of workers may recompute a step's input
-// while others already write its output.
+// No op writes a buffer that it reads. Any number of threads may therefore recompute an op's input
+// while others are already writing its output.
 #pragma once
 
 #include <algorithm>
@@ -16,11 +17,11 @@
 
 namespace carat::kernels {
 
-/// Which rows of a batch a step computes, or a buffer holds. Rows whose output is wanted come
-/// first in a batch, so either set is a prefix.
+/// Which rows of a batch an op computes, or a buffer holds: all of them, or only the output rows,
+/// whose logits are needed. Output rows come first in a batch, so either set is a prefix.
 enum class Rows : std::uint8_t { all, outputs };
 
-/// Storage for `width` floats a row.
+/// Memory for activations, with `width` floats in each row.
 struct Slot {
   int width = 0;
   Rows rows = Rows::all;
@@ -35,7 +36,7 @@ struct Buffer {
   Buffer columns(int first, int count) const { return {slot, offset + first, count}; }
 };
 
-/// sum = (source + norm(branch, norm)) * scale
+/// The residual connection: sum = (source + norm(branch, norm)) * scale.
 struct Residual {
   Buffer branch;
   Vector norm;
@@ -43,35 +44,40 @@ struct Residual {
   Buffer sum;
 };
 
-/// What a matrix is multiplied by: `source`, or its sum with a residual branch, then normalised
-/// unless `norm` is empty.
+/// The input of a matmul, with the work that is fused in front of it. First the residual branch, if
+/// any, is added to `source`. Then RMSNorm is applied, unless `norm` is empty.
 struct Input {
   Buffer source;
   std::optional<Residual> residual = {};
   Vector norm = {};
 };
 
-/// output = table[token] * scale. Only the rows asked for are ever read.
+/// The embedding lookup: output = table[token] * scale. Only the rows of the batch's tokens are
+/// ever read.
 struct Gather {
   Matrix table;
   float scale = 1;
   Buffer output;
-  /// The token of rows that have none. Without it, they keep what was written to the output.
+  /// The token to use for rows that have none, such as an image's. Without a stand-in, those rows
+  /// keep what the caller wrote to the output.
   std::optional<int> stand_in = {};
 };
 
 inline constexpr int max_fused_matrices = 3;
 
-/// output = the products of each matrix with the input, side by side. Formats may differ.
+/// Multiplies the input by up to three matrices, such as Q, K and V, and writes the results side by
+/// side. The matrices may differ in format.
 struct MatMul {
   Input input;
   std::vector<Matrix> matrices;
   Buffer output;
-  /// Errors here grow the most. A backend that copies weights anyway should not round the input.
+  /// Set where rounding errors do the most harm. A backend that copies the weights anyway should
+  /// then leave the input unquantised.
   bool sensitive = false;
 };
 
-/// output = gelu(gate @ input) * factor, the factor being a second product or ready values.
+/// The gated activation: output = gelu(gate @ input) * factor. The factor is either a second matmul
+/// (the up projection) or a buffer of ready values.
 struct GeGLU {
   Input input;
   Matrix gate;
@@ -90,8 +96,9 @@ struct ExpertMatrices {
 inline constexpr int max_experts = 256;
 inline constexpr int max_used_experts = 16;
 
-/// A row goes to the `used` experts with the best scores, the lower one first among equals. With
-/// h = norm(source, norm) and p = softmax(score_scale * their scores):
+/// Mixture of experts (MoE). Routing sends a row to the `used` experts with the best scores, the
+/// lower one first among equals. With h = norm(source, norm) and p = softmax(score_scale * their
+/// scores):
 /// output = the sum of p[e] * scales[e] * down[e] @ (gelu(gate[e] @ h) * (up[e] @ h))
 struct MoE {
   Buffer source;
@@ -107,13 +114,14 @@ struct MoE {
 
   int count() const { return scores.width; }
 
-  /// The most groups that `rows` rows make, when each expert's are cut into groups of `size`.
+  /// An upper bound on the number of groups when each expert's rows are cut into groups of `size`.
   int max_groups(int rows, int size) const {
     return std::min(rows * used, count() + (rows > size ? rows * used / size : 0));
   }
 };
 
-/// For each run of `norm.size()` columns, with the source normalised too if it has weights:
+/// RMSNorm and an addition, for each run of `norm.size()` columns. The source is normalised too if
+/// `source_norm` is given.
 /// output = (norm(branch * branch_scale, norm) + source) * scale
 struct NormAdd {
   Buffer source;
@@ -125,17 +133,19 @@ struct NormAdd {
   Buffer output;
 };
 
-/// Per head, the cache receives rotate(norm(keys, key_norm)) and rms(values), rounded to f16.
-/// `keys` and `values` may be the same buffer.
+/// What an attention op writes to the KV cache: for each head, RoPE(norm(keys, key_norm)) and
+/// rms(values), rounded to f16. `keys` and `values` may be the same buffer.
 struct Store {
   Buffer keys;
   Buffer values;
   Vector key_norm;
 };
 
-/// First stores, for every row of the batch whatever the step's own rows are. Then, per head,
-/// output = softmax(rotate(norm(queries, query_norm)) . keys) @ values, with no further scale.
-/// Consecutive query heads share a cache head, 1, 2, 4, 8 or 16 of them.
+/// Attention over the paged KV cache. It first stores the keys and values of every row of the
+/// batch, even if the op itself runs on the output rows only. Then, for each head and with no
+/// further scale:
+/// output = softmax(RoPE(norm(queries, query_norm)) . keys) @ values
+/// With grouped-query attention (GQA), 1, 2, 4, 8 or 16 consecutive query heads share a KV head.
 struct PagedAttention {
   Buffer queries;
   Vector query_norm;
@@ -145,45 +155,52 @@ struct PagedAttention {
   Buffer output;
 };
 
-/// Equal groups of a head's rows, of which only the `used` with the best scores matter.
+/// A vocabulary divided into clusters of equal size. Only the tokens of the `used` clusters with
+/// the best scores need logits.
 struct Clusters {
   Buffer scores;
   int used = 0;
   std::span<const std::int32_t> members;  ///< cluster by cluster
 };
 
-/// output = soft_cap * tanh(matrix @ input / soft_cap), or the bare product if soft_cap is 0.
+/// The logits: output = soft_cap * tanh(matrix @ input / soft_cap), or the plain matmul if soft_cap
+/// is 0.
 struct LmHead {
   Input input;
   Matrix matrix;
   float soft_cap = 0;
   Buffer output;
-  /// Lets a backend give minus infinity for the other rows. With a norm, no residual, no cap.
+  /// If present, a backend may give minus infinity for the tokens of the other clusters. The input
+  /// must then have a norm and no residual, and there must be no soft cap.
   std::optional<Clusters> clusters = {};
 };
 
 struct Op {
   std::variant<Gather, MatMul, GeGLU, MoE, NormAdd, PagedAttention, LmHead> kind;
   Rows rows = Rows::all;
-  /// A backend runs one stage at a time, so that another can work between. They count up from 0.
+  /// A backend runs one stage at a time, so that another backend can work between two stages.
+  /// Stages count up from 0.
   int stage = 0;
 };
 
-/// Elements i and i + size / 2 of a head turn by position * frequencies[i] radians.
+/// Rotary position embedding (RoPE): elements i and i + size / 2 of a head are rotated by position
+/// * frequencies[i] radians.
 struct Rope {
   std::vector<float> frequencies;
 };
 
-/// The caches of a pool share a sequence's page table: one page holds its tokens for all of them.
+/// A pool of KV pages. Its layers share a sequence's page table, so one page holds a run of tokens
+/// for all of them.
 struct Pool {
-  /// A query at position p sees the keys after p - window; 0 lets it see them all.
+  /// The sliding window: a query at position p sees the keys after p - window. With 0 it sees them
+  /// all.
   int window = 0;
-  bool bidirectional = true;  ///< if not, it sees none past p, whatever its row says
+  bool bidirectional = true;  ///< if false, attention is causal whatever a Row says
 };
 
 inline constexpr int max_pools = 2;
 
-/// The keys and values that one layer keeps.
+/// The KV cache of one layer.
 struct Cache {
   int pool = 0;
   int heads = 0;
@@ -196,12 +213,13 @@ struct Program {
   std::vector<Rope> ropes;
   std::vector<Pool> pools;
   std::vector<Cache> caches;
-  /// The stages at which a batch can begin. It goes on until the next of them: that is a pass.
+  /// The stages at which a batch can begin. The batch then runs up to the next entry, which makes
+  /// one forward pass. An MTP drafter's layers are a second pass.
   std::vector<int> entries = {0};
   float epsilon = 1e-6F;
   int page_tokens = 64;  ///< a power of two, 32 or more
   int max_rows = 512;    ///< in one batch
-  int max_outputs = 64;  ///< of those, rows whose output is wanted
+  int max_outputs = 64;  ///< output rows in one batch
 
   Buffer add_buffer(int width, Rows rows = Rows::all) {
     slots.push_back({width, rows});
@@ -219,7 +237,7 @@ struct Program {
 
   std::span<const Op> ops_of(int stage) const {
     const auto before = [&](int end) {
-      return std::ranges::partition_point(ops, [&](const Op& step) { return step.stage < end; });
+      return std::ranges::partition_point(ops, [&](const Op& op) { return op.stage < end; });
     };
     return {before(stage), before(stage + 1)};
   }

@@ -82,7 +82,7 @@ class AttentionOp {
 
   void normalise_and_rotate(const float* head, Vector norm, int row, float* output) const {
     worker_.normalise(head, norm.data(), size_, output);
-    worker_.kernels.rotate(output, worker_.workspace.turns(attend_.rope, row), size_);
+    worker_.kernels.rope(output, worker_.workspace.cos_sin(attend_.rope, row), size_);
   }
 
   void store(const Store& store, int row, int head) const {
@@ -189,12 +189,12 @@ void compute_cos_sin(Worker& worker) {
   worker.team.share_each(worker.batch.count(Rows::all) * ropes, [&](int unit) {
     const int row = unit / ropes;
     const std::vector<float>& frequencies = worker.program.ropes[unit % ropes].frequencies;
-    float* turns = worker.workspace.turns(unit % ropes, row);
+    float* cos_sin = worker.workspace.cos_sin(unit % ropes, row);
     for (std::size_t i = 0; i < frequencies.size(); ++i) {
       // In f32, an angle at the end of the context would be off by a hundredth of a radian.
       const double angle = static_cast<double>(frequencies[i]) * worker.batch.rows[row].position;
-      turns[i] = static_cast<float>(std::cos(angle));
-      turns[frequencies.size() + i] = static_cast<float>(std::sin(angle));
+      cos_sin[i] = static_cast<float>(std::cos(angle));
+      cos_sin[frequencies.size() + i] = static_cast<float>(std::sin(angle));
     }
   });
 }

@@ -1,4 +1,4 @@
-// What an instruction set provides: single-threaded loops over plain memory.
+// The kernels that an instruction set provides: single-threaded loops over plain memory.
 //
 // This header is compiled with every set's flags, so it holds data and no inline functions.
 #pragma once
@@ -24,19 +24,22 @@ struct MatMulTask {
   std::byte* panel;           ///< panel_bytes of this thread's own
 };
 
-/// Up to here, weights are multiplied as they arrive, and a row's bits do not depend on the others.
+/// With up to this many rows (decode), weights are multiplied as they stream in from memory, and a
+/// row's bits do not depend on the other rows.
 inline constexpr int max_streamed_rows = 8;
-/// More rows are prepared in bands, whose size in every instruction set divides this.
+/// More rows (prefill) are laid out in bands. The band size of every instruction set divides this.
 inline constexpr int band_multiple = 48;
-/// One cache line of output, so that threads never share one.
-inline constexpr int product_rows = 16;
-/// Unpacked weights that stay in a 256 KiB second-level cache while every operand passes by.
+/// The unit of weight rows. It makes one cache line of output, so that threads never share one.
+inline constexpr int weight_row_multiple = 16;
+/// The size of a panel: unpacked weights that stay in a 256 KiB L2 cache while all the input rows
+/// pass by.
 inline constexpr std::size_t panel_bytes = std::size_t{160} << 10;
 /// Weight rows in a panel: enough that fetching an operand once a panel costs nothing.
 inline constexpr int panel_rows = 64;
 
-/// Rounds `count` of a batch's `rows`, and puts them where `multiply` will look for them. A larger
-/// batch than max_streamed_rows comes in whole runs of prepared_together, but for its last.
+/// Quantises `count` of a batch's `rows`, and puts them where `multiply` looks for them. With more
+/// than max_streamed_rows rows, `count` is a multiple of prepared_together, except at the end of
+/// the batch.
 struct PrepareTask {
   const float* const* inputs;
   int columns;
@@ -57,12 +60,12 @@ struct FormatKernels {
   void (*multiply)(const MatMulTask& task);
 };
 
-// One cache head's share of a page is a run of tiles, each of 32 positions in f16:
+// One KV head's part of a page is a run of tiles, each with 32 positions in f16:
 //
 //   keys     [2 strips of 16 positions][head_size][16 positions]
 //   values   [head_size / 16 strips][32 positions][16 elements]
 //
-// Both products of attention then read a strip front to back, a lane per result.
+// Both matmuls of attention then read a strip from front to back, with one result in each lane.
 inline constexpr int tile_keys = 32;
 inline constexpr int strip_width = 16;
 
@@ -72,13 +75,14 @@ struct KeyRange {
   int end;
 };
 
-/// A softmax in progress: its weights so far are exp(score - peak) and add up to `total`.
+/// The state of an online softmax: its weights so far are exp(score - peak), and they add up to
+/// `total`.
 struct Softmax {
   float peak;
   float total;
 };
 
-/// The most queries that share one pass over a tile; a multiple of every group size.
+/// The most queries that share one pass over a tile. It is a multiple of every GQA group size.
 inline constexpr int max_tile_queries = 48;
 
 /// Adds one tile to the attention of some queries.
@@ -102,12 +106,12 @@ struct Kernels {
   void (*scale)(const float* x, float factor, const float* weights, int count, float* output);
   /// output = (x * factor + y) * scale
   void (*add)(const float* x, float factor, const float* y, float scale, int count, float* output);
-  /// x = gelu(x) * factors
-  void (*gate)(float* x, const float* factors, int count);
+  /// GeGLU: x = gelu(x) * factors
+  void (*geglu)(float* x, const float* factors, int count);
   /// x = cap * tanh(x / cap)
   void (*soft_cap)(float* x, float cap, int count);
-  /// `turns` holds size / 2 cosines, then as many sines.
-  void (*rotate)(float* head, const float* turns, int size);
+  /// RoPE. `cos_sin` holds size / 2 cosines, then as many sines.
+  void (*rope)(float* head, const float* cos_sin, int size);
   void (*store)(const float* key, const float* value, int size, int index, Half* tile);
   void (*attend)(const AttentionTask& task);
   encoder::BandKernels bands;

@@ -45,7 +45,7 @@ class Products {
       });
     }
 
-    const int run = few_rows ? product_rows : panel_rows;
+    const int run = few_rows ? weight_row_multiple : panel_rows;
     const int runs = divide_up(outputs, run);
     const int part_rows = rows_in_part(runs);
     // A remainder of a few rows joins the part before it.
@@ -169,7 +169,7 @@ void run(Worker& worker, const Op& step, const GeGLU& gate) {
       for (int row = 0; row < piece.rows; ++row) {
         const float* factors =
             ready != nullptr ? products.row(piece, *ready, row) + from : second + row * count;
-        worker.kernels.gate(products.row(piece, gate.output, row) + from, factors, count);
+        worker.kernels.geglu(products.row(piece, gate.output, row) + from, factors, count);
       }
     }
   });

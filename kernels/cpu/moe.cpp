@@ -87,7 +87,7 @@ class MoEOp {
   void share_groups(std::span<const Matrix* const> matrices, int most, const Input& input,
                     const Work& work) {
     const int outputs = matrices[0]->rows;
-    const int run = rows_ <= max_streamed_rows ? product_rows : panel_rows;
+    const int run = rows_ <= max_streamed_rows ? weight_row_multiple : panel_rows;
     const int runs = divide_up(outputs, run);
     std::optional<Operands> operands;
     int prepared = -1;
@@ -121,7 +121,7 @@ class MoEOp {
           operands.multiply(1, experts_.up[group.expert].row_range(first, count), own.factors,
                             count, own.panel);
           for (int i = 0; i < group.rows; ++i)
-            worker_.kernels.gate(hidden + i * hidden_width_, own.factors + i * count, count);
+            worker_.kernels.geglu(hidden + i * hidden_width_, own.factors + i * count, count);
         });
   }
 

@@ -100,7 +100,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
   for (const Slot& slot : program_.slots)
     take(slots_.emplace_back(), stride(slot) * program_.capacity(slot.rows));
   for (const Rope& rotation : program_.ropes)
-    take(turns_.emplace_back(), rows * 2 * rotation.frequencies.size());
+    take(cos_sin_.emplace_back(), rows * 2 * rotation.frequencies.size());
   take(operands, needs.shared_operand_bytes);
   take(part_sums, needs.part_floats);
   take(part_softmax, needs.part_heads);

@@ -60,8 +60,8 @@ class Workspace {
   std::size_t stride(Buffer buffer) const { return stride(program_.slots[buffer.slot]); }
 
   /// The cosines and sines of a row's position.
-  float* turns(int rotation, int row) const {
-    return turns_[rotation] + row * 2 * program_.ropes[rotation].frequencies.size();
+  float* cos_sin(int rotation, int row) const {
+    return cos_sin_[rotation] + row * 2 * program_.ropes[rotation].frequencies.size();
   }
 
   std::vector<ThreadScratch> threads;
@@ -84,7 +84,7 @@ class Workspace {
   const Program& program_;
   LazyMemory memory_;
   std::vector<float*> slots_;
-  std::vector<float*> turns_;
+  std::vector<float*> cos_sin_;
 };
 
 }  // namespace carat::kernels::cpu

@@ -9,7 +9,7 @@ namespace {
 constexpr int query_bands = 4;
 
 /// For each half of a head, the cosines of its pairs and then their sines.
-void compute_cos_sin(const Worker& worker, const Attention& step, int band, Line* turns) {
+void compute_cos_sin(const Worker& worker, const Attention& step, int band, Line* cos_sin) {
   const int pairs = step.head_size / 4;
   for (int pair = 0; pair < pairs; ++pair) {
     const float frequency = std::pow(step.rope_base, -static_cast<float>(pair) / pairs);
@@ -17,16 +17,16 @@ void compute_cos_sin(const Worker& worker, const Attention& step, int band, Line
       const auto [x, y] = worker.square(step.output, band, lane);
       for (int half = 0; half < 2; ++half) {
         const float angle = static_cast<float>(half == 0 ? x : y) * frequency;
-        turns[2 * half * pairs + pair].lanes[lane] = std::cos(angle);
-        turns[(2 * half + 1) * pairs + pair].lanes[lane] = std::sin(angle);
+        cos_sin[2 * half * pairs + pair].lanes[lane] = std::cos(angle);
+        cos_sin[(2 * half + 1) * pairs + pair].lanes[lane] = std::sin(angle);
       }
     }
   }
 }
 
 void prepare_heads(const Worker& worker, const Attention& step, int band) {
-  Line* const turns = worker.scratch.inputs;
-  compute_cos_sin(worker, step, band, turns);
+  Line* const cos_sin = worker.scratch.inputs;
+  compute_cos_sin(worker, step, band, cos_sin);
   const int half = step.head_size / 2;
   const auto prepare = [&](Buffer buffer, Vector weights, bool turned) {
     for (int column = 0; column < buffer.width; column += step.head_size) {
@@ -35,7 +35,7 @@ void prepare_heads(const Worker& worker, const Attention& step, int band) {
           {head, step.head_size, false, step.epsilon, weights.data(), nullptr, false, head});
       if (!turned) continue;
       for (const int first : {0, half})
-        worker.kernels.rotate(head[first].lanes, turns[first].lanes, half * band_rows);
+        worker.kernels.rope(head[first].lanes, cos_sin[first].lanes, half * band_rows);
     }
   };
   prepare(step.output, step.query_weights, true);

@@ -1,10 +1,11 @@
-// How the CPU holds a buffer of kernels/dense, and the loops that an instruction set has for it.
+// How the CPU lays out an encoder's activations, and the loops that an instruction set has for
+// them.
 //
 //   [band of 48 rows][column][48 lanes]      a lane is a row
 //
-// Nothing is then summed across lanes or transposed between steps, widths need not fill vectors,
-// and weights are multiplied in the file's order. The last band's spare lanes hold values of no
-// meaning.
+// With this layout nothing is summed across lanes or transposed between ops, widths need not fill
+// vectors, and weights are multiplied in the file's order. The spare lanes of the last band hold
+// meaningless values.
 //
 // This header is compiled with every set's flags, so it holds data and no inline functions.
 #pragma once
@@ -19,11 +20,11 @@ struct alignas(64) Line {
   float lanes[band_rows];
 };
 
-/// The columns of weights that are widened at a time: a whole number of any format's blocks.
+/// The columns of weights that are dequantised at a time: a whole number of any format's blocks.
 inline constexpr int panel_columns = 256;
 
 /// sums[r] += weights[r][c] * inputs[c], over all columns c
-struct BandProduct {
+struct BandMatMul {
   const float (*weights)[panel_columns];
   int weight_rows;  ///< a multiple of 8
   int columns;
@@ -32,7 +33,7 @@ struct BandProduct {
   const Line* next_inputs;  ///< to prefetch
 };
 
-/// As the step Normalise, with null for an empty Vector.
+/// The arguments of a Norm op, with null for an empty Vector.
 struct BandNorm {
   const Line* input;
   int columns;
@@ -44,7 +45,8 @@ struct BandNorm {
   Line* output;
 };
 
-/// A softmax in progress: its weights so far are exp(score - peak) and add up to `total`.
+/// The state of an online softmax: its weights so far are exp(score - peak), and they add up to
+/// `total`.
 struct BandSoftmax {
   Line peak;
   Line total;
@@ -63,7 +65,7 @@ struct BandAttention {
 
 struct BandKernels {
   void (*clamp)(const Line* input, int columns, float low, float high, Line* output);
-  void (*multiply)(const BandProduct& task);
+  void (*multiply)(const BandMatMul& task);
   void (*normalise)(const BandNorm& task);
   void (*attend)(const BandAttention& task);
 };

@@ -64,7 +64,7 @@ void write_outputs(const Worker& worker, const MatMul& step, const ProductUnit& 
     Line* const output = worker.band(step.output, unit.first_band + band) + unit.first_output;
     worker.kernels.bands.clamp(sums, unit.weights.rows, step.output_bounds.low,
                                step.output_bounds.high, step.gated ? sums : output);
-    if (step.gated) worker.kernels.gate(output->lanes, sums->lanes, unit.weights.rows * band_rows);
+    if (step.gated) worker.kernels.geglu(output->lanes, sums->lanes, unit.weights.rows * band_rows);
   }
 }
 

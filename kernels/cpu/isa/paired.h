@@ -40,7 +40,7 @@ struct PairedEight {
     return each([=](Ints4 four) { return Isa::look_up(codebook, four); }, codes);
   }
 
-  static Ints round(const float* input, float factor) {
+  static Ints quantise(const float* input, float factor) {
     // Adding 1.5 * 2^23 leaves the nearest integer in the low byte.
     std::int8_t bytes[32];
     for (int i = 0; i < 32; ++i)

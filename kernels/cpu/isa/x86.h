@@ -75,7 +75,7 @@ struct X86Eight {
     return ints(_mm256_shuffle_epi8(_mm256_setr_epi64x(low, high, low, high), raw(codes)));
   }
 
-  static Ints round(const float* input, float factor) {
+  static Ints quantise(const float* input, float factor) {
     const auto eight = [&](int i) {
       return _mm256_cvtps_epi32(_mm256_loadu_ps(input + i) * factor);
     };

@@ -1,4 +1,4 @@
-// Attention over one tile of the cache, with a running softmax. The layout is in kernels.h.
+// Attention over one tile of the KV cache, with an online softmax. kernels.h describes the layout.
 //
 // A query's result does not depend on the queries beside it: each sum has its own lane, and keys
 // that only the others see add an exact zero.
@@ -124,7 +124,8 @@ class Attention {
     }
   }
 
-  /// Turns scores into weights, and returns the factor by which earlier weights shrink.
+  /// The online softmax: turns scores into weights, and returns the factor by which earlier weights
+  /// shrink.
   static float weigh(float* scores, KeyRange visible, Softmax& softmax) {
     constexpr float hidden = -std::numeric_limits<float>::infinity();
     for (int key = 0; key < visible.first; ++key) scores[key] = hidden;

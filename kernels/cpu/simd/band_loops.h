@@ -1,4 +1,4 @@
-// The loops of bands.h.
+// The encoder's kernels; encoder/bands.h declares them and describes the layout.
 #pragma once
 
 #include "kernels/cpu/encoder/bands.h"
@@ -15,8 +15,8 @@ class BandLoops {
   using Floats = typename Isa::Floats;
   static constexpr int step = cpu::lanes<Isa>;
 
-  /// A tile is the sums that stay in registers: as many as a block product's integer and float sums
-  /// together. With 32 registers, 11 loads feed 24 multiply-adds; with 16, 7 feed 12.
+  /// A tile is the sums that stay in registers: as many as the quantised matmul's integer and float
+  /// sums together. With 32 registers, 11 loads feed 24 multiply-adds; with 16, 7 feed 12.
   static constexpr int tile_vectors = 3;
   static constexpr int tile_lanes = tile_vectors * step;
   static constexpr int tile_rows =
@@ -64,7 +64,7 @@ class BandLoops {
     }
   }
 
-  [[gnu::flatten]] static void multiply(const BandProduct& task) {
+  [[gnu::flatten]] static void multiply(const BandMatMul& task) {
     // At this pace, 128 rows of weights fetch as many inputs as they read.
     constexpr int pace = (sizeof(Line) * tile_rows * tile_lanes / band_rows + 127) / 128;
     const auto* next = reinterpret_cast<const std::byte*>(task.next_inputs);
@@ -87,7 +87,8 @@ class BandLoops {
       const auto count = static_cast<float>(task.columns);
       Floats means[tile_vectors] = {0.0F, 0.0F, 0.0F};
       if (task.centred) {
-        // Summed from its first value, a flat row has no error for a tiny variance to magnify.
+        // Summing differences from the first value gives a constant row an exact mean, so its tiny
+        // variance has no error to magnify.
         const auto origin = [&](int v) { return load(task.input[0], first + v * step); };
         each_vector([&](int v, int /*column*/, Floats x) { means[v] += x - origin(v); });
         for (int v = 0; v < tile_vectors; ++v) means[v] = origin(v) + means[v] / count;

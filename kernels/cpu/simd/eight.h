@@ -7,7 +7,7 @@
 //   gather_f16<stride>(first)    eight halves, `stride` bytes apart, as floats
 //   gather(word_of)              word_of(lane) in each lane, where that is a load from a table
 //   look_up(codebook, codes)     each byte's level in the codebook
-//   round(floats, factor)        32 floats times a factor, as the nearest signed bytes
+//   quantise(floats, factor)     32 floats times a factor, as the nearest signed bytes
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Norms, activations and rotation.
+// The elementwise kernels: RMSNorm's two halves, residual addition, GeGLU, the soft cap and RoPE.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -41,7 +41,7 @@ struct Elementwise {
   }
 
   // 0.5 (1 + tanh(u)) = 1 / (1 + exp(-2 u))
-  [[gnu::flatten]] static void gate(float* x, const float* factors, int count) {
+  [[gnu::flatten]] static void geglu(float* x, const float* factors, int count) {
     constexpr float linear = -2 * 0.7978845608F * log2_e;
     constexpr float cubic = linear * 0.044715F;
     // A gate of 2^-64 is shut, and its products are still too large to be slow subnormals.
@@ -59,11 +59,11 @@ struct Elementwise {
       (xsimd::tanh(load(x + i) / cap) * cap).store_unaligned(x + i);
   }
 
-  static void rotate(float* head, const float* turns, int size) {
+  static void rope(float* head, const float* cos_sin, int size) {
     const int half = size / 2;
     for (int i = 0; i < half; i += step) {
-      const Floats cosine = load(turns + i);
-      const Floats sine = load(turns + half + i);
+      const Floats cosine = load(cos_sin + i);
+      const Floats sine = load(cos_sin + half + i);
       const Floats low = load(head + i);
       const Floats high = load(head + half + i);
       fused<Isa>(-high, sine, low * cosine).store_unaligned(head + i);

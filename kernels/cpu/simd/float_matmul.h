@@ -1,4 +1,4 @@
-// Products in f32, for weights in F32, F16 or BF16. A lane sums every lanes-th column.
+// Matmul in f32, for weights in F32, F16 or BF16. With n lanes, each lane sums every n-th column.
 #pragma once
 
 #include <cstring>
@@ -49,7 +49,7 @@ class FloatMatMul {
   }
 
   [[gnu::flatten]] static void multiply(const MatMulTask& task) {
-    constexpr int panel_steps = product_rows / tile_rows;
+    constexpr int panel_steps = weight_row_multiple / tile_rows;
     for (int panel = 0; panel < task.weight_rows / tile_rows; panel += panel_steps) {
       for_each_run<tile_operands>(task.operand_rows, [&]<int Count>(int first) {
         for (int row = panel; row < panel + panel_steps; ++row)

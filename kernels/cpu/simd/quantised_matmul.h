@@ -1,8 +1,9 @@
-// Integer products for block formats: the loops, shared by every format and instruction set.
+// Int8 matmul for the block formats: the loops that every format and instruction set share.
 //
-// A few rows of input are bound by memory, so each tile of weights is multiplied as it arrives.
-// Many rows are bound by arithmetic, so the weights are unpacked once, into a panel, and the input
-// is laid out a row a lane, which leaves nothing to sum across lanes:
+// Decode has a few rows of input and is bound by memory, so each tile of weights is multiplied as
+// it arrives. Prefill has many rows and is bound by arithmetic, so the weights are unpacked once,
+// into a panel, and the input is laid out with one row in each lane, which leaves nothing to sum
+// across lanes:
 //
 //   few    [row][tile]             a lane is a block
 //   many   [band][block][operand]  a lane is a row
@@ -12,13 +13,12 @@
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/simd/dequantise.h"
 #include "kernels/cpu/simd/tile_arithmetic.h"
 
 namespace carat::kernels::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
 
-inline constexpr int tile_columns = tile_blocks * rounding_block;
+inline constexpr int tile_columns = tile_blocks * activation_block;
 
 inline int at_most(int value, int limit) { return value < limit ? value : limit; }
 inline int runs_of(int run, int count) { return (count + run - 1) / run; }
@@ -66,14 +66,14 @@ class TileMatMul {
     for (int tile = 0; tile < tiles; ++tile) {
       if (task.rows <= max_streamed_rows) {
         auto* operands = reinterpret_cast<RowOperand*>(task.operands) + task.first * tiles + tile;
-        for (int i = 0; i < task.count; ++i) round(task, i, tile, operands[i * tiles]);
+        for (int i = 0; i < task.count; ++i) quantise(task, i, tile, operands[i * tiles]);
         continue;
       }
       // Spare lanes are filled too, as stale bits could be slow subnormals.
       for (int first = 0; first < runs_of(width, task.count) * width; first += 8) {
         RowOperand rounded[8];
         for (int i = 0; i < 8; ++i)
-          round(task, at_most(first + i, task.count - 1), tile, rounded[i]);
+          quantise(task, at_most(first + i, task.count - 1), tile, rounded[i]);
         const int row = task.first + first;
         auto* blocks = reinterpret_cast<BlockOperand*>(task.operands) +
                        (row / band_rows * tiles + tile) * band_operands;
@@ -82,8 +82,8 @@ class TileMatMul {
     }
   }
 
-  [[gnu::flatten, gnu::noinline]] static void round(const PrepareTask& task, int row, int tile,
-                                                    RowOperand& operand) {
+  [[gnu::flatten, gnu::noinline]] static void quantise(const PrepareTask& task, int row, int tile,
+                                                       RowOperand& operand) {
     const float* input = task.inputs[row] + tile * tile_columns;
     float padded[tile_columns];
     if (const int left = task.columns - tile * tile_columns; left < tile_columns) {
@@ -91,7 +91,7 @@ class TileMatMul {
       input = static_cast<float*>(std::memcpy(padded, input, sizeof(float) * left));
     }
     prefetch(task.inputs[row] + (tile + 1) * tile_columns, sizeof padded);
-    operand = Tiles::round(input);
+    operand = Tiles::quantise(input);
   }
 
   /// Transposes eight rows, from `first` on in their band, into lanes of each block's operands.
@@ -114,7 +114,7 @@ class TileMatMul {
     }
   }
 
-  /// A tile of each stream meets `rows` operands that lie `stride` apart.
+  /// Multiplies a tile of each stream by `rows` operands that lie `stride` apart.
   template <int MaxRows>
   static void add_streams(const auto& tile_of, const RowOperand* operands, int rows, int stride,
                           typename Eight::Floats (&sums)[MaxRows][memory_streams]) {
@@ -164,8 +164,8 @@ class TileMatMul {
     }
   }
 
-  /// One tile of the band's operands, 15 KiB, stays in the first-level cache while the panel's rows
-  /// pass by, and each row fetches a share of the next.
+  /// The prefill loop. One tile of the band's operands, 15 KiB, stays in the L1 cache while the
+  /// panel's rows pass by, and each row prefetches a part of the next tile.
   template <int Count>
   [[gnu::flatten, gnu::noinline]] static void multiply_band(const MatMulTask& task,
                                                             const Panel& panel, int band,
@@ -234,7 +234,7 @@ class QuantisedMatMul {
   using Sums = typename Isa::Eight::Floats;
 
   static constexpr int tile_bytes = tile_columns / Block::coding.weights * sizeof(Block);
-  /// In each stream; together they cover the latency of memory.
+  /// The prefetch distance in each stream. Together the streams cover the latency of memory.
   static constexpr int prefetch_bytes = 1024;
   /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
   static constexpr int far_prefetch_bytes = 2048;
@@ -244,7 +244,7 @@ class QuantisedMatMul {
     return Tiles::template unpack<Block>(bytes);
   }
 
-  /// The end of a row that is no whole number of tiles. Blocks of zero bytes weigh nothing.
+  /// Unpacks the end of a row that is not a whole number of tiles. The padding has a scale of zero.
   [[gnu::noinline]] static Weights unpack_tail(const MatMulTask& task, const std::byte* bytes) {
     std::byte padded[tile_bytes] = {};
     std::memcpy(padded, bytes, task.weight_stride % tile_bytes);
@@ -266,8 +266,8 @@ class QuantisedMatMul {
     }
   }
 
-  /// One pass over the weights where they lie, a row of each stream at a time. The sums of an input
-  /// row never depend on how many others there are.
+  /// The decode loop: one pass over the weights in the mapped file, with a row of each memory
+  /// stream at a time. The sums of an input row never depend on how many other rows there are.
   template <int MaxRows>
   [[gnu::flatten, gnu::noinline]] static void stream(const MatMulTask& task) {
     const int whole_tiles = task.columns / tile_columns;

@@ -1,4 +1,5 @@
-// Rounding inputs, and multiplying them by tiles of weights. An Isa's `Dot<ByteRange>` has:
+// Quantises activations to int8 and multiplies them by tiles of weights. An Isa's `Dot<ByteRange>`
+// has:
 //
 //   add(sum, weights, inputs)   adds four byte products to each lane, in a form of its own choice
 //   widen(sum)                  that form as 32-bit integers
@@ -10,8 +11,8 @@
 namespace carat::kernels::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
 
-/// Each run of this many inputs is rounded to multiples of max|x| / 127, ties to even.
-inline constexpr int rounding_block = 32;
+/// Each block of this many activations is quantised to multiples of max|x| / 127, ties to even.
+inline constexpr int activation_block = 32;
 
 template <class Isa, TileLayout layout>
 class TileArithmetic {
@@ -24,19 +25,20 @@ class TileArithmetic {
  public:
   using Weights = WeightTile<Eight, layout>;
 
-  /// A block of rounded inputs in each lane.
+  /// A block of quantised activations in each lane.
   template <class Ints, class Floats>
-  struct Rounded {
+  struct Activations {
     Ints values[8];
-    /// Minus the product with the weights' zero: a sum that starts here comes out centred.
+    /// Minus the dot product with the weights' zero point. A sum that starts from here needs no
+    /// correction.
     Ints starts[groups];
-    /// The scale; then, to meet the weights' offsets, each group's sum.
+    /// The scale, and then each group's sum, which the weights' offsets multiply.
     Floats factors[layout.offsets ? 1 + groups : 1];
   };
   /// Eight consecutive blocks of one row.
-  using RowOperand = Rounded<typename Eight::Ints, typename Eight::Floats>;
+  using RowOperand = Activations<typename Eight::Ints, typename Eight::Floats>;
   /// One block of as many rows as a register has lanes.
-  using BlockOperand = Rounded<Simd<std::int32_t, lanes<Isa>>, Simd<float, lanes<Isa>>>;
+  using BlockOperand = Activations<Simd<std::int32_t, lanes<Isa>>, Simd<float, lanes<Isa>>>;
 
   template <class Block>
   static Weights unpack(const std::byte* bytes) {
@@ -48,14 +50,14 @@ class TileArithmetic {
     return tile;
   }
 
-  static RowOperand round(const float* input) {
+  static RowOperand quantise(const float* input) {
     using Ints = typename Eight::Ints;
     Ints blocks[tile_blocks];
     float scales[tile_blocks];
-    for (int block = 0; block < tile_blocks; ++block, input += rounding_block) {
+    for (int block = 0; block < tile_blocks; ++block, input += activation_block) {
       constexpr float smallest_invertible = 1e-35F;
       const float largest = largest_magnitude(input);
-      blocks[block] = Eight::round(input, largest > smallest_invertible ? 127 / largest : 0);
+      blocks[block] = Eight::quantise(input, largest > smallest_invertible ? 127 / largest : 0);
       scales[block] = largest / 127;
     }
     RowOperand operand;
@@ -130,11 +132,11 @@ class TileArithmetic {
  private:
   static constexpr std::int32_t in_each_byte(unsigned byte) { return 0x01010101 * byte; }
 
-  /// A NaN or an infinity wins, and so reaches the product through the scale.
+  /// A NaN or an infinity counts as the largest, so that it reaches the output through the scale.
   static float largest_magnitude(const float* block) {
     // Magnitudes order as their bits do, and a NaN's bits come last.
     std::int32_t largest = 0;
-    for (int i = 0; i < rounding_block; ++i) {
+    for (int i = 0; i < activation_block; ++i) {
       const std::int32_t bits = load_as<std::int32_t>(block + i) & INT32_MAX;
       largest = bits > largest ? bits : largest;
     }
@@ -160,7 +162,7 @@ class TileArithmetic {
 
   /// `read` takes a vector of the weights from memory. The sums are [Rows][Count].
   template <int Rows, int Count, class Tile, class Read, class Ints, class Floats>
-  static void accumulate(const Tile* weights, Read read, const Rounded<Ints, Floats>* operands,
+  static void accumulate(const Tile* weights, Read read, const Activations<Ints, Floats>* operands,
                          Floats* sums) {
 #pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {

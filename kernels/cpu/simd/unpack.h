@@ -83,6 +83,27 @@ struct GridCodes {
   }
 };
 
+/// Dequantises a weight at a time. This serves the embedding lookup, where speed matters little.
+template <class Isa, class Block>
+void dequantise_blocks(const std::byte* bytes, int count, float* output) {
+  constexpr Coding coding = Block::coding;
+  const auto widen = [](Half half) {
+    const Half halves[lanes<Isa>] = {half};
+    return Isa::load_f16(halves).get(0);
+  };
+  for (int first = 0; first < count; first += coding.weights, bytes += sizeof(Block)) {
+    Block block;
+    std::memcpy(&block, bytes, sizeof block);
+    for (int g = 0; g < coding.weights / coding.group; ++g) {
+      const float scale = block_scale(block, widen) * group_scale(block, g);
+      float offset = 0;
+      if constexpr (Asymmetric<Block>) offset = widen(block.offset) * group_offset(block, g);
+      for (int i = g * coding.group; i < (g + 1) * coding.group; ++i)
+        output[first + i] = scale * level(block, i) + offset;
+    }
+  }
+}
+
 /// Each overload reads the 256 weights from `block` on.
 template <class Eight>
 class Unpack {

@@ -1,4 +1,4 @@
-// The ground that the code in this folder stands on.
+// Vector helpers for the templates in this folder.
 //
 // Everything here is compiled once per instruction set, as a template on that set's `Isa` type:
 //
@@ -9,7 +9,7 @@
 //   fma                        on the registers of Floats and of Eight
 //   Dot<ByteRange>             the byte dot product; see tile_arithmetic.h
 //   join, twice                only with sixteen lanes: two vectors of Eight, or one twice, as one
-//   band_vectors, band_weight_rows   how many sums a prompt's product keeps in registers
+//   band_vectors, band_weight_rows   how many sums the prefill matmul keeps in registers
 //
 // Each Isa lies in an unnamed namespace, so no instantiation is visible to the linker, which could
 // otherwise hand wide instructions to a processor that lacks them.
@@ -28,7 +28,7 @@ inline constexpr int lanes = static_cast<int>(Isa::Floats::size);
 
 inline constexpr int cache_line = 64;
 
-/// A core reads memory half as fast again from four places that lie pages apart as from one, since
+/// A core reads memory 1.5 times as fast from four places that lie pages apart as from one, since
 /// its prefetchers run ahead in each.
 inline constexpr int memory_streams = 4;
 
