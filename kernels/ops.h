@@ -61,6 +61,8 @@ struct Gather {
   /// The token to use for rows that have none, such as an image's. Without a stand-in, those rows
   /// keep what the caller wrote to the output.
   std::optional<int> stand_in = {};
+  /// The table lies in a read-only mapping of a file, so a backend may drop its pages after use.
+  bool file_backed = false;
 };
 
 inline constexpr int max_fused_matrices = 3;

@@ -25,7 +25,8 @@ Buffer ProgramBuilder::append(Kind op, Scratch output, int width) {
 
 Buffer ProgramBuilder::gather(Scratch output, const Matrix& table, float scale,
                               std::optional<int> stand_in) {
-  return append(kernels::Gather{table, scale, {}, stand_in}, output, table.columns);
+  return append(kernels::Gather{table, scale, {}, stand_in, /*file_backed=*/true}, output,
+                table.columns);
 }
 
 Buffer ProgramBuilder::matmul(Scratch output, const Input& input, std::vector<Matrix> matrices,

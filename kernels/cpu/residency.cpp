@@ -40,8 +40,8 @@ SparseTables::SparseTables(const Program& program) {
   const auto multiplied = multiplied_sizes(program);
   for (const Op& step : program.ops) {
     const auto* gather = std::get_if<Gather>(&step.kind);
-    if (gather == nullptr || multiplied.contains(gather->table.data)) continue;
-    if (!is_read_only_file(bytes_of(gather->table))) continue;
+    if (gather == nullptr || !gather->file_backed || multiplied.contains(gather->table.data))
+      continue;
     read_no_more_than_touched(bytes_of(gather->table));
     tables_.push_back(gather->table.data);
   }

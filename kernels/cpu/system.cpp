@@ -16,7 +16,6 @@
 #include <fstream>
 #include <limits>
 #include <numeric>
-#include <sstream>
 #include <system_error>
 #include <thread>
 
@@ -124,28 +123,6 @@ bool has_arm_dot_product() {
 
 #ifdef __linux__
 
-bool is_read_only_file(std::span<const std::byte> bytes) {
-  std::uintptr_t next = address(bytes.data());
-  std::ifstream maps("/proc/self/maps");
-  // A line is "start-end permissions offset device inode path", in the order of addresses.
-  for (std::string line; std::getline(maps, line);) {
-    std::uintptr_t start = 0;
-    std::uintptr_t end = 0;
-    char dash = 0;
-    std::string permissions;
-    std::string offset;
-    std::string device;
-    std::string inode;
-    std::istringstream(line) >> std::hex >> start >> dash >> end >> permissions >> offset >>
-        device >> inode;
-    if (next < start || next >= end) continue;
-    if (!permissions.starts_with("r-") || inode == "0") return false;
-    if (end >= address(bytes.data()) + bytes.size()) return true;
-    next = end;
-  }
-  return false;
-}
-
 void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view) {
   // A fault maps no more than one page table covers.
   const std::uintptr_t reach = page_size() / sizeof(void*) * page_size();
@@ -168,7 +145,6 @@ std::vector<int> allowed_processors() {
 
 #else
 
-bool is_read_only_file(std::span<const std::byte> /*bytes*/) { return true; }
 void unmap_around(std::span<const std::byte> /*bytes*/, std::span<const std::byte> /*view*/) {}
 std::vector<int> allowed_processors() { return all_processors(); }
 

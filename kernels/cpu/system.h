@@ -37,12 +37,8 @@ void unmap(std::span<const std::byte> bytes);
 /// Stops a fault in a part of a mapped file from reading its neighbours too.
 void read_no_more_than_touched(std::span<const std::byte> bytes);
 
-/// Whether these bytes are a read-only view of a file. Where the system cannot tell, any are taken
-/// to be, and `unmap_around` does nothing.
-bool is_read_only_file(std::span<const std::byte> bytes);
-
 /// Unmaps what a fault on `bytes` may have mapped of `view`, a read-only view of a file. It can
-/// still be read, at the price of another fault.
+/// still be read, at the price of another fault. Only Linux does anything.
 void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view);
 
 /// The machine's memory, or the limit of the process's control group if that is less.

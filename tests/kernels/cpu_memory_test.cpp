@@ -98,7 +98,7 @@ TEST_CASE("gathering leaves no part of a mapped table resident", "[cpu]") {
 
   Program program;
   const Buffer output = program.add_buffer(table.columns);
-  program.ops.push_back({Gather{table, 1, output}});
+  program.ops.push_back({Gather{.table = table, .output = output, .file_backed = true}});
   Rig rig(targets().front(), program);
   // One row in each 64 KiB, which is what a fault maps: without care, all 32 MiB.
   std::vector<int> tokens(512);
