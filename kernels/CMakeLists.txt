@@ -10,7 +10,6 @@ carat_library(kernels
   cpu/residency.cpp
   cpu/row_ops.cpp
   cpu/system.cpp
-  cpu/top_k.cpp
   cpu/topology.cpp
   cpu/work_stealing.cpp
   cpu/workspace.cpp

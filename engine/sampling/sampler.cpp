@@ -7,6 +7,8 @@
 #include <limits>
 #include <random>
 
+#include "kernels/cpu/top_k.h"
+
 namespace carat {
 namespace {
 
@@ -72,28 +74,22 @@ struct EveryToken {
   Token operator[](std::size_t index) const { return static_cast<Token>(index); }
 };
 
-/// One pass that keeps a superset of the best: nearly every logit is dismissed by one comparison.
+/// Fills `best` with the `count` highest logits of `tokens[0]` to `tokens[size - 1]`, best first.
 template <typename Tokens>
 void gather_best(std::span<const float> logits, Tokens tokens, std::size_t size, std::size_t count,
                  std::vector<kernels::TokenLogit>& best) {
-  const auto better = [](kernels::TokenLogit a, kernels::TokenLogit b) {
-    return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
+  const auto entry = [=](std::size_t i) {
+    return kernels::TokenLogit{tokens[i], logits[tokens[i]]};
   };
-  best.clear();
-  float bar = -std::numeric_limits<float>::infinity();
-  for (std::size_t i = 0; i < size; ++i) {
-    const float logit = logits[tokens[i]];
-    if (!std::isfinite(logit)) fail_not_finite(tokens[i], logit);
-    if (logit < bar) continue;
-    best.push_back({tokens[i], logit});
-    if (best.size() == 2 * count) {
-      std::ranges::nth_element(best, best.begin() + std::ssize(best) / 2 - 1, better);
-      best.resize(count);
-      bar = best.back().logit;
-    }
+  int not_finite = 0;  // counted first, as a loop that cannot end early is vectorised
+  for (std::size_t i = 0; i < size; ++i) not_finite += std::isfinite(entry(i).logit) ? 0 : 1;
+  for (std::size_t i = 0; not_finite > 0; ++i) {
+    if (!std::isfinite(entry(i).logit)) fail_not_finite(tokens[i], entry(i).logit);
   }
-  std::ranges::sort(best, better);
-  best.resize(std::min(count, best.size()));
+  best.resize(std::min(count, size));
+  if (best.empty()) return;
+  kernels::cpu::top_k(static_cast<int>(size), entry, best);
+  std::ranges::sort(best, kernels::cpu::ranks_above);
 }
 
 }  // namespace
