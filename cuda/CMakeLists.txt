@@ -1,23 +1,8 @@
-include(CheckLanguage)
-if(CARAT_CUDA)
-  check_language(CUDA)
-endif()
-if(NOT CARAT_CUDA OR NOT CMAKE_CUDA_COMPILER)
+if(NOT carat_has_cuda)
   carat_library(cuda absent.cpp)
-  set(carat_has_cuda FALSE PARENT_SCOPE)
   return()
 endif()
-set(carat_has_cuda TRUE PARENT_SCOPE)
 
-# Code for sm_80 runs on all of Ampere and Ada; cards after Hopper compile its PTX when they start.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
-endif()
-enable_language(CUDA)
-# CMake learnt these in 3.25.2; Debian 12 has 3.25.1.
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-find_package(CUDAToolkit 12 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 set(kernel_sources

@@ -35,7 +35,6 @@ class CudaBackend final : public kernels::Backend {
             allocate_pinned(sizeof(TokenLogit) * kernels::max_candidates * program.max_outputs)),
         executor_(hardware_, workspace_, stream_.get()) {}
 
-  /// kernels/api/gpu.cpp reads the ending, to know how a product was rounded.
   std::string description() const override {
     return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
                        blas_ && *blas_ == nullptr ? ", without cuBLAS" : "");
@@ -74,6 +73,8 @@ class CudaBackend final : public kernels::Backend {
   }
 
   std::pmr::memory_resource* host_memory() override { return &pinned_; }
+
+  bool has_cublas() const { return blas_ && *blas_ != nullptr; }
 
  private:
   Weights load_weights() const {
@@ -147,6 +148,10 @@ kernels::Footprint footprint(const Program& program, const Options& options) {
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {
   const Hardware hardware = find_hardware(options);
   return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware));
+}
+
+bool has_cublas(const kernels::Backend& backend) {
+  return dynamic_cast<const CudaBackend&>(backend).has_cublas();
 }
 
 }  // namespace carat::cuda

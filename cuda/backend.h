@@ -30,4 +30,7 @@ kernels::Footprint footprint(const kernels::Program& program, const Options& opt
 std::unique_ptr<kernels::Backend> make_backend(const kernels::Program& program,
                                                const Options& options);
 
+/// Whether a backend from `make_backend` has loaded cuBLAS, which its first long batch tries.
+bool has_cublas(const kernels::Backend& backend);
+
 }  // namespace carat::cuda

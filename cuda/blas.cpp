@@ -43,12 +43,13 @@ class Cublas final : public Blas {
     // cuBLAS is column-major, so it sees every matrix transposed.
     const float one = 1;
     const float zero = 0;
+    const cudaDataType type = gemm.f16 ? CUDA_R_16F : CUDA_R_16BF;
     const cublasStatus_t status = gemm_(
         handle_, CUBLAS_OP_T, CUBLAS_OP_N, gemm.weight_rows, gemm.rows, gemm.columns, &one,
-        gemm.weights, CUDA_R_16BF, gemm.columns, gemm.activations, CUDA_R_16BF, gemm.columns, &zero,
+        gemm.weights, type, gemm.columns, gemm.activations, type, gemm.columns, &zero,
         gemm.output.data, CUDA_R_32F, gemm.output.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) {
-      throw Error(fmt::format("cuBLAS failed with status {} on a product of {} x {} x {}",
+      throw Error(fmt::format("cuBLAS failed with status {} on a matmul of {} x {} x {}",
                               static_cast<int>(status), gemm.rows, gemm.weight_rows, gemm.columns));
     }
   }

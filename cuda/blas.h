@@ -10,7 +10,7 @@
 
 namespace carat::cuda {
 
-/// output = activations @ weights^T, from two row-major bf16 matrices with `columns` columns.
+/// output = activations @ weights^T, from two row-major 16-bit matrices with `columns` columns.
 struct Gemm {
   const std::byte* weights;
   int weight_rows;
@@ -18,6 +18,7 @@ struct Gemm {
   int rows;
   int columns;
   Floats output;
+  bool f16 = false;  ///< the operands are f16 rather than bf16
 };
 
 class Blas {

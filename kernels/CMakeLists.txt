@@ -47,16 +47,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   carat_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
 
-# The public face of carat::kernels. It stands above both backends, though it shares the CPU's
-# library.
+# carat/kernels.h stands above both backends, though it shares the CPU's library.
 target_sources(carat_kernels PRIVATE
-  api/arguments.cpp
-  api/attention.cpp
-  api/public_reference.cpp
-  api/reference.cpp
-  api/runner.cpp
-  api/selection.cpp
-  api/weight_kernels.cpp)
+  api/arguments.cpp api/kernels.cpp api/reference.cpp api/runner.cpp)
 target_include_directories(carat_kernels PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/api/include>)
 target_link_libraries(carat_kernels PUBLIC carat::gguf PRIVATE carat::cuda)
@@ -64,6 +57,5 @@ target_link_libraries(carat_kernels PUBLIC carat::gguf PRIVATE carat::cuda)
 if(carat_has_cuda)
   target_sources(carat_kernels PRIVATE api/gpu.cpp)
   target_include_directories(carat_kernels SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-else()
-  target_sources(carat_kernels PRIVATE api/gpu_absent.cpp)
+  target_compile_definitions(carat_kernels PRIVATE CARAT_HAS_CUDA)
 endif()

@@ -10,20 +10,14 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 add_executable(carat
   main.cpp
   bench/bench.cpp
-  bench/child.cpp
+  bench/comparison.cpp
   bench/flags.cpp
-  bench/image.cpp
   bench/ladder.cpp
-  bench/measure.cpp
-  bench/peer.cpp
+  bench/llama_bench.cpp
+  bench/process.cpp
   bench/provenance.cpp
-  bench/replay.cpp
-  bench/report.cpp
-  bench/sweep.cpp
-  bench/synthetic_models.cpp
-  bench/system.cpp
   bench/table.cpp
-  bench/turns.cpp
+  bench/workload.cpp
   chat/answer.cpp
   chat/chat.cpp
   chat/keyboard.cpp

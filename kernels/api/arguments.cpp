@@ -86,11 +86,11 @@ void check_heads(const Heads& heads) {
   check_size("frequencies", heads.frequencies.size(), heads.size / 2);
 }
 
-void check_lookup(const Matrix& table, std::span<const std::int32_t> rows) {
+void check_gather(const Matrix& table, std::span<const std::int32_t> rows) {
   for (const std::int32_t row : rows) check_range("row of the table", row, 0, table.rows - 1);
 }
 
-void check_selection(int vocabulary, int count) {
+void check_top_k(int vocabulary, int count) {
   check_range("vocabulary", vocabulary, dimension_multiple, max_height, dimension_multiple);
   check_range("count", count, 1, std::min(vocabulary, max_candidates));
 }

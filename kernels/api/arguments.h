@@ -1,4 +1,5 @@
-// Checks on what callers of carat/kernels.h pass, since no backend checks anything.
+// Validates the arguments of carat/kernels.h, since the backends trust theirs. Each function throws
+// an Error that names the argument.
 #pragma once
 
 #include <string_view>
@@ -13,16 +14,16 @@ inline constexpr int max_positions = 1 << 22;
 void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most,
                  int multiple = 1);
 
-/// How many rows of `width` there are in `size` values: a whole number from 1 to `most`.
+/// Returns how many rows of `width` there are in `size` values, which must be 1 to `most`.
 int count_rows(std::string_view name, std::size_t size, int width, int most = max_positions);
 
-/// The number of positions, which must be the same in both.
+/// Returns the number of positions, which must be the same for the keys and the values.
 int count_positions(const Heads& heads, std::span<const float> keys, std::span<const float> values);
 
 Matrix checked_matrix(const Weights& weights);
 void check_options(const Options& options, int widest_row);
 void check_heads(const Heads& heads);
-void check_lookup(const Matrix& table, std::span<const std::int32_t> rows);
-void check_selection(int vocabulary, int count);
+void check_gather(const Matrix& table, std::span<const std::int32_t> rows);
+void check_top_k(int vocabulary, int count);
 
 }  // namespace carat::kernels

@@ -4,8 +4,11 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
-namespace carat::kernels::reference::tables {
+#include "kernels/api/arguments.h"
+
+namespace carat::kernels::reference {
 namespace {
 
 double from_f16(Half bits) {
@@ -41,12 +44,17 @@ void read_row(const std::byte* bytes, std::span<double> weights) {
   }
 }
 
-void round_to_bf16(Table& table) {
-  constexpr int significant_bits = 8;
+/// To the nearest number of the 16-bit format, ties to even. Does nothing for other roundings.
+void round_to_16_bits(Table& table, Rounding rounding) {
+  if (rounding != Rounding::bf16 && rounding != Rounding::f16) return;
+  const int significant_bits = rounding == Rounding::bf16 ? 8 : 11;
+  const int least_exponent = rounding == Rounding::bf16 ? -125 : -13;  // subnormals lie below
   for (double& value : table.values) {
+    const double single = static_cast<float>(value);
     int exponent = 0;
-    const double fraction = std::frexp(static_cast<float>(value), &exponent);
-    value = std::ldexp(std::rint(fraction * (1 << significant_bits)), exponent - significant_bits);
+    std::frexp(single, &exponent);
+    const double step = std::ldexp(1.0, std::max(exponent, least_exponent) - significant_bits);
+    value = std::rint(single / step) * step;
   }
 }
 
@@ -65,6 +73,12 @@ double dot(const double* x, const double* y, int size) {
 #pragma omp simd reduction(+ : sum) simdlen(8)
   for (int i = 0; i < size; ++i) sum += x[i] * y[i];
   return sum;
+}
+
+Table to_table(std::string_view name, std::span<const float> values, int width) {
+  Table table(count_rows(name, values.size(), width), width);
+  std::ranges::copy(values, table.values.begin());
+  return table;
 }
 
 }  // namespace
@@ -100,11 +114,11 @@ Table dequantise(const Matrix& matrix) {
 Table product(const Table& input, const Matrix& matrix, Rounding rounding) {
   Table rounded = input;
   if (rounding == Rounding::int8_blocks) round_to_int8_blocks(rounded);
-  if (rounding == Rounding::bf16) round_to_bf16(rounded);
+  round_to_16_bits(rounded, rounding);
   Table output(input.rows, matrix.rows);
   for (int column = 0; column < matrix.rows; ++column) {
     Table weights = dequantise(matrix.row_range(column, 1));
-    if (rounding == Rounding::bf16) round_to_bf16(weights);
+    round_to_16_bits(weights, rounding);
     for (int row = 0; row < input.rows; ++row)
       output(row, column) = dot(&rounded(row, 0), &weights(0, 0), matrix.columns);
   }
@@ -121,11 +135,11 @@ Table norm(Table x, Vector weights, double epsilon) {
   return x;
 }
 
-Table rotate(Table x, const Rope& rotation, std::span<const int> positions) {
-  const int half = static_cast<int>(rotation.frequencies.size());
+Table rotate(Table x, const Rope& rope, std::span<const int> positions) {
+  const int half = static_cast<int>(rope.frequencies.size());
   for (int row = 0; row < x.rows; ++row) {
     for (int i = 0; i < half; ++i) {
-      const double angle = static_cast<double>(rotation.frequencies[i]) * positions[row];
+      const double angle = static_cast<double>(rope.frequencies[i]) * positions[row];
       const double cosine = std::cos(angle);
       const double sine = std::sin(angle);
       for (int column = i; column < x.columns; column += 2 * half) {
@@ -159,4 +173,65 @@ Table attend(const Table& queries, const Table& keys, const Table& values, int h
   return output;
 }
 
-}  // namespace carat::kernels::reference::tables
+// The functions of carat/kernels.h check their arguments, and then call those above.
+
+std::vector<double> product(const Weights& weights, std::span<const float> input,
+                            Rounding rounding) {
+  const Matrix matrix = checked_matrix(weights);
+  return product(to_table("input", input, matrix.columns), matrix, rounding).values;
+}
+
+std::vector<double> lookup(const Weights& table, std::span<const std::int32_t> rows) {
+  const Matrix matrix = checked_matrix(table);
+  check_gather(matrix, rows);
+  Table output(0, matrix.columns);
+  for (const std::int32_t row : rows) output.append(dequantise(matrix.row_range(row, 1)));
+  return output.values;
+}
+
+std::vector<double> attention(const Heads& heads, std::span<const float> queries,
+                              std::span<const float> keys, std::span<const float> values) {
+  check_heads(heads);
+  const int width = heads.cached * heads.size;
+  std::vector<int> positions(count_positions(heads, keys, values));
+  std::iota(positions.begin(), positions.end(), 0);
+  const int length = static_cast<int>(positions.size());
+  const int rows = count_rows("queries", queries.size(), heads.queries * heads.size, length);
+
+  const double epsilon = Program().epsilon;
+  const Rope rope{heads.frequencies};
+  const Table all_queries = rotate(
+      norm(to_table("queries", queries, heads.queries * heads.size), heads.query_norm, epsilon),
+      rope, std::span(positions).last(rows));
+  const Table all_keys =
+      rotate(norm(to_table("keys", keys, width), heads.key_norm, epsilon), rope, positions);
+  const Table all_values =
+      norm(to_table("values", values, width), std::vector<float>(heads.size, 1), epsilon);
+
+  Table output(0, all_queries.columns);
+  for (int row = 0; row < rows; ++row) {
+    const int end = length - rows + row + 1;
+    const int seen = heads.window > 0 ? std::min(end, heads.window) : end;
+    output.append(attend(all_queries.row_range(row, 1), all_keys.row_range(end - seen, seen),
+                         all_values.row_range(end - seen, seen), heads.size));
+  }
+  return output.values;
+}
+
+std::vector<std::int32_t> selection(int vocabulary, int count, std::span<const float> logits) {
+  check_top_k(vocabulary, count);
+  const int rows = count_rows("logits", logits.size(), vocabulary);
+  std::vector<std::int32_t> best;
+  std::vector<std::int32_t> tokens(vocabulary);
+  for (int row = 0; row < rows; ++row) {
+    const float* const logit = &logits[static_cast<std::size_t>(row) * vocabulary];
+    std::iota(tokens.begin(), tokens.end(), 0);
+    std::ranges::stable_sort(tokens, [&](int a, int b) {
+      return logit[a] > logit[b] || (std::isnan(logit[a]) && !std::isnan(logit[b]));
+    });
+    best.insert(best.end(), tokens.begin(), tokens.begin() + count);
+  }
+  return best;
+}
+
+}  // namespace carat::kernels::reference

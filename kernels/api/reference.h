@@ -1,5 +1,5 @@
-// The steps' mathematics in double precision, written for plainness. It shares nothing with the
-// kernels but the descriptions of the block formats.
+// The ops in plain loops and double precision, against which the kernels are checked. This shares
+// nothing with the kernels but the descriptions of the block formats.
 #pragma once
 
 #include <span>
@@ -9,8 +9,6 @@
 #include "kernels/ops.h"
 
 namespace carat::kernels::reference {
-// Tells these from the public functions of the same names, which a shared library exports.
-inline namespace tables {
 
 /// A row-major array.
 struct Table {
@@ -33,16 +31,16 @@ struct Table {
 
 Table dequantise(const Matrix& matrix);
 
+/// Matmul: each row of `input` gives a row of `matrix.rows` outputs.
 Table product(const Table& input, const Matrix& matrix, Rounding rounding);
 
-/// Normalises each run of `weights.size()` columns.
+/// RMSNorm of each run of `weights.size()` columns.
 Table norm(Table x, Vector weights, double epsilon);
 
-/// Turns every head of each row by that row's position.
-Table rotate(Table x, const Rope& rotation, std::span<const int> positions);
+/// RoPE: rotates every head of each row by that row's position.
+Table rotate(Table x, const Rope& rope, std::span<const int> positions);
 
-/// The output of one row of query heads, over all the keys and values given.
+/// Grouped-query attention (GQA) of one row of query heads over all the keys and values given.
 Table attend(const Table& queries, const Table& keys, const Table& values, int head_size);
 
-}  // namespace tables
 }  // namespace carat::kernels::reference

@@ -24,12 +24,12 @@ Runner::Runner(Options options, int widest_row) : options_(std::move(options)) {
   check_options(options_, widest_row);
 }
 
-void Runner::expect_a_call() const {
+void Runner::require_previous_call() const {
   if (rows_ == 0) throw Error("the kernel has computed nothing yet");
 }
 
 double Runner::time() {
-  expect_a_call();
+  require_previous_call();
   next_launch_ = (next_launch_ + 1) % options_.copies.launches;
   prepare();
   const auto start = std::chrono::steady_clock::now();
@@ -48,8 +48,8 @@ void OpRunner::make_backend() {
                           : cpu::make_backend(program_, {options_.isa, options_.threads});
 }
 
-Matrix OpRunner::copy_of(Matrix matrix, int copy) {
-  // The GPU gives every step its own weights and its own gathered rows anyway.
+Matrix OpRunner::matrix_for_copy(Matrix matrix, int copy) {
+  // The GPU backend already uploads separate weights and gathered rows for every op.
   if (copy > 0 && !options_.gpu)
     matrix.data = matrices_.emplace_back(matrix.data, matrix.data + matrix.bytes()).data();
   return matrix;
@@ -67,5 +67,12 @@ std::vector<float> OpRunner::compute(Buffer output) {
   backend_->read(output, 0, values);
   return values;
 }
+
+#ifndef CARAT_HAS_CUDA
+constexpr const char* no_cuda = "this build of carat has no CUDA support";
+Rounding gpu_rounding(const Backend&, const std::string&, Format, int) { throw Error(no_cuda); }
+std::unique_ptr<Runner> make_cublas_matmul(const Matrix&, const Options&) { throw Error(no_cuda); }
+std::unique_ptr<Runner> make_gpu_top_k(int, int, const Options&) { throw Error(no_cuda); }
+#endif
 
 }  // namespace carat::kernels

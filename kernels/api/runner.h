@@ -1,4 +1,4 @@
-// What stands behind a public Kernel: operands on a device, and a way to launch work on them.
+// A Runner implements a public Kernel: it holds operands on a device and launches work on them.
 #pragma once
 
 #include "carat/kernels.h"
@@ -8,7 +8,7 @@ namespace carat::kernels {
 
 class Runner {
  public:
-  /// `widest_row` is in floats, of any input or output.
+  /// `widest_row` is the number of floats in the widest row of any input or output.
   Runner(Options options, int widest_row);
   virtual ~Runner() = default;
 
@@ -18,13 +18,13 @@ class Runner {
   double time();
 
  protected:
-  /// Whatever must come before a launch and is no part of the kernel's work.
+  /// Does whatever must precede a launch but must not be timed.
   virtual void prepare() {}
   /// Returns once the device has finished.
   virtual void launch(int index) = 0;
 
   int copy_count() const { return options_.copies.launches * options_.copies.in_each; }
-  void expect_a_call() const;
+  void require_previous_call() const;
 
   Options options_;
   int rows_ = 0;  ///< of the last call
@@ -33,8 +33,8 @@ class Runner {
   int next_launch_ = 0;
 };
 
-/// A program of one kind of step, once for each copy. Its first stage is empty and takes the batch
-/// to the device; each of the others is a launch.
+/// Gives a backend a program that repeats one op, once for each copy. Stage 0 is empty and only
+/// uploads the batch; each later stage is one launch.
 class OpRunner : public Runner {
  public:
   OpRunner(const Options& options, int widest_row);
@@ -42,7 +42,7 @@ class OpRunner : public Runner {
   std::string description() const override { return backend_->description(); }
 
  protected:
-  /// Completes the program with `make_step(copy)` for each copy, and gives it to the backend.
+  /// Completes the program with `make_op(copy)` for each copy, and gives it to the backend.
   template <class MakeOp>
   void start(MakeOp make_op) {
     for (int copy = 0; copy < copy_count(); ++copy) {
@@ -52,8 +52,8 @@ class OpRunner : public Runner {
     make_backend();
   }
 
-  /// The caller's own matrix for copy 0, and for the others one at another address.
-  Matrix copy_of(Matrix matrix, int copy);
+  /// Returns the caller's own matrix for copy 0, and a duplicate at another address for the rest.
+  Matrix matrix_for_copy(Matrix matrix, int copy);
 
   /// Launches the first copies on `batch_rows_`, and reads their result.
   std::vector<float> compute(Buffer output);
@@ -72,22 +72,38 @@ class OpRunner : public Runner {
   Batch batch() const;
 };
 
-/// Selection has a runner for each device, as no step selects without multiplying first.
-class Selector : public Runner {
+/// What a Product asks of its runner, which is either carat's matmul or cuBLAS's.
+class Multiplier {
  public:
-  Selector(int vocabulary, int count, const Options& options)
+  virtual ~Multiplier() = default;
+  virtual std::vector<float> multiply(std::span<const float> input) = 0;
+  virtual Rounding rounding() const = 0;
+};
+
+/// Top-k has a runner for each device, because the backends offer it only as part of the LM head.
+class TopKRunner : public Runner {
+ public:
+  TopKRunner(int vocabulary, int count, const Options& options)
       : Runner(options, vocabulary), vocabulary_(vocabulary), count_(count) {}
 
   std::vector<std::int32_t> select(std::span<const float> logits);
 
  protected:
-  /// Makes every copy of the logits.
+  /// Stores the logits on the device, once for each copy.
   virtual void load(std::span<const float> logits) = 0;
-  /// `max_candidates` for each row.
+  /// The results of the last launch, with a stride of `max_candidates` for each row.
   virtual const TokenLogit* candidates() const = 0;
 
   int vocabulary_;
   int count_;
 };
+
+// These are in gpu.cpp, since they need more of the GPU than the Backend interface offers. In a
+// build without CUDA they throw.
+
+/// Returns how `backend` rounded the operands of the matmul of `rows` rows that it has just run.
+Rounding gpu_rounding(const Backend& backend, const std::string& isa, Format format, int rows);
+std::unique_ptr<Runner> make_cublas_matmul(const Matrix& matrix, const Options& options);
+std::unique_ptr<Runner> make_gpu_top_k(int vocabulary, int count, const Options& options);
 
 }  // namespace carat::kernels

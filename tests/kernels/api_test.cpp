@@ -65,6 +65,24 @@ TEST_CASE("a Product agrees with the reference and says how it rounded", "[publi
   }
 }
 
+TEST_CASE("the reference and cuBLAS round operands to f16", "[public]") {
+  // f16 has 11 significant bits, so these ties go down and up to even, and a tiny input vanishes.
+  std::vector<float> identity(32 * 32);
+  for (int i = 0; i < 32; ++i) identity[33 * i] = 1;
+  const Weights weights{gguf::TensorType::f32, 32, 32, std::as_bytes(std::span(identity))};
+  std::vector<float> input = {2049, 2051, 0x1p-26F};
+  std::vector<double> expected = {2048, 2052};
+  input.resize(32);
+  expected.resize(32);
+  CHECK(reference::product(weights, input, Rounding::f16) == expected);
+
+  if (!options_for(targets().front(), 1).gpu) return;
+  Product cublas(weights, {.gpu = true, .isa = "cublas", .copies = {2, 3}});
+  CHECK(error_of(cublas(input), expected, 32) == 0);
+  CHECK(cublas.rounding() == Rounding::f16);
+  CHECK(cublas.time() > 0);
+}
+
 TEST_CASE("a Lookup gives the rows asked for, whatever was timed before", "[public]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;

@@ -1,19 +1,97 @@
 #include "examples/carat/bench/bench.h"
 
-#include "examples/carat/bench/image.h"
-#include "examples/carat/bench/ladder.h"
-#include "examples/carat/bench/measure.h"
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "carat/chat.h"
+#include "examples/carat/bench/comparison.h"
 #include "examples/carat/bench/provenance.h"
-#include "examples/carat/bench/report.h"
-#include "examples/carat/bench/sweep.h"
-#include "examples/carat/bench/turns.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
 namespace {
 
-/// Each length without drafts, then at each acceptance.
-void add_replays(const BenchCommand& command, int depth, std::vector<Workload>& workloads) {
+struct Measurement {
+  std::filesystem::path file;
+  std::string model;  ///< the size, such as "E2B"
+  Report engine;      ///< what really ran, from engine_provenance
+  LoadOptions load;   ///< what was asked for
+  Workload workload;
+  std::vector<double> rates;
+  Report comparison = Report::object();  ///< more fields, if there are peers
+};
+
+constexpr std::string_view row_layout = "| {:<10} | {:<{}} | {:>5} | {:>28} | {:>21} |\n";
+
+double mean(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double sample_deviation(std::span<const double> values) {
+  if (values.size() < 2) return 0;
+  const double centre = mean(values);
+  double squares = 0;
+  for (const double value : values) squares += (value - centre) * (value - centre);
+  return std::sqrt(squares / static_cast<double>(values.size() - 1));
+}
+
+/// The head of a table whose columns fit the first measurement.
+std::string markdown_head(const Measurement& first) {
+  const std::size_t width = first.engine.at("backend").get<std::string>().size();
+  return fmt::format(row_layout, "model", "backend", width, "batch", "test", "t/s") +
+         fmt::format("| {0:-<10} | {0:-<{1}} | {0:-<4}: | {0:-<27}: | {0:-<20}: |\n", "", width);
+}
+
+std::string markdown_row(const Measurement& measurement) {
+  const std::string backend = measurement.engine.at("backend");
+  const int batch = measurement.load.batch;
+  const std::string rate =
+      fmt::format("{:.2f} ± {:.2f}", mean(measurement.rates), sample_deviation(measurement.rates));
+  return fmt::format(
+      row_layout, printable_line(measurement.model), backend, backend.size(),
+      batch > 0 ? std::to_string(batch) : "auto",
+      test_name(measurement.workload) + (measurement.load.all_layers ? ", all layers" : ""), rate);
+}
+
+std::string json_report(std::span<const Measurement> measurements) {
+  const Report program = program_provenance();
+  Report report = Report::array();
+  for (const Measurement& measurement : measurements) {
+    const Workload& workload = measurement.workload;
+    const bool is_simulated = workload.acceptance && workload.draft != 0;
+    report.push_back({
+        {"model_filename", measurement.file.string()},
+        {"model_type", measurement.model},
+        {"device", measurement.engine.at("device")},
+        {"backend", measurement.engine.at("backend")},
+        {"n_threads", measurement.load.threads},
+        {"n_batch", measurement.load.batch},
+        {"all_layers", measurement.load.all_layers},
+        {"n_prompt", workload.prompt},
+        {"n_gen", workload.generated},
+        {"n_depth", workload.depth},
+        {"n_streams", workload.streams},
+        {"n_step", workload.step},
+        {"top", workload.logits == Logits::top},
+        {"simulated_acceptance", is_simulated ? or_null(workload.acceptance) : Report()},
+        {"avg_ts", mean(measurement.rates)},
+        {"stddev_ts", sample_deviation(measurement.rates)},
+        {"samples_ts", measurement.rates},
+        {"program", program},
+        {"engine", measurement.engine},
+    });
+    report.back().update(measurement.comparison);
+  }
+  return json_text(report);
+}
+
+/// Adds each decode length without speculative decoding, and then at each acceptance rate.
+void add_speculative_workloads(const BenchCommand& command, int depth,
+                               std::vector<Workload>& workloads) {
   for (const int generated : command.generations) {
     Workload workload = {.generated = generated, .depth = depth, .acceptance = 0, .draft = 0};
     workloads.push_back(workload);
@@ -29,7 +107,7 @@ std::vector<Workload> workloads_of(const BenchCommand& command) {
   const Logits of_one_token = command.top ? Logits::top : Logits::last;
   std::vector<Workload> workloads;
   for (const int depth : command.depths) {
-    if (!command.acceptances.empty()) add_replays(command, depth, workloads);
+    if (!command.acceptances.empty()) add_speculative_workloads(command, depth, workloads);
     for (const int streams : command.streams) {
       for (const int prompt : command.prompts) {
         workloads.push_back({.prompt = prompt, .depth = depth, .streams = streams});
@@ -50,7 +128,7 @@ std::vector<Workload> workloads_of(const BenchCommand& command) {
   return workloads;
 }
 
-std::vector<LoadOptions> loads_of(const BenchCommand& command) {
+std::vector<LoadOptions> load_options_of(const BenchCommand& command) {
   std::vector<LoadOptions> loads;
   for (const int threads : command.threads) {
     for (const int batch : command.batches) {
@@ -62,18 +140,18 @@ std::vector<LoadOptions> loads_of(const BenchCommand& command) {
   return loads;
 }
 
-void bench_alone(const BenchCommand& command) {
+void bench_carat(const BenchCommand& command) {
   const std::vector<Workload> workloads = workloads_of(command);
   const auto file = locate(command.model);
 
   std::vector<Measurement> measurements;
-  for (const LoadOptions& load : loads_of(command)) {
+  for (const LoadOptions& load : load_options_of(command)) {
     const Model model = Model::load(file, load);
-    require_room(workloads, model.info().context);
+    require_context_for(workloads, model.info().context);
     for (const Workload& workload : workloads) {
       auto rates = measure(model, workload, command.repetitions);
       measurements.push_back(
-          {file, model.info().name, attest_engine(model), load, workload, std::move(rates)});
+          {file, model.info().name, engine_provenance(model), load, workload, std::move(rates)});
       if (command.format != ReportFormat::markdown) continue;
       if (measurements.size() == 1) write(stdout, markdown_head(measurements.front()));
       write(stdout, markdown_row(measurements.back()));
@@ -88,12 +166,12 @@ void bench_with_peers(const BenchCommand& command) {
 
   std::vector<Measurement> measurements;
   std::string tables;
-  for (const LoadOptions& load : loads_of(command)) {
-    const Report turns = take_turns(file, {&load, 1}, workloads, command);
-    tables += (tables.empty() ? "" : "\n") + turns_markdown(turns);
-    const Report& engine = turns["arms"].front()["engine"];
+  for (const LoadOptions& load : load_options_of(command)) {
+    const Report comparison = compare_in_rounds(file, {&load, 1}, workloads, command);
+    tables += (tables.empty() ? "" : "\n") + comparison_markdown(comparison);
+    const Report& engine = comparison["arms"].front()["engine"];
     for (std::size_t i = 0; i < workloads.size(); ++i) {
-      const Report& test = turns["tests"][i];
+      const Report& test = comparison["tests"][i];
       measurements.push_back(
           {file,
            engine["size"],
@@ -101,27 +179,82 @@ void bench_with_peers(const BenchCommand& command) {
            load,
            workloads[i],
            test["rates"].front()["samples"],
-           {{"rates", test["rates"]}, {"ratios", test["ratios"]}, {"arms", turns["arms"]}}});
+           {{"rates", test["rates"]}, {"ratios", test["ratios"]}, {"arms", comparison["arms"]}}});
     }
   }
-  const Report attested = attest_run(file);
-  for (Measurement& measurement : measurements) measurement.comparison.update(attested);
+  const Report provenance = run_provenance(file);
+  for (Measurement& measurement : measurements) measurement.comparison.update(provenance);
   write(stdout, command.format == ReportFormat::json ? json_report(measurements)
-                                                     : tables + describe_run(attested));
+                                                     : tables + describe_run(provenance));
+}
+
+/// Times a new chat from the pixels of an image that it has not seen to its first token.
+Report time_images(const BenchCommand& command) {
+  // The image is about 10:7 and just fills the token budget: 960 x 672 for 280 tokens.
+  constexpr int token_side = 48;
+  const int columns = static_cast<int>(std::sqrt(command.image_tokens * 10 / 7));
+  const int width = columns * token_side;
+  const int height = command.image_tokens / columns * token_side;
+
+  const hub::ModelFile file = find_model(command.model);
+  LoadOptions load = single_load_options(command);
+  load.mmproj = find_mmproj(file, command.companions);
+  const Model model = Model::load(file.path, load);
+
+  std::vector<std::uint8_t> rgb(3 * width * height);
+  std::mt19937 random;
+  int prompt_tokens = 0;
+  const auto time_one = [&] {
+    std::ranges::generate(rgb, std::ref(random));
+    Chat chat(model, {.max_tokens = 1});
+    const auto start = std::chrono::steady_clock::now();
+    chat.history().push_back({.text = "What is in this picture?",
+                              .images = {{Image(width, height, rgb, command.image_tokens)}}});
+    prompt_tokens = chat.respond().statistics.prompt_tokens;
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  const double first = time_one();  // which loads the encoder
+  std::vector<double> seconds(command.repetitions);
+  std::ranges::generate(seconds, time_one);
+
+  return {{"model_filename", file.path.string()},
+          {"mmproj_filename", load.mmproj.string()},
+          {"width", width},
+          {"height", height},
+          {"n_prompt", prompt_tokens},
+          {"first_seconds", first},
+          {"seconds", summarise(seconds)},
+          {"encoder_device", model.info().gpu_memory.vision > 0 ? "cuda" : "cpu"},
+          {"program", program_provenance()},
+          {"engine", engine_provenance(model)}};
+}
+
+std::string images_markdown(const Report& images) {
+  const std::string table = markdown_table(
+      {{"image", "encoder on", "prompt tokens", "seconds to a token", "the first time"},
+       {fmt::format("{} x {}", images.at("width").dump(), images.at("height").dump()),
+        images.at("encoder_device"), images.at("n_prompt").dump(),
+        summary_cell(images.at("seconds")),
+        fmt::format("{:.3f}", images.at("first_seconds").get<double>())}},
+      2);
+  return fmt::format("{}\n- {}\n- {}\n", table, describe_engine(images.at("engine")),
+                     describe_program(images.at("program")));
 }
 
 }  // namespace
 
-LoadOptions only_load(const BenchCommand& command) { return loads_of(command).front(); }
+LoadOptions single_load_options(const BenchCommand& command) {
+  return load_options_of(command).front();
+}
 
 void run(const BenchCommand& command) {
   const auto print = [&](const Report& report, std::string (*markdown)(const Report&)) {
     write(stdout, command.format == ReportFormat::json ? json_text(report) : markdown(report));
   };
-  if (command.ladder) return print(climb_ladder(command), ladder_markdown);
+  if (command.ladder) return print(run_ladder(command), ladder_markdown);
   if (command.sweep) return print(sweep_devices(command), sweep_markdown);
-  if (command.image_tokens > 0) return print(time_pictures(command), pictures_markdown);
-  command.peers.empty() ? bench_alone(command) : bench_with_peers(command);
+  if (command.image_tokens > 0) return print(time_images(command), images_markdown);
+  command.peers.empty() ? bench_carat(command) : bench_with_peers(command);
 }
 
 }  // namespace carat::cli

@@ -18,11 +18,11 @@ struct PeerChoice {
   std::vector<std::string> flags = {};
 };
 
-/// Times prompts and generation for every combination of the lists, unless a mode is chosen.
+/// Times prefill and decode for every combination of the lists, unless another mode is chosen.
 struct BenchCommand {
   ModelChoice model;
   Companions companions;
-  LoadOptions load;  ///< but for `threads` and `batch`, which come from the lists
+  LoadOptions load;  ///< its `threads` and `batch` are replaced from the lists
   std::vector<int> prompts = {512};
   std::vector<int> generations = {128};
   std::vector<int> depths = {0};
@@ -31,18 +31,18 @@ struct BenchCommand {
   std::vector<int> threads = {0};
   std::vector<int> batches = {0};
   std::vector<double> acceptances = {};
-  bool top = false;  ///< a step of one token asks for the best logits, not the whole row
+  bool top = false;  ///< decode asks for the top-k logits, not the whole row
   int repetitions = 5;
   ReportFormat format = ReportFormat::markdown;
-  std::optional<std::string> ladder;  ///< the shape of its twins
-  std::optional<std::filesystem::path> twin_folder;
+  std::optional<std::string> ladder;  ///< the shape of its synthetic models
+  std::optional<std::filesystem::path> ladder_folder;
   bool sweep = false;
   std::vector<PeerChoice> peers;
-  int image_tokens = 0;  ///< if above 0, it times a picture
+  int image_tokens = 0;  ///< if above 0, it times an image
 };
 
-/// For the modes that take one value each for threads and batch.
-LoadOptions only_load(const BenchCommand& command);
+/// The options for the modes that take only one value each for threads and batch.
+LoadOptions single_load_options(const BenchCommand& command);
 
 void add_flags(CLI::App& app, BenchCommand& bench);
 void run(const BenchCommand& command);

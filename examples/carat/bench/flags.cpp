@@ -12,16 +12,16 @@ void add_comparison_flags(CLI::App& app, BenchCommand& bench) {
   const auto take_shape = [&bench](const std::string& shape) { bench.ladder = shape; };
   CLI::Option* ladder =
       add_value(app, "--ladder", "SHAPE", take_shape,
-                "Time one answer on twins of this shape, adding a technique at a time")
+                "Time one answer on synthetic models, adding one optimisation at a time")
           ->expected(0, 1)
           ->default_str("e2b")
           ->check(CLI::IsMember(synthetic::shape_names()))
           ->excludes("--model", "--hf-repo", "--n-depth", "--n-gpu-layers");
-  add_text(app, "--twin-dir", "FOLDER", bench.twin_folder,
-           "Where the ladder keeps its twins while it runs (default: TMPDIR)")
+  add_text(app, "--twin-dir", "FOLDER", bench.ladder_folder,
+           "Where the ladder keeps its synthetic models (default: TMPDIR)")
       ->needs(ladder);
   CLI::Option* sweep = app.add_flag("--sweep", bench.sweep,
-                                    "Pair the CPU and the GPU over prompt and answer lengths")
+                                    "Compare the CPU and the GPU over prefill and decode lengths")
                            ->excludes("--ladder", "--n-depth", "--accept");
 
   const auto take_peer = [&bench](const std::string& path) { bench.peers.push_back({path}); };
@@ -43,7 +43,7 @@ void add_comparison_flags(CLI::App& app, BenchCommand& bench) {
 }
 
 /// The ladder and the sweep have defaults of their own, and take fewer lists.
-void settle_comparison(const CLI::App& app, BenchCommand& bench) {
+void validate_comparison(const CLI::App& app, BenchCommand& bench) {
   const bool is_ladder = bench.ladder.has_value();
   if (app.count("-p") == 0)
     bench.prompts = is_ladder ? std::vector{32} : std::vector{64, 256, 1024, 2048};
@@ -58,16 +58,16 @@ void settle_comparison(const CLI::App& app, BenchCommand& bench) {
     throw CLI::ValidationError("--ladder takes one value each for -p, -n and --accept");
 }
 
-void settle_flags(const CLI::App& app, BenchCommand& bench) {
+void validate_flags(const CLI::App& app, BenchCommand& bench) {
   const bool loads_once = bench.ladder || bench.sweep || bench.image_tokens > 0;
   if (loads_once && bench.threads.size() * bench.batches.size() > 1)
     throw CLI::ValidationError("--ladder, --sweep and --image-tokens take one value for -t and -b");
   if (bench.companions.draft == 0 && (bench.ladder || !bench.acceptances.empty()))
     throw CLI::ValidationError("--ladder and --accept need drafts, so not --draft off");
-  if (bench.ladder || bench.sweep) return settle_comparison(app, bench);
+  if (bench.ladder || bench.sweep) return validate_comparison(app, bench);
   if (!bench.acceptances.empty() && !bench.companions.drafter)
     throw CLI::RequiresError("--accept", "--model-draft");
-  // Otherwise the drafter would lie idle, and seem to gain nothing.
+  // Without --accept the drafter would never run, and would seem to gain nothing.
   const bool drafts = bench.companions.drafter || bench.companions.draft > 0;
   if (drafts && bench.acceptances.empty() && bench.image_tokens == 0)
     throw CLI::ValidationError("-md and --draft need --accept: bench drafts only in simulation");
@@ -79,19 +79,20 @@ void settle_flags(const CLI::App& app, BenchCommand& bench) {
 
 void add_flags(CLI::App& app, BenchCommand& bench) {
   add_model_flags(app, bench.model);
-  add_list(app, "-p,--n-prompt", bench.prompts, 0, max_tokens, "Prompt lengths");
-  add_list(app, "-n,--n-gen", bench.generations, 0, max_tokens, "Generation lengths");
-  add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens in the cache beforehand");
+  add_list(app, "-p,--n-prompt", bench.prompts, 0, max_tokens, "Prefill lengths");
+  add_list(app, "-n,--n-gen", bench.generations, 0, max_tokens, "Decode lengths");
+  add_list(app, "-d,--n-depth", bench.depths, 0, max_tokens, "Tokens already in the KV cache");
   add_list(app, "--streams", bench.streams, 1, max_streams, "Sequences batched together");
-  add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each step of generation");
-  app.add_flag("--top", bench.top, "Generate with the 64 best logits, as chat does, not all");
+  add_list(app, "--step", bench.steps, 1, max_tokens, "Tokens in each decode step");
+  app.add_flag("--top", bench.top, "Decode to the top 64 logits, as chat does, not to all");
   add_companion_flags(app, bench.companions);
   const auto take_acceptances = [&bench](const std::vector<std::string>& items) {
     for (const std::string& item : items)
       bench.acceptances.push_back(parse_number("--accept", item, 0.0, 1.0));
   };
   app.add_option_function<std::vector<std::string>>(
-         "--accept", take_acceptances, "Simulate drafts of which this share is right, as 0,0.7")
+         "--accept", take_acceptances,
+         "Simulate speculative decoding at these acceptance rates, as 0,0.7")
       ->delimiter(',')
       ->type_name("X")
       ->excludes("--streams", "--step", "--top");
@@ -101,14 +102,15 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_all_layers_flag(app, bench.load);
   add_device_flags(app, bench.load);
   add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
-  add_list(app, "-b,--batch-size", bench.batches, 0, max_batch, "Most tokens a step; 0 is auto");
+  add_list(app, "-b,--batch-size", bench.batches, 0, max_batch,
+           "Most tokens in a batch; 0 is auto");
   add_comparison_flags(app, bench);
   add_image_budget_flag(app, bench.image_tokens);
   app.get_option("--image-tokens")
-      ->description("Time a picture of so many tokens, from its pixels to the first token")
+      ->description("Time an image of this many tokens, from its pixels to the first token")
       ->excludes("--ladder", "--sweep", "--peer", "--n-prompt", "--n-gen", "--n-depth", "--streams",
                  "--step", "--top", "--accept");
-  app.parse_complete_callback([&app, &bench] { settle_flags(app, bench); });
+  app.parse_complete_callback([&app, &bench] { validate_flags(app, bench); });
 }
 
 }  // namespace carat::cli

@@ -4,8 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "engine/hub/hub.h"
-#include "examples/carat/bench/child.h"
-#include "examples/carat/bench/system.h"
+#include "examples/carat/bench/process.h"
 #include "examples/carat/cli/files.h"
 #include "examples/carat/cli/terminal.h"
 
@@ -13,22 +12,22 @@ namespace carat::cli {
 
 const char* built_commit();  // written by commit.cmake
 
-Report attest_file(const std::filesystem::path& path) {
+Report file_provenance(const std::filesystem::path& path) {
   const std::string hash = hub::sha256_of(path);
   return {{"path", path.string()}, {"bytes", std::filesystem::file_size(path)}, {"sha256", hash}};
 }
 
-Report attest_program() {
+Report program_provenance() {
   return {{"version", CARAT_VERSION},
           {"commit", built_commit()},
-          {"executable", attest_file(program_path())}};
+          {"executable", file_provenance(program_path())}};
 }
 
-Report attest_run(const std::filesystem::path& model) {
-  return {{"program", attest_program()}, {"model", attest_file(model)}};
+Report run_provenance(const std::filesystem::path& model) {
+  return {{"program", program_provenance()}, {"model", file_provenance(model)}};
 }
 
-Report attest_plan(const ModelInfo& info) {
+Report plan_provenance(const ModelInfo& info) {
   return {{"size", info.name},
           {"device", info.device == Device::cuda ? "cuda" : "cpu"},
           {"threads", info.threads},
@@ -38,17 +37,17 @@ Report attest_plan(const ModelInfo& info) {
           {"context", info.context}};
 }
 
-Report attest_engine(const Model& model) {
-  Report engine = attest_plan(model.info());
+Report engine_provenance(const Model& model) {
+  Report engine = plan_provenance(model.info());
   engine["backend"] = model.backend();
-  engine["gpu_libraries"] = or_null(mapped_gpu_libraries());
+  engine["gpu_libraries"] = or_null(loaded_gpu_libraries());
   return engine;
 }
 
-Report run_attested(const std::filesystem::path& file, const LoadOptions& load,
-                    const std::function<Report(const Model&)>& work) {
+Report measure_in_child(const std::filesystem::path& file, const LoadOptions& load,
+                        const std::function<Report(const Model&)>& work) {
   return in_child([&] {
-    // Planning starts the driver, whose own memory is then left out.
+    // Planning starts the driver, so the driver's own memory is not counted below.
     LoadOptions silent = load;
     silent.on_notice = {};
     Model::plan(file, silent);
@@ -56,9 +55,9 @@ Report run_attested(const std::filesystem::path& file, const LoadOptions& load,
 
     const Model model = Model::load(file, load);
     Report result = work(model);
-    result["engine"] = attest_engine(model);
+    result["engine"] = engine_provenance(model);
     result["memory"] = own_memory();
-    // A loaded model gives nothing back, so what it has now is its peak.
+    // A loaded model never frees GPU memory, so what it holds now is its peak.
     const std::optional<std::size_t> after = free_gpu_bytes();
     const bool is_known = model.info().device == Device::cuda && before && after && after < before;
     result["memory"]["device"] = is_known ? Report(*before - *after) : Report();
@@ -85,13 +84,13 @@ std::string describe_run(const Report& run) {
 
 std::string describe_engine(const Report& engine) {
   const Report& libraries = engine.at("gpu_libraries");
-  std::string mapped = libraries.is_null() ? "unknown" : "none";
+  std::string loaded = libraries.is_null() ? "unknown" : "none";
   if (!libraries.empty())
-    mapped = fmt::format("{}", fmt::join(libraries.get<std::vector<std::string>>(), ", "));
+    loaded = fmt::format("{}", fmt::join(libraries.get<std::vector<std::string>>(), ", "));
   return printable_line(
-      fmt::format("{}; {} of {} layers on the GPU; context {}; GPU libraries mapped: {}",
+      fmt::format("{}; {} of {} layers on the GPU; context {}; GPU libraries loaded: {}",
                   engine.at("backend").get<std::string>(), engine.at("gpu_layers").get<int>(),
-                  engine.at("layers").get<int>(), engine.at("context").get<int>(), mapped));
+                  engine.at("layers").get<int>(), engine.at("context").get<int>(), loaded));
 }
 
 }  // namespace carat::cli

@@ -1,4 +1,4 @@
-// What reports are made of. Each is built as JSON, and its tables are drawn from that.
+// Helpers for reports. Each report is built as JSON, and its Markdown tables are drawn from that.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -16,13 +16,13 @@ Report or_null(const std::optional<T>& value) {
   return value ? Report(*value) : Report();
 }
 
-/// In ASCII, so that a terminal obeys none of it.
+/// The JSON is pure ASCII, so that it cannot hold a terminal's control characters.
 std::string json_text(const Report& report);
 
 /// The median, the spread (the range as a share of the median) and the samples.
 Report summarise(std::vector<double> samples);
 
-/// Such as "12.3 (4%)".
+/// Formats a summary as its median and spread, such as "12.3 (4%)".
 std::string summary_cell(const Report& summary);
 std::string ratio_cell(const Report& ratio);
 std::string mebibytes_cell(const Report& bytes);

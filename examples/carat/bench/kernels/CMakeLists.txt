@@ -1,30 +1,18 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-target_sources(carat PRIVATE
-  cases.cpp kernels.cpp machine.cpp operands.cpp report.cpp roofline.cpp trial.cpp)
+target_sources(carat PRIVATE cases.cpp kernels.cpp report.cpp roofline.cpp run_case.cpp)
 
 # What needs OpenMP or CUDA is apart, so that the rest of the program is compiled without them.
-add_library(carat_machines STATIC cpu_machine.cpp)
-carat_compile_settings(carat_machines)
-target_link_libraries(carat_machines PRIVATE carat::kernels OpenMP::OpenMP_CXX)
-target_compile_options(carat_machines PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
-target_link_libraries(carat PRIVATE carat_machines carat::kernels)
-
+add_library(carat_ceilings STATIC processor.cpp)
+carat_compile_settings(carat_ceilings)
+target_link_libraries(carat_ceilings PRIVATE carat::kernels carat_synthetic OpenMP::OpenMP_CXX)
+target_compile_options(carat_ceilings PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+target_link_libraries(carat PRIVATE carat_ceilings carat::kernels)
 if(carat_has_cuda)
-  get_directory_property(CMAKE_CUDA_ARCHITECTURES DIRECTORY ${PROJECT_SOURCE_DIR}/cuda
-    DEFINITION CMAKE_CUDA_ARCHITECTURES)
-  enable_language(CUDA)
-  add_library(carat_gpu_loops STATIC gpu_loops.cu)
-  set_target_properties(carat_gpu_loops PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY None
-    POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(carat_gpu_loops PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(carat_gpu_loops PUBLIC CUDA::cudart_static)
-  target_sources(carat_machines PRIVATE gpu_machine.cpp)
-  target_link_libraries(carat_machines PRIVATE carat_gpu_loops ${CMAKE_DL_LIBS})
-  target_compile_definitions(carat_machines PRIVATE
-    CARAT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
-else()
-  target_sources(carat_machines PRIVATE gpu_absent.cpp)
+  target_sources(carat_ceilings PRIVATE gpu_ceilings.cu)
+  set_target_properties(carat_ceilings PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
+  target_compile_definitions(carat_ceilings PRIVATE CARAT_HAS_CUDA)
+  target_link_libraries(carat_ceilings PRIVATE CUDA::cudart_static)
 endif()
 
 # Compiles isa/<source>.cpp to define <set>_<source>, fully optimised in every build type.
@@ -40,7 +28,7 @@ function(carat_baseline set source)
     set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # one lint will do
     set_property(GLOBAL APPEND PROPERTY carat_wide_baselines $<TARGET_OBJECTS:${target}>)
   endif()
-  target_sources(carat_machines PRIVATE $<TARGET_OBJECTS:${target}>)
+  target_sources(carat_ceilings PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
 carat_baseline(portable loops)

@@ -8,7 +8,7 @@
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/synth/shape.h"
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 namespace {
 
 using gguf::TensorType;
@@ -17,7 +17,7 @@ using gguf::TensorType;
 constexpr int max_logit_rows = 64;
 constexpr int vocabulary = 262144;
 
-/// Ignores case.
+/// Finds `name` among `names`, ignoring case, or throws an error that lists them.
 template <class Names>
 std::size_t index_of(std::string_view flag, const Names& names, const std::string& name,
                      std::string_view otherwise = "") {
@@ -30,13 +30,13 @@ std::size_t index_of(std::string_view flag, const Names& names, const std::strin
 std::vector<TensorType> types_named(const std::vector<std::string>& asked) {
   std::vector<TensorType> known;
   std::vector<std::string> names;
+  constexpr int type_numbers = 256;  // far more than GGUF has given out
   for (const std::string& name : synthetic::type_names()) {
-    for (auto type = TensorType::f32; type <= TensorType::bf16;) {
-      if (gguf::type_info(type).name == name) {
-        known.push_back(type);
-        names.push_back(name);
-      }
-      type = static_cast<TensorType>(static_cast<int>(type) + 1);
+    for (int number = 0; number < type_numbers; ++number) {
+      const auto type = static_cast<TensorType>(number);
+      if (gguf::type_info(type).name != name) continue;
+      known.push_back(type);
+      names.push_back(name);
     }
   }
   if (std::ranges::count(asked, "all", lower_case) > 0) return known;
@@ -49,7 +49,7 @@ std::vector<TensorType> types_named(const std::vector<std::string>& asked) {
 
 std::vector<Case> shapes_of(const synthetic::Shape& model) {
   const auto attention = [&](const char* name, int size, int cached, int window) {
-    return Case{.kind = Kind::attention,
+    return Case{.kind = KernelKind::attention,
                 .shape = name,
                 .outputs = model.heads * size,
                 .inputs = cached * size,
@@ -59,20 +59,20 @@ std::vector<Case> shapes_of(const synthetic::Shape& model) {
   };
   const Case sliding = attention("sliding", synthetic::Shape::sliding_head_size,
                                  model.sliding_kv_heads, model.window);
-  return {{Kind::product, "qkv", sliding.outputs + 2 * sliding.inputs, model.width},
-          {Kind::product, "output", model.width, sliding.outputs},
-          {Kind::product, "up", model.ffn_width, model.width},
-          {Kind::product, "down", model.width, model.ffn_width},
-          {Kind::product, "head", model.vocabulary, model.width},
+  return {{KernelKind::matmul, "qkv", sliding.outputs + 2 * sliding.inputs, model.width},
+          {KernelKind::matmul, "output", model.width, sliding.outputs},
+          {KernelKind::matmul, "up", model.ffn_width, model.width},
+          {KernelKind::matmul, "down", model.width, model.ffn_width},
+          {KernelKind::matmul, "head", model.vocabulary, model.width},
           sliding,
           attention("global", synthetic::Shape::global_head_size, model.global_kv_heads, 0),
-          {Kind::gather, "tokens", model.width},
-          {Kind::gather, "per-layer", model.layers * model.per_layer_width},
-          {Kind::sampling, "logits", 64, model.vocabulary}};
+          {KernelKind::gather, "tokens", model.width},
+          {KernelKind::gather, "per-layer", model.layers * model.per_layer_width},
+          {KernelKind::top_k, "logits", 64, model.vocabulary}};
 }
 
-/// Such as "4096x1024".
-std::optional<Case> parse_product(std::string_view text) {
+/// Parses the shape of a matmul, such as "4096x1024".
+std::optional<Case> parse_matmul(std::string_view text) {
   const std::size_t cross = text.find('x');
   if (cross == std::string_view::npos) return {};
   const auto outputs = to_number<std::int64_t>(text.substr(0, cross));
@@ -82,14 +82,14 @@ std::optional<Case> parse_product(std::string_view text) {
     return size > 0 && size % 32 == 0 && size <= most;
   };
   if (fits(*outputs, vocabulary) && fits(*inputs, 1 << 17) && *outputs * *inputs <= 1LL << 31)
-    return Case{Kind::product, "", static_cast<int>(*outputs), static_cast<int>(*inputs)};
+    return Case{KernelKind::matmul, "", static_cast<int>(*outputs), static_cast<int>(*inputs)};
   throw Error(
       fmt::format("--shape: expected multiples of 32, up to {} outputs, 131072 inputs and 2^31 "
                   "weights, found {}",
                   vocabulary, text));
 }
 
-std::vector<Case> shapes_named(const Filters& filters) {
+std::vector<Case> shapes_named(const CaseFilters& filters) {
   const std::vector<std::string> sizes = synthetic::shape_names();
   std::vector<Case> shapes;
   for (const std::string& size : filters.sizes) {
@@ -101,7 +101,7 @@ std::vector<Case> shapes_named(const Filters& filters) {
       shape.shape = fmt::format("{} {}", model.name, shape.shape);
     }
     for (const std::string& name : filters.shapes.empty() ? names : filters.shapes) {
-      const std::optional<Case> custom = parse_product(name);
+      const std::optional<Case> custom = parse_matmul(name);
       shapes.push_back(custom ? *custom
                               : all[index_of("--shape", names, name, " or, say, 64x256")]);
     }
@@ -110,8 +110,8 @@ std::vector<Case> shapes_named(const Filters& filters) {
 }
 
 bool can_run(const Case& c) {
-  const int columns = c.kind == Kind::gather ? c.outputs : c.inputs;
-  const bool has_logits = c.kind == Kind::sampling || c.outputs >= vocabulary;
+  const int columns = c.kind == KernelKind::gather ? c.outputs : c.inputs;
+  const bool has_logits = c.kind == KernelKind::top_k || c.outputs >= vocabulary;
   return columns > 0 && columns % gguf::type_info(c.type).block_weights == 0 &&
          (!has_logits || c.rows <= max_logit_rows);
 }
@@ -120,9 +120,9 @@ bool can_run(const Case& c) {
 
 std::string Case::label() const {
   const std::string name = shape.empty() ? "" : shape + " ";
-  if (kind == Kind::product) return fmt::format("{}{}x{}", name, outputs, inputs);
-  if (kind == Kind::gather) return fmt::format("{}{}", name, outputs);
-  if (kind == Kind::sampling) return fmt::format("{}{} of {}", name, outputs, inputs);
+  if (kind == KernelKind::matmul) return fmt::format("{}{}x{}", name, outputs, inputs);
+  if (kind == KernelKind::gather) return fmt::format("{}{}", name, outputs);
+  if (kind == KernelKind::top_k) return fmt::format("{}{} of {}", name, outputs, inputs);
   return fmt::format("{}{}:{}x{} @{}", name, outputs / head_size, inputs / head_size, head_size,
                      depth);
 }
@@ -130,27 +130,28 @@ std::string Case::label() const {
 double Case::bytes() const {
   const gguf::TensorTypeInfo info = gguf::type_info(type);
   const double each = static_cast<double>(info.block_bytes) / info.block_weights;
-  if (kind == Kind::product) return each * outputs * inputs;
-  if (kind == Kind::gather) return each * outputs * rows;
-  if (kind == Kind::sampling) return each * inputs * rows;
+  if (kind == KernelKind::matmul) return each * outputs * inputs;
+  if (kind == KernelKind::gather) return each * outputs * rows;
+  if (kind == KernelKind::top_k) return each * inputs * rows;
   return 2 * each * inputs * (rows + (window > 0 ? std::min(depth, window - 1) : depth));
 }
 
 double Case::flops() const {
-  if (kind == Kind::product) return 2.0 * outputs * inputs * rows;
-  if (kind == Kind::gather) return 1.0 * outputs * rows;
-  if (kind == Kind::sampling) return 1.0 * inputs * rows;
+  if (kind == KernelKind::matmul) return 2.0 * outputs * inputs * rows;
+  if (kind == KernelKind::gather) return 1.0 * outputs * rows;
+  if (kind == KernelKind::top_k) return 1.0 * inputs * rows;
   double keys = 0;
   for (int end = depth + 1; end <= depth + rows; ++end)
     keys += window > 0 ? std::min(end, window) : end;
   return 4 * keys * outputs;
 }
 
-std::vector<Case> list_cases(const Filters& filters) {
-  std::vector<Kind> kinds;
+std::vector<Case> list_cases(const CaseFilters& filters) {
+  std::vector<KernelKind> kinds;
   kinds.reserve(filters.kernels.size());
   for (const std::string& name : filters.kernels)
-    kinds.push_back(static_cast<Kind>(index_of("--kernel", kind_names, name)));
+    kinds.push_back(static_cast<KernelKind>(
+        index_of("--kernel", kind_names, lower_case(name) == "matmul" ? "product" : name)));
   const std::vector<TensorType> types = types_named(filters.types);
 
   std::vector<Case> cases;
@@ -162,11 +163,11 @@ std::vector<Case> list_cases(const Filters& filters) {
   };
   for (Case c : shapes_named(filters)) {
     if (!kinds.empty() && std::ranges::count(kinds, c.kind) == 0) continue;
-    if (c.kind == Kind::sampling) {
+    if (c.kind == KernelKind::top_k) {
       add_for_each_row_count(c);
-    } else if (c.kind == Kind::attention) {
+    } else if (c.kind == KernelKind::attention) {
       for (const int depth : filters.depths) {
-        c.depth = c.window > 0 ? std::min(depth, c.window) : depth;  // deeper is the same work
+        c.depth = c.window > 0 ? std::min(depth, c.window) : depth;  // no more keys are visible
         add_for_each_row_count(c);
       }
     } else {
@@ -183,4 +184,4 @@ std::vector<Case> list_cases(const Filters& filters) {
       max_logit_rows));
 }
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

@@ -1,4 +1,4 @@
-// From filters to the cases that they pick.
+// The cases of `carat kernels`: which kernel runs on which shape, and the filters that choose them.
 #pragma once
 
 #include <array>
@@ -8,20 +8,22 @@
 
 #include "carat/gguf.h"
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 
 inline constexpr int max_rows = 4096;
 inline constexpr int max_depth = 262144;
 
-enum class Kind { product, attention, gather, sampling };
+enum class KernelKind { matmul, attention, gather, top_k };
+
+/// The kinds as flags and reports spell them.
 inline constexpr std::array<std::string_view, 4> kind_names = {"product", "attention", "gather",
                                                                "sampling"};
 
 struct Case {
-  Kind kind = Kind::product;
+  KernelKind kind = KernelKind::matmul;
   std::string shape;  ///< such as "e2b up"
-  int outputs = 0;    ///< floats in a row, or the tokens that sampling picks
-  int inputs = 0;     ///< floats in a row; for attention, of keys; a gather has none
+  int outputs = 0;    ///< floats in an output row, or the k of top-k
+  int inputs = 0;     ///< floats in an input row, or in a row of keys; 0 for a gather
   gguf::TensorType type = gguf::TensorType::f32;
   int rows = 1;
 
@@ -34,17 +36,18 @@ struct Case {
   /// Such as "e2b up 6144x1536".
   std::string label() const;
 
-  /// Of the weights, cache or logits, which come from memory. The rest stays in the caches.
+  /// The bytes of weights, KV cache or logits that are read from memory. The other operands stay
+  /// in the processor's caches.
   double bytes() const;
 
-  /// Two for a multiply-add; one for a weight that is gathered or a logit that is compared.
+  /// A multiply-add counts as two operations, and gathering a weight or comparing a logit as one.
   double flops() const;
 
   bool operator==(const Case&) const = default;
 };
 
 /// An empty list lets everything through.
-struct Filters {
+struct CaseFilters {
   std::vector<std::string> kernels;
   std::vector<std::string> sizes = {"e2b"};
   std::vector<std::string> shapes;
@@ -53,7 +56,7 @@ struct Filters {
   std::vector<int> depths = {512, 4096};
 };
 
-/// Throws Error for an unknown name, or if nothing is left.
-std::vector<Case> list_cases(const Filters& filters);
+/// Throws Error for an unknown name, or if no case passes the filters.
+std::vector<Case> list_cases(const CaseFilters& filters);
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "examples/carat/bench/kernels/report.h"
+#include "examples/carat/bench/kernels/results.h"
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
 
@@ -17,7 +17,7 @@ void add_words(CLI::App& app, const std::string& flag, std::vector<std::string>&
       ->type_name("NAME");
 }
 
-/// Appends the sets that were asked for, of those that a device runs.
+/// Appends options for each instruction set that was asked for, or for all that are `present`.
 void add_sets(std::vector<kernels::Options>& chosen, kernels::Options options,
               const std::vector<std::string>& asked, const std::vector<std::string>& present) {
   for (const std::string& name : asked.empty() ? present : asked) {
@@ -52,16 +52,18 @@ std::vector<kernels::Options> instruction_sets_of(const KernelsCommand& command)
 
 void add_flags(CLI::App& app, KernelsCommand& command) {
   using Output = KernelsCommand::Output;
-  const auto filters = std::make_shared<trials::Filters>();
+  const auto filters = std::make_shared<kernel_bench::CaseFilters>();
   add_words(app, "-k,--kernel", filters->kernels,
-            "product, attention, gather, sampling (default: all)");
+            "product (or matmul), attention, gather, sampling (top-k) (default: all)");
   add_words(app, "--size", filters->sizes, fmt::format("{} (default e2b)", short_names));
   add_words(app, "--shape", filters->shapes,
             "qkv, output, up, down, head, sliding, global, tokens, per-layer, logits (default: "
-            "all); or a product's OUTPUTSxINPUTS");
-  add_words(app, "--type", filters->types, "Types of weight, or all (default Q4_0,Q6_K)");
-  add_list(app, "--rows", filters->rows, 1, trials::max_rows, "Tokens in a step");
-  add_list(app, "-d,--depth", filters->depths, 0, trials::max_depth, "Keys cached beforehand");
+            "all); or a matmul's OUTPUTSxINPUTS");
+  add_words(app, "--type", filters->types, "Weight types, or all (default Q4_0,Q6_K)");
+  add_list(app, "--rows", filters->rows, 1, kernel_bench::max_rows,
+           "Tokens in a batch: 1 is decode, 512 prefill");
+  add_list(app, "-d,--depth", filters->depths, 0, kernel_bench::max_depth,
+           "Tokens already in the KV cache");
   add_choice(app, "--device", command.device,
              {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}},
              "Where kernels run (default auto: both)");
@@ -69,11 +71,11 @@ void add_flags(CLI::App& app, KernelsCommand& command) {
   add_words(app, "--gpu-isa", command.gpu_sets, "GPU kernels; auto is the best (default: all)");
   add_number(app, "-t,--threads", command.threads, 0, max_threads, "CPU threads (default 0: auto)");
 
-  trials::Settings& settings = command.settings;
+  kernel_bench::KernelSettings& settings = command.settings;
   add_number(app, "--seconds", settings.seconds, 0.0, 60.0, "Time for each case (default 0.1)");
   const auto take_rotation = [&settings](const std::string& text) {
     settings.rotation = parse_size("--rotate", text);
-    if (settings.rotation > trials::max_rotation)
+    if (settings.rotation > kernel_bench::max_rotation)
       throw CLI::ValidationError("--rotate", "expected 16G at most, found " + text);
   };
   add_value(app, "--rotate", "SIZE", take_rotation,
@@ -81,7 +83,8 @@ void add_flags(CLI::App& app, KernelsCommand& command) {
   add_number(app, "--tolerance", settings.tolerance, 0.0, 1.0,
              "Largest relative error that passes (default: each kernel's own)");
   app.add_flag_callback(
-      "--no-peers", [&settings] { settings.peers = false; }, "Leave out Eigen and cuBLAS");
+      "--no-peers", [&settings] { settings.baselines = false; },
+      "Leave out the baselines, Eigen and cuBLAS");
   add_choice(app, "-o,--output", command.output,
              {{"md", Output::markdown}, {"json", Output::json}, {"svg", Output::svg}},
              "Format; svg is a roofline chart (default md)");
@@ -92,7 +95,7 @@ void add_flags(CLI::App& app, KernelsCommand& command) {
     if (command.device == Device::cuda && !command.cpu_sets.empty())
       throw CLI::ValidationError("--isa contradicts --device cuda");
     try {
-      command.cases = trials::list_cases(*filters);
+      command.cases = kernel_bench::list_cases(*filters);
     } catch (const Error& error) {
       throw CLI::ValidationError(error.what());
     }
@@ -102,24 +105,28 @@ void add_flags(CLI::App& app, KernelsCommand& command) {
 void run(const KernelsCommand& command) {
   using Output = KernelsCommand::Output;
   const bool is_table = command.output == Output::markdown;
-  std::vector<trials::Sheet> sheets;
+  std::vector<kernel_bench::IsaResults> all_results;
   int failures = 0;
   for (const kernels::Options& options : instruction_sets_of(command)) {
-    const trials::Machine machine = trials::measure_machine(options, command.settings);
-    trials::Sheet& sheet = sheets.emplace_back(trials::Sheet{machine});
-    if (is_table) write(stdout, (sheets.size() > 1 ? "\n" : "") + trials::markdown_head(machine));
-    if (!is_table) notify("measuring " + machine.description);
-    for (const trials::Case& next : command.cases) {
-      sheet.results.push_back(trials::run_trial(next, machine, command.settings));
-      failures += sheet.results.back().passed() ? 0 : 1;
-      if (is_table) write(stdout, trials::markdown_row(machine, sheet.results.back()));
+    const kernel_bench::Processor processor =
+        kernel_bench::measure_processor(options, command.settings);
+    kernel_bench::IsaResults& isa_results =
+        all_results.emplace_back(kernel_bench::IsaResults{processor});
+    if (is_table)
+      write(stdout, (all_results.size() > 1 ? "\n" : "") + kernel_bench::markdown_head(processor));
+    if (!is_table) notify("measuring " + processor.description);
+    for (const kernel_bench::Case& next : command.cases) {
+      isa_results.results.push_back(kernel_bench::run_case(next, processor, command.settings));
+      failures += isa_results.results.back().passed() ? 0 : 1;
+      if (is_table)
+        write(stdout, kernel_bench::markdown_row(processor, isa_results.results.back()));
     }
   }
-  if (command.output == Output::json) write(stdout, trials::json_report(sheets));
-  if (command.output == Output::svg) write(stdout, trials::roofline_chart(sheets));
+  if (command.output == Output::json) write(stdout, kernel_bench::json_report(all_results));
+  if (command.output == Output::svg) write(stdout, kernel_bench::roofline_chart(all_results));
   if (failures > 0) {
     throw Error(fmt::format("{} of {} checks against the reference failed", failures,
-                            sheets.size() * command.cases.size()));
+                            all_results.size() * command.cases.size()));
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "carat/model.h"
 #include "examples/carat/bench/kernels/cases.h"
-#include "examples/carat/bench/kernels/trial.h"
+#include "examples/carat/bench/kernels/processor.h"
 #include "examples/carat/cli/command.h"
 
 namespace carat::cli {
@@ -15,12 +15,12 @@ namespace carat::cli {
 struct KernelsCommand {
   enum class Output { markdown, json, svg };
 
-  std::vector<trials::Case> cases;
+  std::vector<kernel_bench::Case> cases;
   Device device = Device::automatic;
-  std::vector<std::string> cpu_sets;  ///< with neither list, all of both
+  std::vector<std::string> cpu_sets;  ///< if both lists are empty, every instruction set runs
   std::vector<std::string> gpu_sets;
   int threads = 0;
-  trials::Settings settings;
+  kernel_bench::KernelSettings settings;
   Output output = Output::markdown;
 };
 

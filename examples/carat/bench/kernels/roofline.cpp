@@ -1,12 +1,12 @@
-// Speed against arithmetic intensity, on logarithmic axes, under the machine's ceilings.
+// The roofline chart: speed against arithmetic intensity, on logarithmic axes, under the ceilings.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "examples/carat/bench/kernels/report.h"
+#include "examples/carat/bench/kernels/results.h"
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 namespace {
 
 constexpr int panel_width = 760;
@@ -18,7 +18,7 @@ struct Point {
   double intensity;  ///< operations for each byte
   double speed;      ///< GFLOP/s
   std::string_view colour;
-  bool is_peer;
+  bool is_baseline;
   std::string title;
 };
 
@@ -28,28 +28,28 @@ std::string xml_text(std::string_view text) {
   return escaped;
 }
 
-std::vector<Point> points_of(const Sheet& sheet) {
-  const Machine& machine = sheet.machine;
+std::vector<Point> points_of(const IsaResults& isa_results) {
+  const Processor& processor = isa_results.processor;
   std::vector<Point> points;
-  for (const Result& result : sheet.results) {
+  for (const CaseResult& result : isa_results.results) {
     if (!result.passed()) continue;
     const Case& c = result.what;
     const std::string_view colour = kind_colours[static_cast<int>(c.kind)];
-    const auto add = [&](std::string_view type, double bytes, double seconds, bool is_peer) {
+    const auto add = [&](std::string_view type, double bytes, double seconds, bool is_baseline) {
       points.push_back(
-          {c.flops() / bytes, c.flops() / seconds / 1e9, colour, is_peer,
+          {c.flops() / bytes, c.flops() / seconds / 1e9, colour, is_baseline,
            fmt::format("{}, {}, rows: {}, {:.1f} µs", c.label(), type, c.rows, seconds * 1e6)});
     };
     add(gguf::type_info(c.type).name, c.bytes(), result.seconds, false);
-    if (result.peer_seconds) {
-      add(machine.peer_name, 1.0 * machine.peer_weight_bytes * c.outputs * c.inputs,
-          *result.peer_seconds, true);
+    if (result.baseline_seconds) {
+      add(processor.baseline_name, 1.0 * processor.baseline_weight_bytes * c.outputs * c.inputs,
+          *result.baseline_seconds, true);
     }
   }
   return points;
 }
 
-/// Whole powers of ten, between two coordinates.
+/// A logarithmic axis from 10^low to 10^high, drawn between the coordinates `from` and `to`.
 struct Axis {
   double from;
   double to;
@@ -67,9 +67,11 @@ struct Axis {
 
 class Panel {
  public:
-  explicit Panel(const Sheet& sheet)
-      : machine_(sheet.machine), read_(machine_.ceilings.read / 1e9), points_(points_of(sheet)) {
-    for (const auto& [name, peak] : arithmetic_ceilings(machine_)) {
+  explicit Panel(const IsaResults& isa_results)
+      : processor_(isa_results.processor),
+        read_(processor_.ceilings.read / 1e9),
+        points_(points_of(isa_results)) {
+    for (const auto& [name, peak] : arithmetic_ceilings(processor_)) {
       x_.cover(4 * peak / 1e9 / read_);
       y_.cover(peak / 1e9);
     }
@@ -82,11 +84,11 @@ class Panel {
   }
 
   std::string draw() && {
-    text(x_.from, 26, machine_.description, R"(font-size="15" font-weight="bold")");
+    text(x_.from, 26, processor_.description, R"(font-size="15" font-weight="bold")");
     draw_axes();
     draw_roofs();
     for (const Point& point : points_) {
-      dot(x_(point.intensity), y_(point.speed), point.colour, point.is_peer, point.title);
+      dot(x_(point.intensity), y_(point.speed), point.colour, point.is_baseline, point.title);
     }
     draw_legend();
     return std::move(svg_);
@@ -112,13 +114,13 @@ class Panel {
   }
 
   void draw_roofs() {
-    auto ceilings = arithmetic_ceilings(machine_);
+    auto ceilings = arithmetic_ceilings(processor_);
     std::ranges::sort(ceilings, {}, [](const auto& ceiling) { return ceiling.second; });
     double label_y = panel_height;
     for (const auto& [name, peak] : ceilings) {
       const double speed = peak / 1e9;
       line(std::max(x_.from, x_(speed / read_)), y_(speed), x_.to, y_(speed), "#333");
-      label_y = std::min(label_y - 14, y_(speed) + 4);  // clear of the one below
+      label_y = std::min(label_y - 14, y_(speed) + 4);  // keeps clear of the label below
       text(x_.to + 6, label_y, fmt::format("{} {:.0f}", name, speed));
     }
     const double top = ceilings.back().second / 1e9;
@@ -129,14 +131,14 @@ class Panel {
 
   void draw_legend() {
     double y = y_.from - 96;
-    const auto entry = [&](std::string_view name, std::string_view colour, bool is_peer) {
-      dot(x_.to + 14, y, colour, is_peer, "");
+    const auto entry = [&](std::string_view name, std::string_view colour, bool is_baseline) {
+      dot(x_.to + 14, y, colour, is_baseline, "");
       text(x_.to + 24, y + 4, name);
       y += 20;
     };
     for (std::size_t i = 0; i < kind_names.size(); ++i)
       entry(kind_names[i], kind_colours[i], false);
-    if (!machine_.peer_name.empty()) entry(machine_.peer_name, kind_colours[0], true);
+    if (!processor_.baseline_name.empty()) entry(processor_.baseline_name, kind_colours[0], true);
   }
 
   void line(double x1, double y1, double x2, double y2, std::string_view colour) {
@@ -157,7 +159,7 @@ class Panel {
         x, y, colour, hollow ? "white" : colour, xml_text(title));
   }
 
-  const Machine& machine_;
+  const Processor& processor_;
   double read_;  ///< GB/s
   std::vector<Point> points_;
   Axis x_{90, panel_width - 110};
@@ -167,17 +169,17 @@ class Panel {
 
 }  // namespace
 
-std::string roofline_chart(std::span<const Sheet> sheets) {
+std::string roofline_chart(std::span<const IsaResults> all_results) {
   std::string svg = fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" "
       "viewBox=\"0 0 {0} {1}\" font-family=\"sans-serif\" font-size=\"12\">\n"
       "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n",
-      panel_width, panel_height * sheets.size());
-  for (std::size_t i = 0; i < sheets.size(); ++i) {
+      panel_width, panel_height * all_results.size());
+  for (std::size_t i = 0; i < all_results.size(); ++i) {
     svg += fmt::format("<g transform=\"translate(0 {})\">\n{}</g>\n", i * panel_height,
-                       Panel(sheets[i]).draw());
+                       Panel(all_results[i]).draw());
   }
   return svg + "</svg>\n";
 }
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

@@ -1,5 +1,6 @@
-// carat's kernels on their own, and the plain arithmetic that they must agree with. Arrays are
-// row-major and in host memory. Bad arguments throw carat::Error.
+// carat's kernels on their own (matmul, row gather, attention and top-k), and the plain reference
+// that they must agree with. Arrays are row-major and in host memory. Bad arguments throw
+// carat::Error.
 #pragma once
 
 #include <cstddef>
@@ -14,16 +15,17 @@
 
 namespace carat::kernels {
 
-/// Those that this machine runs, fastest first. The GPU's throws, saying why, if there is none.
+/// The instruction sets that this machine runs, fastest first. `gpu_instruction_sets` throws,
+/// saying why, if there is no usable GPU.
 CARAT_EXPORT std::vector<std::string> cpu_instruction_sets();
 CARAT_EXPORT std::vector<std::string> gpu_instruction_sets();
 
-/// The number of CPU threads that 0 stands for.
+/// The number of CPU threads that are used when `Options::threads` is 0.
 CARAT_EXPORT int default_threads();
 
-/// For timing. A kernel keeps `launches * in_each` copies of its weights, cache or logits, up to
-/// 4,096, and takes them in turn, so that no processor cache holds the next. One launch goes
-/// through `in_each`, as it would through a model's layers, and they share its cost.
+/// For timing. A kernel keeps `launches * in_each` copies of its weights, KV cache or logits, up to
+/// 4,096, and uses them in turn, so that they come from memory and not from a processor cache. One
+/// launch runs `in_each` copies, as it would a model's layers, and they share its overhead.
 struct Copies {
   int launches = 1;
   int in_each = 1;
@@ -31,14 +33,16 @@ struct Copies {
 
 struct Options {
   bool gpu = false;
-  std::string isa = "auto";  ///< or one of the device's instruction sets
+  /// "auto" or one of the device's instruction sets. As a baseline to compare with, a Product of
+  /// F32 weights on the GPU also takes "cublas", which runs cuBLAS's f16 GEMM.
+  std::string isa = "auto";
   int threads = 0;
-  int max_rows = 512;  ///< in one call; up to 16,384
+  int max_rows = 512;  ///< the most rows in one call, up to 16,384
   Copies copies = {};
 };
 
-/// A matrix as a GGUF file holds it. Both sizes are multiples of 32, and the columns of the type's
-/// block too. The data must outlive any kernel that is made from it.
+/// A matrix as a GGUF file holds it. Both sizes are multiples of 32, and a row is a whole number of
+/// the type's blocks. The data must outlive any kernel that is made from it.
 struct Weights {
   gguf::TensorType type = gguf::TensorType::f32;
   int rows = 0;
@@ -46,23 +50,24 @@ struct Weights {
   std::span<const std::byte> data;
 };
 
-/// What happens to a product's operands before they are multiplied and summed in f32.
+/// How a matmul rounds its operands before they are multiplied and summed in f32.
 enum class Rounding {
   none,
   int8_blocks,  ///< each 32 inputs to multiples of max|x| / 127, ties to even; weights exact
   bf16,         ///< inputs and dequantised weights, to nearest even
+  f16,          ///< likewise; only "cublas" does this
 };
 
-/// One layer's attention. Heads of queries and keys are RMS-normalised, multiplied by their norm's
-/// weights and rotated; those of values are only normalised. Scores get no further scale.
+/// The shape of one layer's grouped-query attention (GQA). Query and key heads go through RMSNorm
+/// and RoPE, and value heads through an RMSNorm without weights. Scores get no further scale.
 struct Heads {
-  int queries = 0;  ///< 1, 2, 4, 8 or 16 times `cached`
-  int cached = 0;   ///< heads of keys, and of values
+  int queries = 0;  ///< query heads: 1, 2, 4, 8 or 16 times `cached`
+  int cached = 0;   ///< KV heads
   int size = 0;     ///< 256 or 512
-  int window = 0;   ///< a query sees this many keys, its own included; 0 lets it see them all
+  int window = 0;  ///< the sliding window, the query's own position included; 0 is global attention
   std::vector<float> query_norm;
   std::vector<float> key_norm;
-  /// Elements i and i + size / 2 turn by position * frequencies[i] radians.
+  /// RoPE rotates elements i and i + size / 2 by position * frequencies[i] radians.
   std::vector<float> frequencies;
 };
 
@@ -78,7 +83,7 @@ class CARAT_EXPORT Kernel {
   /// The device and instruction set, for people to read.
   std::string description() const;
 
-  /// Does the last call's work again in one launch, with nothing copied to or from the device, and
+  /// Repeats the last call's work in one launch, with nothing copied to or from the device, and
   /// returns the seconds for each copy.
   double time();
 
@@ -88,6 +93,7 @@ class CARAT_EXPORT Kernel {
   std::unique_ptr<Runner> runner_;
 };
 
+/// Matmul, with quantised or floating-point weights.
 class CARAT_EXPORT Product : public Kernel {
  public:
   explicit Product(const Weights& weights, const Options& options = {});
@@ -95,11 +101,11 @@ class CARAT_EXPORT Product : public Kernel {
   /// Each row of `weights.columns` inputs gives a row of `weights.rows` outputs.
   std::vector<float> operator()(std::span<const float> input);
 
-  /// That of the last call: it depends on the device, the type and the number of rows.
+  /// How the last call rounded, which depends on the device, the type and the number of rows.
   Rounding rounding() const;
 };
 
-/// Gathers and dequantises rows. `time` takes other rows each time.
+/// Row gather (embedding lookup), which dequantises the rows. `time` reads other rows each time.
 class CARAT_EXPORT Lookup : public Kernel {
  public:
   explicit Lookup(const Weights& table, const Options& options = {});
@@ -107,12 +113,12 @@ class CARAT_EXPORT Lookup : public Kernel {
   std::vector<float> operator()(std::span<const std::int32_t> rows);
 };
 
-/// Causal attention over one growing sequence, whose keys and values it keeps as f16.
+/// Causal attention over one growing sequence, with an f16 KV cache.
 class CARAT_EXPORT Attention : public Kernel {
  public:
   explicit Attention(const Heads& heads, const Options& options = {});
 
-  /// Adds any number of positions.
+  /// Adds any number of positions to the KV cache.
   void append(std::span<const float> keys, std::span<const float> values);
 
   /// Adds a position for each row, and returns their outputs, shaped as the queries are.
@@ -120,17 +126,18 @@ class CARAT_EXPORT Attention : public Kernel {
                                 std::span<const float> values);
 };
 
-/// Finds the best logits, as sampling does first.
+/// Top-k of the logits, which is the first step of sampling.
 class CARAT_EXPORT Selection : public Kernel {
  public:
   /// `vocabulary` is a multiple of 32, and `count` at most 256.
   Selection(int vocabulary, int count, const Options& options = {});
 
-  /// `count` tokens for each row, best first, the lower first among equals. NaN beats any number.
+  /// Returns `count` tokens for each row, best first. The lower token wins a tie, and a NaN ranks
+  /// above every number.
   std::vector<std::int32_t> operator()(std::span<const float> logits);
 };
 
-/// The same four in plain loops and double precision. They are slow.
+/// The same four kernels in plain loops and double precision. They are slow.
 namespace reference {
 
 CARAT_EXPORT std::vector<double> product(const Weights& weights, std::span<const float> input,

@@ -1,11 +1,11 @@
-// What this folder's two sources define, each time that they are compiled for an instruction set.
+// This folder's two sources are compiled once for each instruction set, and define these names.
 #pragma once
 
 #include <cstddef>
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 
-/// Each returns the operations that it did.
+/// Each loop returns how many operations it did.
 struct Loops {
   double (*multiply_floats)();
   double (*multiply_bytes)();
@@ -24,7 +24,7 @@ struct Slab {
   std::ptrdiff_t output_stride;
 };
 
-using EigenProduct = void(const Slab&);
-EigenProduct portable_eigen, avx2_eigen, avx512_eigen;
+using EigenMatMul = void(const Slab&);
+EigenMatMul portable_eigen, avx2_eigen, avx512_eigen;
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

@@ -4,7 +4,7 @@
 
 #include "examples/carat/bench/kernels/isa/baselines.h"
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 
 void CARAT_DEFINES(const Slab& slab) {
   // Eigen is column-major, so it sees every matrix transposed.
@@ -15,4 +15,4 @@ void CARAT_DEFINES(const Slab& slab) {
                      Matrix(slab.input, slab.inputs, slab.rows);
 }
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

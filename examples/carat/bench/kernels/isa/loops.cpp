@@ -1,4 +1,4 @@
-// The fastest that an instruction set can multiply, when it does nothing else.
+// Loops that only multiply in registers, to find an instruction set's arithmetic ceilings.
 #include <cstdint>
 
 #include "examples/carat/bench/kernels/isa/baselines.h"
@@ -9,7 +9,7 @@
 #include <arm_neon.h>
 #endif
 
-namespace carat::cli::trials {
+namespace carat::cli::kernel_bench {
 namespace {
 
 #if defined(__AVX512VNNI__)
@@ -74,4 +74,4 @@ double multiply() {
 const Loops CARAT_DEFINES = {multiply<Floats, sizeof(Floats) / sizeof(float)>,
                              multiply<Integers, products>};
 
-}  // namespace carat::cli::trials
+}  // namespace carat::cli::kernel_bench

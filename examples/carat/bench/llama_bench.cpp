@@ -1,4 +1,4 @@
-#include "examples/carat/bench/peer.h"
+#include "examples/carat/bench/llama_bench.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,13 +6,13 @@
 #include <set>
 #include <sstream>
 
-#include "examples/carat/bench/child.h"
+#include "examples/carat/bench/process.h"
 
 namespace carat::cli {
 namespace {
 
-/// ik_llama.cpp prints remarks of its own amid the JSON.
-Report parse_among_remarks(const std::string& output) {
+/// Skips the log lines that ik_llama.cpp prints amid the JSON.
+Report parse_mixed_output(const std::string& output) {
   std::string json;
   std::istringstream lines(output);
   for (std::string line; std::getline(lines >> std::ws, line);) {
@@ -22,10 +22,10 @@ Report parse_among_remarks(const std::string& output) {
   return Report::parse(json, nullptr, throws);
 }
 
-/// Such as that it is a debug build, which would flatter carat.
-std::set<std::string> warnings_in(const std::string& complaints) {
+/// A peer's warnings matter: a debug build, for example, would flatter carat.
+std::set<std::string> warnings_in(const std::string& errors) {
   std::set<std::string> warnings;
-  std::istringstream lines(complaints);
+  std::istringstream lines(errors);
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("warning:")) warnings.insert(line);
   }
@@ -46,7 +46,8 @@ bool is_of(const Report& test, const Workload& workload) {
 
 }  // namespace
 
-Peer::Peer(PeerChoice choice, const std::filesystem::path& file, const Report& plan, int batch)
+LlamaBench::LlamaBench(PeerChoice choice, const std::filesystem::path& file, const Report& plan,
+                       int batch)
     : choice_(std::move(choice)),
       on_gpu_(plan.at("device") == "cuda"),
       takes_depth_(run_program({choice_.program, "--help"}, true).text.find("--n-depth") !=
@@ -65,15 +66,16 @@ Peer::Peer(PeerChoice choice, const std::filesystem::path& file, const Report& p
   command_.insert(command_.end(), choice_.flags.begin(), choice_.flags.end());
 }
 
-bool Peer::has_gpu() const {
+bool LlamaBench::has_gpu() const {
   return !call({"-p", "1", "-n", "0"})["tests"].front().value("gpu_info", std::string()).empty();
 }
 
-/// The prompts and the generations are each a grid of lengths and depths.
-Peer::Words Peer::test_flags(std::span<const Workload> workloads, bool prompts) const {
+/// llama-bench runs every combination of lengths and depths, so prefill and decode get a call each.
+LlamaBench::Arguments LlamaBench::test_flags(std::span<const Workload> workloads,
+                                             bool prompts) const {
   std::set<int> lengths;
   std::set<int> depths;
-  Words flags;
+  Arguments flags;
   for (const Workload& workload : workloads) {
     if ((workload.prompt > 0) != prompts) continue;
     if (takes_depth_ || workload.depth == 0) {
@@ -92,24 +94,23 @@ Peer::Words Peer::test_flags(std::span<const Workload> workloads, bool prompts) 
   return flags;
 }
 
-Report Peer::call(const Words& tests) const {
-  Words command = command_;
+Report LlamaBench::call(const Arguments& tests) const {
+  Arguments command = command_;
   command.insert(command.end(), tests.begin(), tests.end());
   // With -ngl 0 alone, a peer still sends long prompts to the GPU.
   const ProgramOutput output = run_program(std::move(command), !on_gpu_);
-  const Report found = parse_among_remarks(output.text);
+  const Report found = parse_mixed_output(output.text);
   if (!found.is_array() || found.empty() || !std::all_of(found.begin(), found.end(), is_test))
     throw Error(fmt::format("{} did not print llama-bench's JSON", choice_.program));
-  return {
-      {"tests", found}, {"memory", output.memory}, {"warnings", warnings_in(output.complaints)}};
+  return {{"tests", found}, {"memory", output.memory}, {"warnings", warnings_in(output.errors)}};
 }
 
-Report Peer::measure(std::span<const Workload> workloads) const {
+Report LlamaBench::measure(std::span<const Workload> workloads) const {
   std::vector<Report> tests;
   Report engine = {{"command", command_}};
   Report memory;
   for (const bool prompts : {true, false}) {
-    const Words flags = test_flags(workloads, prompts);
+    const Arguments flags = test_flags(workloads, prompts);
     if (flags.empty()) continue;
     const Report result = call(flags);
     tests.insert(tests.end(), result["tests"].begin(), result["tests"].end());
