@@ -20,6 +20,17 @@ include(cmake/Targets.cmake)
 find_package(fmt REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+# The public headers use std::stop_token, which libc++ before version 20 keeps behind a flag.
+block(PROPAGATE carat_standard_library_flags)
+  include(CheckCXXSourceCompiles)
+  set(CMAKE_CXX_STANDARD 20)
+  check_cxx_source_compiles("#include <stop_token>\nint main() { std::stop_token token; }"
+    CARAT_HAS_STOP_TOKEN)
+  if(NOT CARAT_HAS_STOP_TOKEN)
+    set(carat_standard_library_flags -fexperimental-library)
+  endif()
+endblock()
+
 set(carat_has_cuda FALSE)
 if(CARAT_CUDA)
   include(cmake/Cuda.cmake)

@@ -8,8 +8,7 @@ if(NOT CMAKE_CUDA_COMPILER)
     message(WARNING
       "Building for the CPU only: ${carat_nvcc} cannot compile a test program. Usually it rejects "
       "this C++ compiler or glibc as too new. Set CUDAHOSTCXX to a compiler that it supports, such "
-      "as CUDAHOSTCXX=g++-13, or install a newer CUDA toolkit, and remove the build folder. "
-      "-DCARAT_CUDA=OFF silences this warning.")
+      "as CUDAHOSTCXX=g++-13, or install a newer CUDA toolkit, and remove the build folder.")
   endif()
   return()
 endif()

@@ -1,9 +1,11 @@
-# carat/error.h, which every library throws from.
+# What every library shares: carat/error.h, carat/export.h and the flags that the headers need.
 add_library(carat_base INTERFACE)
 add_library(carat::base ALIAS carat_base)
 set_target_properties(carat_base PROPERTIES EXPORT_NAME base)
 target_include_directories(carat_base INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_options(carat_base INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:${carat_standard_library_flags}>)
 
 carat_library(gguf
   file.cpp identify.cpp layout.cpp parser.cpp printable.cpp shards.cpp system.cpp value.cpp

@@ -1,11 +1,13 @@
-"""./run, on a project of one file and with stand-ins for the package manager."""
+"""./run, on a project of one file and with stand-ins for the package manager.
+
+CARAT_TEST_BASH names another bash to run it with, such as a 3.2 like that of macOS.
+"""
 
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-from support import TIMEOUT, ProgramTest
+from support import ROOT, TIMEOUT, ProgramTest
 
 PROJECT = b"""cmake_minimum_required(VERSION 3.25)
 project(small NONE)
@@ -28,14 +30,23 @@ class RunTest(ProgramTest):
         if not shutil.which("ninja"):
             self.skipTest("needs Ninja")
         self.project = self.write("project/CMakeLists.txt", PROJECT).parent
-        shutil.copy(Path(__file__).parents[3] / "run", self.project)
+        shutil.copy(ROOT / "run", self.project)
         for name, script in TOOLS.items():
-            self.write(name, f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
+            self.tool(name, script)
+        if bash := os.environ.get("CARAT_TEST_BASH"):
+            (self.folder / "tools/bash").symlink_to(bash)
         self.environment["PATH"] = f"{self.folder}/tools:{os.environ['PATH']}"
 
-    def script(self, *arguments, code):
+    def tool(self, name, script):
+        self.write(name, f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
+
+    def add_to_project(self, text):
+        shutil.copytree(ROOT / "cmake", self.project / "cmake", dirs_exist_ok=True)
+        self.write("project/CMakeLists.txt", PROJECT + text + b"\n")
+
+    def script(self, *arguments, code, path="project/run"):
         result = subprocess.run(
-            ["project/run", *arguments],
+            [path, *arguments],
             cwd=self.folder,
             env=self.environment,
             input="piped",
@@ -60,13 +71,14 @@ class RunTest(ProgramTest):
 
     def test_cuda_is_built_for_what_the_toolkit_and_the_card_allow(self):
         nvcc = '[ $1 = --version ] && echo "release $CUDA, V" || printf "compute_%s\\n" 61 86 90'
-        for name, script in {"nvcc": nvcc, "nvidia-smi": 'echo "${CARD:?}"'}.items():
-            self.write(f"tools/{name}", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
+        self.tool("tools/nvcc", nvcc)
+        self.tool("tools/nvidia-smi", 'echo "${CARD:?}"')
         self.environment.pop("CUDAARCHS", None)
         for cuda, card, setting in [
             ("11.8", "8.6", "CARAT_CUDA:.*=OFF"),
-            ("12.0", "8.6", "ARCHITECTURES:.*=native"),
-            ("12.0", "9.0", "ARCHITECTURES:.*=native"),
+            ("12.0", "8.6", "ARCHITECTURES:.*=86-real"),  # `native` would need a new enough driver
+            ("12.0", "9.0\n6.1\n8.6\n9.0", "ARCHITECTURES:.*=86-real;90-real"),
+            ("12.0", "NVML library version: 580.6", "ARCHITECTURES:.*=75-virtual;90-real"),
             ("12.0", "6.1", "ARCHITECTURES:.*=75-virtual;90-real"),
             ("12.0", "", "ARCHITECTURES:.*=75-virtual;90-real"),
             ("12.0", "12.0", "ARCHITECTURES:.*=90"),
@@ -76,13 +88,41 @@ class RunTest(ProgramTest):
             self.assertRegex((self.project / "build/CMakeCache.txt").read_text(), setting + "\n")
             shutil.rmtree(self.project / "build")
 
+    def test_an_nvcc_that_rejects_the_host_compiler_is_reported(self):
+        self.tool("tools/nvcc", '[ $1 = --version ] && echo "release 12.0, V" || exit 1')
+        self.add_to_project(b"include(cmake/Cuda.cmake)")
+        self.assertRegex(self.script("build", code=0)[1], "(?s)CPU only.*nvcc.*CUDAHOSTCXX")
+
+    def test_a_failure_of_cuda_blames_no_package_and_is_not_remembered(self):
+        self.tool("tools/nvcc", 'echo "release 12.0, V"')
+        self.add_to_project(b"set(CMAKE_CUDA_COMPILER absent)\ninclude(cmake/Cuda.cmake)")
+        err = self.script("build", code=1)[1]
+        self.assertIn("-DCARAT_CUDA=OFF", err)
+        self.assertNotIn("libxsimd-dev", err)
+        self.assertFalse((self.project / "build/CMakeCache.txt").exists())
+
+    def test_it_finds_its_project_through_links(self):
+        (self.folder / "tools/first").symlink_to("../project/run")
+        (self.folder / "second").symlink_to(self.folder / "tools/first")
+        self.script("build", code=0, path="./second")
+        self.assertTrue((self.project / "build/bin/carat").exists())
+
     def test_a_failed_installation_names_the_command(self):
         self.environment |= {"ABSENT": "libfmt-dev", "APT_STATUS": "100"}
         self.assertIn("apt-get install libfmt-dev", self.script("build", code=1)[1])
 
     def test_a_missing_library_names_the_packages_and_can_be_mended(self):
-        self.write("project/CMakeLists.txt", PROJECT + b"find_package(Absent REQUIRED)\n")
-        self.assertRegex(self.script("build", code=1)[1], "(?s)Absent.*libxsimd-dev")
+        self.add_to_project(b"find_package(Absent REQUIRED)")
+        self.assertRegex(self.script("build", code=1)[1], "(?s)Absent.*xsimd")
+        for manager, command in [
+            ("brew", "brew install .* libomp .*xsimd"),
+            ("pacman", "pacman -S .* xsimd"),
+            ("dnf", "dnf install .* xsimd-devel"),
+        ]:
+            if any(map(shutil.which, {"pacman", "dnf"} - {manager})):
+                continue  # this machine's own may be preferred
+            self.tool(f"tools/{manager}", "exit 0")
+            self.assertRegex(self.script("build", code=1)[1], command)
         self.write("project/CMakeLists.txt", PROJECT)
         self.script("build", code=0)
 
