@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Uses carat in every way that docs/install.md describes, outside the checkout:
+# Uses carat in every way that docs/guide/install.md describes, outside the checkout:
 #   install.sh BUILD_FOLDER    where the static libraries and the program are already built
 set -euo pipefail
 
-root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/..
-build=$(readlink -f "$1")
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$(cd "$1" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp -r "$root/examples/downstream" "$work/source"
+mkdir "$work/source"
+cp -r "$root"/examples/{downstream,*.cpp} "$work/source"
 cd "$work"
 
 question="What is 23 + 45?"
@@ -25,9 +26,9 @@ expect() {
 
 # The three programs of examples/downstream, built in this folder.
 run_programs() {
-  expect '\<68\>' "$1/ask" "$demo" "$question"
+  expect '\<68\>' "$1/chat" "$demo" <<<"$question"
   expect '^token_embd.weight ' "$1/list_tensors" "$demo"
-  expect '^[^ ]+ [^ ]+$' "$1/multiply" "$demo" blk.0.ffn_up.weight
+  expect '^[^ ]+ [^ ]+$' "$1/matmul" "$demo" blk.0.ffn_up.weight
   awk '{ exit !($2 != 0 && ($1 - $2) ^ 2 < 1e-6 * $2 ^ 2) }' log || die "products differ: $(<log)"
   if nm -C "$1/list_tensors" | grep -E 'carat::(Model|kernels|cuda)' ||
     ldd "$1/list_tensors" | grep -E 'libcarat_(engine|kernels)|omp'; then
@@ -37,7 +38,7 @@ run_programs() {
 
 # with_cmake FOLDER CMAKE_ARGUMENTS...
 with_cmake() {
-  quietly cmake -S source -B "$@"
+  quietly cmake -S source/downstream -B "$@"
   quietly cmake --build "$1"
   run_programs "$1"
 }
@@ -45,7 +46,7 @@ with_cmake() {
 with_pkg_config() {
   local pair flags
   mkdir "$1-pkg-config"
-  for pair in ask:carat list_tensors:carat-gguf multiply:carat-kernels; do
+  for pair in chat:carat list_tensors:carat-gguf matmul:carat-kernels; do
     read -ra flags < <(PKG_CONFIG_PATH=$(echo "$work/$1"/lib*/pkgconfig) \
       pkg-config --cflags --libs "${pair#*:}")
     quietly c++ -std=c++20 "source/${pair%:*}.cpp" "${flags[@]}" -o "$1-pkg-config/${pair%:*}"
@@ -89,13 +90,14 @@ quietly git init --bare --initial-branch main carat.git
 quietly "${snapshot[@]}" add --all
 quietly "${snapshot[@]}" commit --no-verify --no-gpg-sign --message "The working tree"
 with_cmake fetched -DCARAT_GIT="file://$work/carat.git" -DBUILD_SHARED_LIBS=ON -DCARAT_INSTALL=ON \
-  -DCARAT_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
+  -DCARAT_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+  -DCMAKE_CXX_COMPILER_LAUNCHER="$root/.ci/reuse_kernels.sh;$build"
 
 say "those installed and moved, by find_package and by pkg-config"
 quietly cmake --install fetched --prefix "$work/elsewhere"
 mv elsewhere shared
 rm -rf fetched
 with_cmake shared-cmake -DCMAKE_PREFIX_PATH="$work/shared"
-expect "$work/shared/.*libcarat_engine" ldd shared-cmake/ask
+expect "$work/shared/.*libcarat_engine" ldd shared-cmake/chat
 with_pkg_config shared
 check_exports

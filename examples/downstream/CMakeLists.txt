@@ -1,8 +1,9 @@
-# A project of its own that uses carat, either installed or from a git repository:
+# A project of its own that builds three of the examples against carat, either installed or from
+# a git repository:
 #   cmake -S . -B build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build
 #   cmake -S . -B build -DCARAT_GIT=URL -DCMAKE_BUILD_TYPE=Release && cmake --build build
 cmake_minimum_required(VERSION 3.25)
-project(ask LANGUAGES CXX)
+project(downstream LANGUAGES CXX)
 
 if(CARAT_GIT)
   include(FetchContent)
@@ -12,11 +13,11 @@ else()
   find_package(carat 0.1 REQUIRED)
 endif()
 
-add_executable(ask ask.cpp)
-target_link_libraries(ask PRIVATE carat::engine)
+add_executable(chat ../chat.cpp)
+target_link_libraries(chat PRIVATE carat::engine)
 
-add_executable(list_tensors list_tensors.cpp)
+add_executable(list_tensors ../list_tensors.cpp)
 target_link_libraries(list_tensors PRIVATE carat::gguf)
 
-add_executable(multiply multiply.cpp)
-target_link_libraries(multiply PRIVATE carat::kernels)
+add_executable(matmul ../matmul.cpp)
+target_link_libraries(matmul PRIVATE carat::kernels)

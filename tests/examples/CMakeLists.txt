@@ -3,10 +3,22 @@ carat_test(demo
   SOURCES ../engine/cpu_targets.cpp demo/vocabulary_test.cpp
   LIBRARIES carat_demo_tests carat::kernels)
 
-# Built here too, so that every run of the tests shows that it compiles.
-add_executable(ask ${PROJECT_SOURCE_DIR}/examples/downstream/ask.cpp)
-carat_compile_settings(ask)
-target_link_libraries(ask PRIVATE carat::engine)
+# The small examples, and the README's, which is its first block of C++.
+function(carat_example name source)
+  add_executable(example_${name} ${source})
+  carat_compile_settings(example_${name})
+  target_compile_options(example_${name} PRIVATE -O0)
+  target_link_libraries(example_${name} PRIVATE carat::engine carat::kernels)
+endfunction()
+foreach(name chat image list_tensors logits many_requests matmul tools)
+  carat_example(${name} ${PROJECT_SOURCE_DIR}/examples/${name}.cpp)
+endforeach()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n([^`]*)```" block "${readme}")
+file(CONFIGURE OUTPUT readme.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+carat_example(readme ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp)
+set_target_properties(example_readme PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(NOT TARGET carat)
   return()
@@ -20,6 +32,7 @@ set(names
   companions
   download
   drafting
+  examples
   images
   kernels
   other_writers
