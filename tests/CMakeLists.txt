@@ -40,14 +40,7 @@ if(carat_has_cuda)
   add_subdirectory(cuda)
 endif()
 
-add_test(NAME docs_code COMMAND Python3::Interpreter -B -m unittest test_code
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/docs)
-set_tests_properties(docs_code PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
-
-# `./run test --full` runs these; here they only keep compiling.
-add_library(carat_downstream OBJECT
-  ../examples/downstream/list_tensors.cpp ../examples/downstream/multiply.cpp)
-carat_compile_settings(carat_downstream)
-set_target_properties(carat_downstream PROPERTIES UNITY_BUILD OFF)
-target_compile_options(carat_downstream PRIVATE -O0)
-target_link_libraries(carat_downstream PRIVATE carat::kernels)
+# Tests with this label read only the source tree, so one build of several needs to run them.
+add_test(NAME docs COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/docs/test_docs.py)
+set_tests_properties(docs PROPERTIES LABELS source_tree
+  ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${carat_standard_library_flags}")
