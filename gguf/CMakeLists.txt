@@ -7,6 +7,4 @@ target_include_directories(carat_base INTERFACE
 target_compile_options(carat_base INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:${carat_standard_library_flags}>)
 
-carat_library(gguf
-  file.cpp identify.cpp layout.cpp parser.cpp printable.cpp shards.cpp system.cpp value.cpp
-  writer.cpp)
+carat_library(gguf file.cpp layout.cpp parser.cpp printable.cpp system.cpp value.cpp writer.cpp)

@@ -46,7 +46,7 @@ std::string_view type_name(ValueType type) { return look_up(value_types, type).n
 
 std::size_t element_bytes(ValueType type) { return look_up(value_types, type).bytes; }
 
-std::string tensor_fault(TensorType type, std::span<const std::int64_t> shape) {
+std::string tensor_error(TensorType type, std::span<const std::int64_t> shape) {
   const TensorTypeInfo info = type_info(type);
   if (info.name.empty()) return fmt::format("unknown type {}", static_cast<std::uint32_t>(type));
   if (shape.size() > max_rank) {
@@ -78,7 +78,7 @@ std::uint64_t tensor_bytes(TensorType type, std::span<const std::int64_t> shape)
   return weights / info.block_weights * info.block_bytes;
 }
 
-std::string alignment_fault(std::uint64_t alignment) {
+std::string alignment_error(std::uint64_t alignment) {
   if (std::has_single_bit(alignment) && alignment >= min_alignment && alignment <= max_alignment) {
     return {};
   }

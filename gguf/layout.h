@@ -1,5 +1,5 @@
-// What the parser and the writer agree on. Numbers are little-endian and nothing in the header is
-// aligned.
+// The GGUF format, shared by the parser and the writer. Numbers are little-endian and nothing in
+// the header is aligned.
 //
 //   file     "GGUF" | version u32 | tensors u64 | keys u64 | entry... | tensor... | pad | data
 //   string   length u64 | bytes
@@ -45,14 +45,14 @@ inline constexpr std::uint64_t max_alignment = 1 << 20;
 /// The bytes of one element; 0 for a string, whose size varies.
 std::size_t element_bytes(ValueType type);
 
-/// Why no tensor can have this type and shape; empty if one can.
-std::string tensor_fault(TensorType type, std::span<const std::int64_t> shape);
+/// Returns why this type and shape are invalid, or an empty string if they are valid.
+std::string tensor_error(TensorType type, std::span<const std::int64_t> shape);
 
-/// The size of a tensor that has no fault.
+/// The size of a valid tensor.
 std::uint64_t tensor_bytes(TensorType type, std::span<const std::int64_t> shape);
 
-/// Why a file cannot have this alignment; empty if it can.
-std::string alignment_fault(std::uint64_t alignment);
+/// Returns why this alignment is invalid, or an empty string if it is valid.
+std::string alignment_error(std::uint64_t alignment);
 
 constexpr std::uint64_t round_up(std::uint64_t size, std::uint64_t alignment) {
   return (size + alignment - 1) / alignment * alignment;

@@ -2,13 +2,68 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
-#include "gguf/identify.h"
 #include "gguf/layout.h"
 #include "gguf/printable.h"
 
 namespace carat::gguf {
+namespace {
+
+struct Signature {
+  std::string_view start;
+  std::string_view description;
+};
+
+constexpr std::string_view old_ggml = "a GGML file, the format that GGUF replaced";
+constexpr std::string_view web_page = "an HTML page; download the file, not the page about it";
+
+// These are in lower case, because the comparison ignores case.
+constexpr std::array<Signature, 10> signatures = {{
+    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with 'git lfs pull'"},
+    {"<!doctype html", web_page},
+    {"<html", web_page},
+    {"<?xml", "an XML document, perhaps a server's error message"},
+    {"{", "a JSON document"},
+    {"pk\x03\x04", "a ZIP archive, perhaps a PyTorch checkpoint"},
+    {"\x1f\x8b", "a gzip archive; unpack it first"},
+    {"lmgg", old_ggml},
+    {"fmgg", old_ggml},
+    {"tjgg", old_ggml},
+}};
+
+/// A safetensors file begins with a 64-bit length, far below 4 GiB, and then a JSON object.
+bool is_safetensors(std::string_view bytes) {
+  return bytes.size() > 8 && bytes.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+/// The first bytes in lower case, without the byte-order mark and blanks that text may begin with.
+std::string normalised_start(std::string_view bytes) {
+  std::string start(bytes.substr(0, 256));
+  start.erase(0, start.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
+  for (char& letter : start) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return start;
+}
+
+/// Describes a file that does not begin with "GGUF", and where it helps, says what to do about it.
+std::string identify(std::string_view bytes) {
+  if (bytes.empty()) return "an empty file";
+  if (is_safetensors(bytes)) return "a safetensors file; convert it to GGUF first";
+  if (std::ranges::count(bytes.substr(0, 64), '\0') == 64) {
+    return "zeros, as in a download that has not finished";
+  }
+  const std::string start = normalised_start(bytes);
+  for (const Signature& signature : signatures) {
+    if (start.starts_with(signature.start)) return std::string(signature.description);
+  }
+  return fmt::format("one that begins with '{}'", printable(bytes.substr(0, 16)));
+}
+
+}  // namespace
 
 /// Every byte is read through `take`, the one place that checks bounds.
 class Parser {
@@ -71,14 +126,14 @@ class Parser {
     return bytes_.substr(start, position_ - start);
   }
 
-  /// Returns the offset of its data.
+  /// Reads a tensor's description, and returns the offset of its data.
   std::uint64_t read_tensor() {
     Tensor& tensor = header_.tensors.emplace_back();
     tensor.name = read_name("tensor", header_.tensor_index);
     tensor.shape.resize(read_count<std::uint32_t>(max_rank, "dimensions"));
     for (std::int64_t& size : tensor.shape) size = read<std::int64_t>();
     tensor.type = read<TensorType>();
-    fail_on(tensor_fault(tensor.type, tensor.shape));
+    fail_on(tensor_error(tensor.type, tensor.shape));
     return read<std::uint64_t>();
   }
 
@@ -87,7 +142,7 @@ class Parser {
     if (found == header_.key_index.end()) return default_alignment;
     enter("key", alignment_key);
     const auto alignment = header_.metadata[found->second].as<std::uint64_t>();
-    fail_on(alignment_fault(alignment));
+    fail_on(alignment_error(alignment));
     return alignment;
   }
 
@@ -145,8 +200,8 @@ class Parser {
     field_ = fmt::format("{} '{}'", kind, printable(name));
   }
 
-  void fail_on(const std::string& fault) const {
-    if (!fault.empty()) fail(fault);
+  void fail_on(const std::string& error) const {
+    if (!error.empty()) fail(error);
   }
 
   [[noreturn]] void fail_cut_short(std::string_view missing) const {

@@ -22,16 +22,16 @@ using Names = std::set<std::string, std::less<>>;
 
 }  // namespace
 
-/// Refuses whatever the parser would, before it changes anything.
+/// The writer refuses whatever the parser would refuse, and does so before it changes any state.
 struct Writer::State {
   explicit State(const std::filesystem::path& target) : path(target), file(target) {}
 
-  void check(std::string_view kind, std::string_view name, const std::string& fault) const {
-    if (fault.empty()) return;
-    throw Error(fmt::format("{}: {} '{}': {}", path.string(), kind, printable(name), fault));
+  void check(std::string_view kind, std::string_view name, const std::string& error) const {
+    if (error.empty()) return;
+    throw Error(fmt::format("{}: {} '{}': {}", path.string(), kind, printable(name), error));
   }
 
-  std::string name_fault(std::string_view name, const Names& taken, std::uint64_t limit) const {
+  std::string name_error(std::string_view name, const Names& taken, std::uint64_t limit) const {
     if (header_written) return "cannot be added once data has been written";
     if (taken.contains(name)) return "the name is used twice";
     if (taken.size() == limit) return fmt::format("a file holds at most {}", limit);
@@ -91,7 +91,7 @@ void Writer::set(std::string_view key, const Value& value) {
 void Writer::set_encoded(std::string_view key, ValueType type, bool is_array, std::size_t size,
                          std::string_view bytes) {
   State& state = *state_;
-  state.check("key", key, state.name_fault(key, state.keys, max_keys));
+  state.check("key", key, state.name_error(key, state.keys, max_keys));
   if (size > max_array_size || bytes.size() > max_string_bytes) {
     state.check("key", key,
                 fmt::format("expected at most {} elements in {} bytes, found {} in {}",
@@ -100,7 +100,7 @@ void Writer::set_encoded(std::string_view key, ValueType type, bool is_array, st
   if (key == alignment_key) {
     if (type != ValueType::u32 || is_array) state.check("key", key, "expected one u32");
     const auto alignment = load_unaligned<std::uint32_t>(bytes.data());
-    state.check("key", key, alignment_fault(alignment));
+    state.check("key", key, alignment_error(alignment));
     state.alignment = alignment;
   }
   state.keys.emplace(key);
@@ -114,8 +114,8 @@ void Writer::set_encoded(std::string_view key, ValueType type, bool is_array, st
 std::size_t Writer::add_tensor(std::string_view name, TensorType type,
                                const std::vector<std::int64_t>& shape) {
   State& state = *state_;
-  state.check("tensor", name, state.name_fault(name, state.tensor_names, max_tensors));
-  state.check("tensor", name, tensor_fault(type, shape));
+  state.check("tensor", name, state.name_error(name, state.tensor_names, max_tensors));
+  state.check("tensor", name, tensor_error(type, shape));
   const std::uint64_t bytes = tensor_bytes(type, shape);
   state.tensor_names.emplace(name);
   state.tensors.push_back({std::string(name), type, shape, bytes});
