@@ -1,3 +1,4 @@
+// Measures how far logits are apart, and says how far they may be.
 #pragma once
 
 #include <span>
@@ -8,42 +9,65 @@
 
 namespace carat::test {
 
-/// Bounds on `worst_row_error`. Float weights leave only the rounding of keys, values and, on
-/// tensor cores, operands to 16 bits. Quantised ones also meet activations rounded to 8 bits.
-inline constexpr double float_tolerance = 0.01;
-inline constexpr double quantised_tolerance = 0.1;
+/// The largest row error that one kind of comparison allows. docs/internals/model.md lists what is
+/// measured beside each. The GPU has limits of its own, because its attention also rounds queries
+/// and probabilities to f16, and divides the keys among blocks by the shape of the batch.
+struct Limit {
+  const char* name;
+  double cpu;
+  double gpu;
+};
 
-/// With experts, rounding may swap two whose scores nearly tie, and the row then differs by much.
-/// So only this share of the rows is held to the bounds.
-inline constexpr double most_rows = 0.9;
+/// The same tokens in other batches, with float weights. The order of the sums changes, which now
+/// and then rounds a key or a value to the neighbouring f16.
+inline constexpr Limit against_itself = {"against itself", 2e-4, 3e-3};
+/// Against transformers, or another device, with float weights: keys and values are f16.
+inline constexpr Limit float_weights = {"float weights", 3e-3, 3e-3};
+/// Against transformers with quantised weights: every matmul's input is rounded to 8 bits.
+inline constexpr Limit quantised_weights = {"quantised weights", 0.1, 0.1};
+inline constexpr Limit quantised_median = {"quantised weights, median row", 0.05, 0.05};
+/// Where an MoE router nearly ties, rounding may swap the last of a token's experts for the next.
+inline constexpr Limit router_tie = {"near a router's tie", 0.2, 0.2};
+
+/// An error that no rounding of float weights explains.
+inline constexpr double clear_difference = 0.01;
+
+/// If the environment has CARAT_PRINT_ERRORS, the program ends by printing the largest error that
+/// it held against each limit.
+bool is_within(double error, const Limit& limit, Device device);
 
 inline constexpr int stored_positions = 200;
 inline constexpr int stored_columns = 16;
 
 using Floats = std::vector<float>;
 
-/// A file of floats under tests/fixtures, named without its ".f32".
+/// Reads a file of floats under tests/fixtures, named without its ".f32".
 Floats read_fixture(const std::string& name);
 
-/// What transformers gives for `sample_tokens`: `stored_columns` logits at each position.
+/// Returns what transformers gives for `sample_tokens`: `stored_columns` logits at each position.
 Floats stored_logits(const std::string& model);
 
-/// Those of whole rows, from position 0 on, that are stored.
+/// Returns the stored columns of whole rows of logits that begin at position 0.
 Floats stored_part(std::span<const float> rows);
 
-/// The root mean square of the difference in the worst row, over that of all of `expected`.
-/// Infinite if the sizes differ, they are empty, or a value is not finite.
+bool has_float_weights(const std::string& model);
+
+/// Returns, for each stored position, whether the router of any layer nearly ties in transformers.
+/// All are false for a dense model.
+std::vector<bool> router_ties(const std::string& model);
+
+/// Returns the root mean square difference in each row, over the root mean square of all of
+/// `expected`. It is one infinity if the sizes differ, are zero, or a value is not finite.
+std::vector<double> row_errors(std::span<const float> found, std::span<const float> expected,
+                               int columns);
+
 double worst_row_error(std::span<const float> found, std::span<const float> expected, int columns);
 double worst_row_error(std::span<const float> found, std::span<const float> expected);
 
-/// The same for the row that a `share` of them are no worse than.
-double row_error(std::span<const float> found, std::span<const float> expected, int columns,
-                 double share);
-
-/// Every position's logits from a new sequence, fed `step` tokens at a time.
+/// Returns every position's logits from a new sequence that is fed `step` tokens at a time.
 Floats all_logits(const Model& model, std::span<const Token> tokens, int step = 1 << 20);
 
-/// The last position's logits from a new sequence.
+/// Returns the last position's logits from a new sequence.
 Floats last_logits(const Model& model, std::span<const Token> tokens);
 
 std::span<const float> row(const Floats& rows, int position);

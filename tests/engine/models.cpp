@@ -38,7 +38,7 @@ synthetic::Shape ratio_shape(int sliding_ratio, int global_ratio) {
           .vocabulary = vocabulary_size};
 }
 
-/// Residuals near 1e4, norm weights near 1e3 and gate products near 1e6, far past the largest half.
+/// Has residuals near 1e4, norm weights near 1e3 and GeGLU products near 1e6, which overflow f16.
 std::filesystem::path write_extreme(const std::string& types) {
   const std::pair<const char*, float> factors[] = {
       {"attn_norm", 1e3}, {"ffn_norm", 1e3}, {"post_attention_norm", 1e4}, {"post_ffw_norm", 1e4}};

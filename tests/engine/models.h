@@ -15,14 +15,15 @@ namespace carat::test {
 
 inline constexpr int vocabulary_size = 2048;
 
-/// The models whose logits are stored: "<shape>.<types>", such as "tiny-e.qat". Besides the twins'
-/// shapes there are "extreme", with huge activations, and "ratio-<sliding>-<global>", with so many
-/// query heads to a KV head. "mmproj-<shape>.<types>" and "assistant-<shape>.<types>" are a twin's
-/// companions.
+/// Returns the names of the models for which the logits of transformers are stored.
 std::vector<std::string> reference_models();
+
+/// A name is "<shape>.<types>", such as "tiny-e.qat". Besides the shapes of `carat synth` there are
+/// "extreme", with huge activations, and "ratio-<sliding>-<global>", with those GQA ratios.
+/// "mmproj-<shape>" is a shape's vision encoder, and "assistant-<shape>" its MTP drafter.
 std::filesystem::path model_path(const std::string& name);
 
-/// BOS, then ordinary tokens. Those of different variants part at the second.
+/// Returns BOS and then ordinary tokens. Different variants differ from the second token on.
 std::vector<Token> sample_tokens(int count, int variant = 0);
 
 /// A copy of a model to change and save.

@@ -70,7 +70,7 @@ TEST_CASE("a request resumes within a page of where it departs, with a cold run'
     CompletionOptions asked = exactly(answer);
     asked.logprobs = 20;
     const Reply reply = scheduler.complete(prompt, asked).wait();
-    CHECK(error_against_cold_run(reply, model, prompt) < float_tolerance);
+    CHECK(is_within(error_against_cold_run(reply, model, prompt), against_itself));
     return reply.statistics.cached_tokens;
   };
 

@@ -39,8 +39,8 @@ Token best_of(std::span<const float> logits) {
 /// Whether what the sequence has cached agrees with its tokens.
 bool is_consistent(Sequence& sequence, const Model& model) {
   sequence.feed(std::vector<Token>{700});
-  return worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())) <
-         float_tolerance;
+  return is_within(worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())),
+                   against_itself);
 }
 
 TEST_CASE("bad input is refused before anything changes") {

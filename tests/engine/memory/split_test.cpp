@@ -13,11 +13,25 @@ Machine machine_of(const LoadOptions& options) {
   return {host, options.device == Device::cuda ? gpu_hardware(options) : host};
 }
 
+/// The tokens of each chunk, and how many of its last ones get logits.
+constexpr std::pair<int, int> chunks[] = {{70, 0}, {30, 12}, {1, 1}, {1, 0},
+                                          {8, 8},  {5, 2},   {85, 1}};
+
+void check_close(const Floats& found, const Floats& expected, const std::string& model) {
+  const std::vector<double> errors = row_errors(found, expected, vocabulary_size);
+  const std::vector<bool> ties = router_ties(model);
+  int end = 0;
+  int row = 0;
+  for (const auto& [size, wanted] : chunks) {
+    end += size;
+    for (int position = end - wanted; position < end; ++position)
+      CHECK(is_within(errors.at(row++), ties[position] ? router_tie : float_weights));
+  }
+}
+
 /// The wanted logits of one sequence that comes in chunks of many kinds.
 Floats logits_of(const Weights& weights, const Machine& machine, OffloadSplit division,
                  bool all_layers) {
-  constexpr std::pair<int, int> chunks[] = {{70, 0}, {30, 12}, {1, 1}, {1, 0},
-                                            {8, 8},  {5, 2},   {90, 1}};
   const Placement placement = {{}, lower(weights, {96, 16, all_layers, division}), {}, {}, machine,
                                {}};
   const std::unique_ptr<kernels::Backend> backend = placement.make_backend();
@@ -63,8 +77,7 @@ TEST_CASE("wherever a model is cut, its logits are those of the CPU alone") {
         CAPTURE(name, all_layers, division.gpu_layers, division.gpu_expert_layers);
         const Floats found = logits_of(weights, machine, division, all_layers);
         if (options.device == Device::cpu) CHECK(std::ranges::equal(found, expected));
-        CHECK(row_error(found, expected, vocabulary_size, has_experts ? most_rows : 1) <
-              float_tolerance);
+        check_close(found, expected, name);
       }
     }
   }
@@ -76,8 +89,8 @@ TEST_CASE("a model loaded with some layers on the GPU equals transformers, and f
   const Model model = Model::load(model_path("tiny-e.qat"), options);
   CHECK(model.info().gpu_layers == (options.device == Device::cuda ? 2 : 0));
   const Floats rows = all_logits(model, sample_tokens(stored_positions), 25);
-  CHECK(worst_row_error(stored_part(rows), stored_logits("tiny-e.qat"), stored_columns) <
-        quantised_tolerance);
+  CHECK(is_within(worst_row_error(stored_part(rows), stored_logits("tiny-e.qat"), stored_columns),
+                  quantised_weights));
 
   Sequence sequence(model);
   sequence.feed(sample_tokens(4), Logits::top);

@@ -1,5 +1,6 @@
-// The options that take a technique away, to measure it, change the time and memory alone.
+// The options for benchmarks and checks may change time and memory, but not the results.
 #include <algorithm>
+#include <map>
 
 #include "engine/memory/placement.h"
 #include "tests/engine/each_target.h"
@@ -50,7 +51,7 @@ TEST_CASE("an uncompiled and unpaged model drafts and answers as the usual one d
   CHECK(guesses_and_answer(without_techniques(options, true, true)) == guesses_and_answer(options));
 }
 
-TEST_CASE("uncompiled is a stage for each step, on one device, and unpaged is a single page") {
+TEST_CASE("uncompiled is a stage for each op, on one device, and unpaged is a single page") {
   const gguf::File file(model_path("tiny-e.qat"));
   const Weights weights = find_weights(file);
   LoadOptions options = without_techniques({.context = 3000}, true, true);
@@ -66,6 +67,58 @@ TEST_CASE("uncompiled is a stage for each step, on one device, and unpaged is a 
   options.gpu_layers = 2;
   CHECK_THROWS_WITH(fit(weights, options, {host, host}),
                     "a model that is split between the GPU and the CPU cannot run uncompiled");
+}
+
+TEST_CASE("on_layer sees each layer that a token passes through, and leaves the logits alone") {
+  CARAT_FOR_EACH_TARGET(options);
+  const Floats expected =
+      last_logits(Model::load(model_path("tiny-e.F32"), options), sample_tokens(70));
+  std::map<int, std::vector<int>> layers_of;
+  options.on_layer = [&](int layer, int position, std::span<float> /*state*/) {
+    layers_of[position].push_back(layer);
+  };
+  const Floats found =
+      last_logits(Model::load(model_path("tiny-e.F32"), options), sample_tokens(70));
+  CHECK(is_within(worst_row_error(found, expected), against_itself));
+  CHECK(layers_of.size() == 70);
+  CHECK(layers_of[68] == std::vector{0, 1});  // layer 2 stores the last keys and values
+  CHECK(layers_of[69] == std::vector{0, 1, 2, 3, 4, 5});
+}
+
+TEST_CASE("what on_layer writes is the next layer's input, on both devices of a split model") {
+  CARAT_FOR_EACH_TARGET(options);
+  const gguf::File file(model_path("tiny-moe.F32"));
+  const Weights weights = find_weights(file);
+  // With the CPU as the target, a second CPU backend stands in for the GPU.
+  const Hardware host = host_hardware(options);
+  const Machine machine = {host, options.device == Device::cuda ? gpu_hardware(options) : host};
+
+  // Returns the outputs of the layers after `replaced`, whose own output becomes all ones.
+  const auto outputs_after = [&](int replaced, Token token, OffloadSplit split) {
+    Floats outputs;
+    GraphOptions graph_options = {8, 8, false, split};
+    graph_options.on_layer = [&](int layer, int /*position*/, std::span<float> state) {
+      if (layer == replaced) std::ranges::fill(state, 1.0F);
+      if (layer > replaced) outputs.insert(outputs.end(), state.begin(), state.end());
+    };
+    Placement placement;
+    placement.graph = lower(weights, graph_options);
+    placement.machine = machine;
+    const kernels::PageId page = 0;
+    const kernels::PageTables tables = {std::span(&page, 1), std::span(&page, 1)};
+    const kernels::Row row = {token};
+    placement.make_backend()->run({{&row, 1}, {&tables, 1}, 1}, 0);
+    return outputs;
+  };
+  for (const int replaced : {0, 1, 2}) {
+    const Floats expected = outputs_after(replaced, 600, {});
+    REQUIRE(std::ssize(expected) == (3 - replaced) * 256);
+    for (const OffloadSplit split : {OffloadSplit{2, 2}, {4, 1}, {3, 0}}) {
+      CAPTURE(replaced, split.gpu_layers, split.gpu_expert_layers);
+      CHECK(is_within(worst_row_error(outputs_after(replaced, 700, split), expected, 256),
+                      float_weights));
+    }
+  }
 }
 
 }  // namespace

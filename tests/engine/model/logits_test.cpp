@@ -1,4 +1,4 @@
-// The numbers: against transformers, and against other ways to compute the same thing.
+// Compares logits with those of transformers, and with other ways to compute the same thing.
 #include <algorithm>
 #include <cmath>
 
@@ -8,13 +8,20 @@
 namespace carat::test {
 namespace {
 
-double tolerance_of(const std::string& model) {
-  return model.ends_with("F32") || model.ends_with("F16") ? float_tolerance : quantised_tolerance;
-}
-
-double error_against_stored(const Floats& rows, const std::string& model) {
-  const double share = model.starts_with("tiny-moe") ? most_rows : 1;
-  return row_error(stored_part(rows), stored_logits(model), stored_columns, share);
+void check_against_transformers(const Floats& rows, const std::string& model) {
+  std::vector<double> errors = row_errors(stored_part(rows), stored_logits(model), stored_columns);
+  const std::vector<bool> ties = router_ties(model);
+  REQUIRE(errors.size() == ties.size());
+  double worst = 0;
+  double worst_at_tie = 0;
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    double& largest = ties[i] ? worst_at_tie : worst;
+    largest = std::max(largest, errors[i]);
+  }
+  CHECK(is_within(worst, has_float_weights(model) ? float_weights : quantised_weights));
+  CHECK(is_within(worst_at_tie, router_tie));
+  std::ranges::sort(errors);
+  CHECK(is_within(errors[errors.size() / 2], quantised_median));
 }
 
 TEST_CASE("logits equal those of transformers for every shape, type and head ratio") {
@@ -23,7 +30,7 @@ TEST_CASE("logits equal those of transformers for every shape, type and head rat
     CAPTURE(name);
     const Model model = Model::load(model_path(name), options);
     const Floats rows = all_logits(model, sample_tokens(stored_positions));
-    CHECK(error_against_stored(rows, name) < tolerance_of(name));
+    check_against_transformers(rows, name);
   }
 }
 
@@ -35,7 +42,7 @@ TEST_CASE("decoding one token at a time equals transformers") {
     CAPTURE(name);
     const Model model = Model::load(model_path(name), options);
     const Floats rows = all_logits(model, sample_tokens(stored_positions), 1);
-    CHECK(error_against_stored(rows, name) < tolerance_of(name));
+    check_against_transformers(rows, name);
   }
 }
 
@@ -49,7 +56,8 @@ TEST_CASE("a short prompt equals transformers, whole and in small steps", "[emul
     for (const int step : {positions, 3}) {
       CAPTURE(name, step);
       const Floats rows = all_logits(model, sample_tokens(positions), step);
-      CHECK(worst_row_error(stored_part(rows), expected, stored_columns) < quantised_tolerance);
+      CHECK(is_within(worst_row_error(stored_part(rows), expected, stored_columns),
+                      quantised_weights));
     }
   }
 }
@@ -61,7 +69,7 @@ TEST_CASE("chunked equals whole, across page and window edges") {
   const Floats whole = all_logits(model, tokens);
   for (const int step : {9, 24, 63, 65}) {
     CAPTURE(step);
-    CHECK(worst_row_error(all_logits(model, tokens, step), whole) < float_tolerance);
+    CHECK(is_within(worst_row_error(all_logits(model, tokens, step), whole), against_itself));
   }
 }
 
@@ -77,7 +85,7 @@ TEST_CASE("skipping the layers that no logit depends on changes nothing") {
       variant.batch = batch;
       variant.all_layers = all_layers;
       const Floats last = last_logits(Model::load(model_path(name), variant), tokens);
-      CHECK(worst_row_error(last, row(full, 149)) < float_tolerance);
+      CHECK(is_within(worst_row_error(last, row(full, 149)), against_itself));
     }
   }
 }
@@ -108,17 +116,20 @@ TEST_CASE("sequences fed together equal lone ones") {
     feeds.push_back({&sequences.emplace_back(model), prompts[feeds.size()], logits});
 
   REQUIRE(Sequence::feed_together(feeds));
-  CHECK(worst_row_error(sequences[0].logits(), last_logits(model, prompts[0])) < float_tolerance);
-  CHECK(worst_row_error(sequences[1].logits(), last_logits(model, prompts[1])) < float_tolerance);
-  CHECK(worst_row_error(sequences[2].logits(), all_logits(model, prompts[2])) < float_tolerance);
+  CHECK(is_within(worst_row_error(sequences[0].logits(), last_logits(model, prompts[0])),
+                  against_itself));
+  CHECK(is_within(worst_row_error(sequences[1].logits(), last_logits(model, prompts[1])),
+                  against_itself));
+  CHECK(is_within(worst_row_error(sequences[2].logits(), all_logits(model, prompts[2])),
+                  against_itself));
   CHECK(sequences[3].logits().empty());
 
   const std::vector<Token> next = {700};
   for (Sequence::Feed& feed : feeds) feed = {feed.sequence, next};
   REQUIRE(Sequence::feed_together(feeds));
   for (const Sequence& sequence : sequences) {
-    CHECK(worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())) <
-          float_tolerance);
+    CHECK(is_within(worst_row_error(sequence.logits(), last_logits(model, sequence.tokens())),
+                    against_itself));
   }
 }
 
@@ -160,7 +171,7 @@ TEST_CASE("rewinds of any depth, reused pages and a growing cache leave the logi
     sequence.feed(detour);
     sequence.rewind(size);
     sequence.feed(std::span(tokens).subspan(size, 1));
-    CHECK(worst_row_error(sequence.logits(), row(expected, size)) < float_tolerance);
+    CHECK(is_within(worst_row_error(sequence.logits(), row(expected, size)), against_itself));
   }
 }
 
@@ -170,26 +181,35 @@ TEST_CASE("the stored logits would notice any one norm or scale left out") {
     return stored_part(
         all_logits(Model::load(path, targets().front()), std::span(tokens).first(30)));
   };
-  const auto check_noticed = [&](const std::string& model, const std::vector<std::string>& names,
-                                 double share) {
+  const auto check_noticed = [&](const std::string& model, const std::vector<std::string>& names) {
     const Floats whole = logits_of(model_path(model));
     for (const std::string& name : names) {
       CAPTURE(name);
       EditedModel edited(model);
       std::ranges::fill(edited.tensor(name).floats(), 1.0F);
-      CHECK(row_error(logits_of(edited.save()), whole, stored_columns, share) >
-            tolerance_of(model));
+      CHECK(worst_row_error(logits_of(edited.save()), whole, stored_columns) >
+            (has_float_weights(model) ? clear_difference : quantised_weights.cpu));
     }
   };
   check_noticed("tiny-e.qat",
                 {"output_norm", "per_layer_proj_norm", "blk.1.attn_norm", "blk.1.attn_q_norm",
                  "blk.1.attn_k_norm", "blk.1.post_attention_norm", "blk.1.ffn_norm",
-                 "blk.1.post_ffw_norm", "blk.1.post_norm", "blk.1.layer_output_scale"},
-                1);
+                 "blk.1.post_ffw_norm", "blk.1.post_norm", "blk.1.layer_output_scale"});
   check_noticed("tiny-moe.F32",
                 {"blk.1.ffn_gate_inp.scale", "blk.1.pre_ffw_norm_2", "blk.1.ffn_down_exps.scale",
-                 "blk.1.post_ffw_norm_1", "blk.1.post_ffw_norm_2"},
-                most_rows);
+                 "blk.1.post_ffw_norm_1", "blk.1.post_ffw_norm_2"});
+}
+
+TEST_CASE("the stored logits would notice an epsilon that is 100 times too large") {
+  for (const std::string name : {"tiny-e.F32", "tiny-dense.F32", "tiny-moe.F32"}) {
+    CAPTURE(name);
+    EditedModel edited(name);
+    edited.set("gemma4.attention.layer_norm_rms_epsilon", 1e-4F);
+    const Floats rows =
+        all_logits(Model::load(edited.save(), targets().front()), sample_tokens(stored_positions));
+    CHECK(worst_row_error(stored_part(rows), stored_logits(name), stored_columns) >
+          float_weights.cpu);
+  }
 }
 
 TEST_CASE("harmless differences between files change no bit") {

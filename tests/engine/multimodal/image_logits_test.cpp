@@ -69,9 +69,9 @@ TEST_CASE("logits after an image equal transformers, for both encoders and both 
         logits_after(engine, stream, showing({image_of(sample_picture())}), prompt, text_rows),
         back_inserter(rows));
     constexpr int count = text_rows * stored_columns;
-    CHECK(row_error(std::span<const float>(stored_part(rows)).last(count),
-                    std::span(stored).last(count), stored_columns,
-                    shape == "tiny-moe" ? most_rows : 1) < float_tolerance);
+    CHECK(is_within(worst_row_error(std::span<const float>(stored_part(rows)).last(count),
+                                    std::span(stored).last(count), stored_columns),
+                    float_weights));
   }
 }
 
@@ -84,7 +84,7 @@ TEST_CASE("the largest image gives the same logits in chunks of 64 as in one") {
     Engine engine(model_path("tiny-dense.F32"), options);
     return cold_logits(engine, messages);
   };
-  CHECK(worst_row_error(logits_with(64), logits_with(2048)) < float_tolerance);
+  CHECK(is_within(worst_row_error(logits_with(64), logits_with(2048)), against_itself));
 }
 
 TEST_CASE("only the larger models let an image's first token see its last") {
@@ -109,7 +109,7 @@ TEST_CASE("only the larger models let an image's first token see its last") {
     return logits;
   };
   const double change = worst_row_error(first_logits(5), first_logits(-5));
-  CHECK((shape == "tiny-e" ? change == 0 : change > float_tolerance));
+  CHECK((shape == "tiny-e" ? change == 0 : change > clear_difference));
 }
 
 TEST_CASE("a cache is reused for the same image, and never for another of its size") {
@@ -117,16 +117,18 @@ TEST_CASE("a cache is reused for the same image, and never for another of its si
   Stream stream(engine.runtime());
   const Floats first = logits_after(engine, stream, showing({striped(251, 70)}));
   const Floats other = logits_after(engine, stream, showing({striped(97, 70)}));
-  CHECK(worst_row_error(other, first) > quantised_tolerance);
-  CHECK(worst_row_error(other, cold_logits(engine, showing({striped(97, 70)}))) < float_tolerance);
+  CHECK(worst_row_error(other, first) > quantised_weights.cpu);
+  CHECK(is_within(worst_row_error(other, cold_logits(engine, showing({striped(97, 70)}))),
+                  against_itself));
 
   // What the cache holds of an image was computed with all of it, so it may end anywhere.
   const Floats large = cold_logits(engine, showing({striped(97, 140)}));
   for (const int kept : {0, 140, 70}) {
     stream.splice(kept);
     CHECK(stream.computed() == kept);
-    CHECK(worst_row_error(logits_after(engine, stream, showing({striped(97, 140)})), large) <
-          float_tolerance);
+    CHECK(
+        is_within(worst_row_error(logits_after(engine, stream, showing({striped(97, 140)})), large),
+                  against_itself));
   }
 }
 

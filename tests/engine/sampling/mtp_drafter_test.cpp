@@ -116,9 +116,11 @@ TEST_CASE("both kinds of assistant equal transformers, wherever the model is cut
       CAPTURE(shape, gpu_layers.value_or(-1));
       options.gpu_layers = gpu_layers;
       const bool head_is_on_cpu = options.device == Device::cpu || gpu_layers;
-      CHECK(assistant_error(assistant_logits(shape + ".F32",
-                                             model_path("assistant-" + shape + ".F32"), options),
-                            stored_assistant_logits(shape, head_is_on_cpu)) < float_tolerance);
+      CHECK(is_within(
+          assistant_error(
+              assistant_logits(shape + ".F32", model_path("assistant-" + shape + ".F32"), options),
+              stored_assistant_logits(shape, head_is_on_cpu)),
+          float_weights));
     }
   }
 }
@@ -173,8 +175,9 @@ TEST_CASE("an assistant gives the same logits in every dialect") {
 TEST_CASE("an assistant whose converter dropped the clusters uses its whole head") {
   EditedModel plain("assistant-tiny-e.F32");
   plain.erase_tensor("masked_embd_centroids").erase_tensor("masked_embd_ordering");
-  CHECK(assistant_error(assistant_logits("tiny-e.F32", plain.save(), targets().front()),
-                        stored_assistant_logits("tiny-e", false)) < float_tolerance);
+  CHECK(is_within(assistant_error(assistant_logits("tiny-e.F32", plain.save(), targets().front()),
+                                  stored_assistant_logits("tiny-e", false)),
+                  float_weights));
 }
 
 }  // namespace
