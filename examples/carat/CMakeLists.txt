@@ -35,6 +35,7 @@ add_executable(carat
 carat_compile_settings(carat)
 target_include_directories(carat SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 add_subdirectory(bench/kernels)
+add_subdirectory(check)
 target_link_libraries(carat PRIVATE
   carat::engine carat::gguf carat_hub carat_media carat_synthetic
   CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit

@@ -24,10 +24,15 @@ if(NOT TARGET carat)
   return()
 endif()
 
+carat_test_cases(check SOURCES carat/check_test.cpp
+  LIBRARIES carat_check carat_test_models Eigen3::Eigen)
+carat_test(check SOURCES ../engine/cpu_targets.cpp LIBRARIES carat_check_tests carat::kernels)
+
 # These run the program as its users do.
 set(names
   bench
   chat
+  check
   commands
   companions
   download

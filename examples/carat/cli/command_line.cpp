@@ -7,6 +7,7 @@
 
 #include "examples/carat/bench/bench.h"
 #include "examples/carat/bench/kernels/kernels.h"
+#include "examples/carat/check/check.h"
 #include "examples/carat/cli/command.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/server/serve.h"
@@ -26,6 +27,8 @@ constexpr CommandEntry commands[] = {
     {"serve", "Serve a model over OpenAI's HTTP API", define_command<ServeCommand>},
     {"pull", "Download or update a model and print its path", define_pull},
     {"inspect", "Show a GGUF file's metadata, tensors and memory plan", define_inspect},
+    {"check", "Check that this machine computes a model correctly", define_command<CheckCommand>},
+    {"perplexity", "Measure how well a model predicts a text", define_command<PerplexityCommand>},
     {"bench", "Measure prefill and decode in tokens a second", define_command<BenchCommand>},
     {"kernels", "Check and time the kernels on their own", define_command<KernelsCommand>},
     {"synth", "Write a synthetic model with random weights", define_command<SynthCommand>},

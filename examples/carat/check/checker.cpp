@@ -1,0 +1,318 @@
+#include "examples/carat/check/checker.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "carat/sequence.h"
+#include "examples/carat/check/metrics.h"
+#include "examples/carat/check/reference.h"
+
+namespace carat::check {
+namespace {
+
+/// The engine may be this many times further from the reference than rounding alone takes it.
+constexpr double rounding_multiple = 3;
+/// Added to each limit, for f32 sums that are taken in another order.
+constexpr double summation_error = 1e-4;
+/// A router nearly ties if its last chosen expert leads the next by less than this many times the
+/// root mean square change that rounding makes in the scores.
+constexpr double tie_multiple = 6;
+
+constexpr int page_tokens = 64;
+
+/// Positions whose logits are compared. The tokens before them are prefilled without logits.
+struct Passage {
+  int begin = 0;
+  int end = 0;
+  bool is_decoded = false;  ///< one token at a time, and not in one batch
+};
+
+constexpr std::size_t first_page_passages = 2;
+
+std::vector<Passage> plan_passages(const gguf::File& file) {
+  // The published windows are 512 and 1,024. The edge of a far longer one would take hours to
+  // reach.
+  const int window = std::clamp(file.get<int>("gemma4.attention.sliding_window"), 8, 4096);
+  // Here the first sliding page has left the window, and a new page may take its memory.
+  const int reuse = (window + 2 * page_tokens - 1) / page_tokens * page_tokens;
+  return {{page_tokens - 16, page_tokens - 4, false},
+          {page_tokens - 4, page_tokens + 4, true},
+          {window - 8, window + 8, false},
+          {window - 4, window + 4, true},
+          {reuse - 4, reuse + 4, true}};
+}
+
+std::span<const float> row_of(const Matrix& matrix, Eigen::Index row) {
+  return {&matrix(row, 0), static_cast<std::size_t>(matrix.cols())};
+}
+
+std::vector<double> row_errors(const Matrix& found, const Matrix& expected) {
+  std::vector<double> errors(found.rows());
+  for (int i = 0; i < found.rows(); ++i)
+    errors[i] = relative_error(row_of(found, i), row_of(expected, i));
+  return errors;
+}
+
+void set_rows(Matrix& matrix, std::span<const int> rows, const Matrix& values) {
+  for (int i = 0; i < values.rows(); ++i) matrix.row(rows[i]) = values.row(i);
+}
+
+/// Returns where a value is in a sorted list.
+std::optional<int> index_of(const std::vector<int>& sorted, int value) {
+  const auto found = std::ranges::lower_bound(sorted, value);
+  if (found == sorted.end() || *found != value) return {};
+  return found - sorted.begin();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// Whether rounding could change which experts the router chooses.
+bool nearly_ties(Eigen::RowVectorXf scores, const Eigen::RowVectorXf& rounded, int used) {
+  if (used == scores.size()) return false;
+  const double noise = (rounded - scores).norm() / std::sqrt(scores.size());
+  std::sort(scores.begin(), scores.end(), std::greater());
+  return scores[used - 1] - scores[used] < tie_multiple * noise;
+}
+
+/// What the reference says of one layer.
+struct ExpectedLayer {
+  Matrix output;            ///< a row for each position
+  bool is_whole = false;    ///< if not, only the rows of the compared positions were computed
+  std::set<int> ties = {};  ///< the positions at which the router nearly ties
+  double limit = 0;
+};
+
+/// Collects rows of logits into an Outcome.
+struct LogitTally {
+  void add(std::span<const float> found, std::span<const float> expected, double rounding_error) {
+    const Divergence divergence = divergences(expected, found, std::ssize(found)).front();
+    kl += divergence.kl;
+    same_tops += divergence.same_top ? 1 : 0;
+    errors.push_back(relative_error(found, expected));
+    rounding_errors.push_back(rounding_error);
+  }
+
+  void report(Outcome& outcome) const {
+    if (errors.empty()) return;
+    outcome.positions = static_cast<int>(errors.size());
+    outcome.kl = kl / outcome.positions;
+    outcome.top1 = same_tops / outcome.positions;
+    outcome.logit_error = median(errors);
+    outcome.logit_limit = rounding_multiple * median(rounding_errors) + summation_error;
+  }
+
+  double kl = 0;
+  double same_tops = 0;
+  std::vector<double> errors;
+  std::vector<double> rounding_errors;
+};
+
+}  // namespace
+
+struct Checker::State {
+  void choose_positions();
+  void run_reference(FileWeights& weights, const std::function<void(int, int)>& on_progress);
+
+  /// Feeds the passages. `on_feed` is told whether the next tokens are decoded, and `on_logits`
+  /// gets each row of logits with its index in `scored`.
+  void run_engine(const Model& model, std::span<const Passage> chosen,
+                  const std::function<void(bool is_decoded)>& on_feed,
+                  const std::function<void(int, std::span<const float>)>& on_logits) const;
+
+  std::vector<Token> tokens;
+  std::vector<Passage> passages;
+  std::vector<int> scored;    ///< the positions whose logits are compared
+  std::vector<int> compared;  ///< the positions whose layers are compared: those and a few more
+
+  std::vector<ExpectedLayer> layers;
+  double head_limit = 0;
+  Matrix logits;                        ///< a row for each of `scored`
+  std::vector<double> rounding_errors;  ///< of those rows, end to end
+  Outcome rounding;
+};
+
+void Checker::State::choose_positions() {
+  std::set<int> positions;
+  for (const Passage& passage : passages) {
+    for (int position = passage.begin; position < passage.end; ++position)
+      positions.insert(position);
+  }
+  scored.assign(positions.begin(), positions.end());
+  // Long batches run on other kernels than short ones, so some of their rows are compared too. The
+  // first two positions have the largest outliers.
+  constexpr int samples = 12;
+  positions.insert(0);
+  for (int i = 0; i < samples; ++i) positions.insert(1 + i * std::ssize(tokens) / samples);
+  compared.assign(positions.begin(), positions.end());
+}
+
+void Checker::State::run_reference(FileWeights& weights,
+                                   const std::function<void(int, int)>& on_progress) {
+  Reference exact(weights, tokens, Precision::exact);
+  Reference drifting(weights, tokens, Precision::rounded);  // keeps its errors from layer to layer
+  Reference corrected(weights, tokens,
+                      Precision::rounded);  // takes each layer's input from `exact`
+  const int length = static_cast<int>(tokens.size());
+  std::vector<int> all(length);
+  std::iota(all.begin(), all.end(), 0);
+
+  Matrix x = exact.embedding();
+  Matrix drifted = x;
+  for (int l = 0; l < exact.layer_count(); ++l) {
+    // Once the last keys and values are stored, only the compared positions matter.
+    const bool is_whole = l + 1 < exact.kv_layers();
+    const std::vector<int>& positions = is_whole ? all : compared;
+    const Matrix rounded = corrected.layer(l, x, compared);
+    set_rows(x, positions, exact.layer(l, x, positions));
+    set_rows(drifted, positions, drifting.layer(l, drifted, positions));
+    if (!x.allFinite()) {
+      throw Error(
+          fmt::format("{}: even the reference's values are not finite after layer {}: the "
+                      "file is damaged",
+                      weights.file().path().string(), l));
+    }
+
+    ExpectedLayer& layer = layers.emplace_back(ExpectedLayer{x, is_whole});
+    double worst = 0;
+    for (int i = 0; i < std::ssize(compared); ++i) {
+      const int position = compared[i];
+      if (exact.experts_used() > 0 &&
+          nearly_ties(exact.router_scores().row(is_whole ? position : i),
+                      corrected.router_scores().row(i), exact.experts_used())) {
+        layer.ties.insert(position);
+      } else {
+        worst = std::max(worst, relative_error(row_of(rounded, i), row_of(x, position)));
+      }
+    }
+    layer.limit = rounding_multiple * worst + summation_error;
+    if (on_progress) on_progress(length * (l + 1) / (exact.layer_count() + 1), length);
+  }
+
+  logits = exact.logits(select_rows(x, scored));
+  if (!logits.allFinite()) {
+    throw Error(fmt::format("{}: even the reference's logits are not finite: the file is damaged",
+                            weights.file().path().string()));
+  }
+  // The LM head is the largest matrix, so both rounded references go through it together.
+  Matrix last(2 * logits.rows(), x.cols());
+  last << select_rows(x, scored), select_rows(drifted, scored);
+  const Matrix rounded = drifting.logits(last);
+  const std::vector<double> head_errors = row_errors(rounded.topRows(logits.rows()), logits);
+  head_limit = rounding_multiple * std::ranges::max(head_errors) + summation_error;
+  rounding_errors = row_errors(rounded.bottomRows(logits.rows()), logits);
+
+  LogitTally tally;
+  for (int i = 0; i < logits.rows(); ++i)
+    tally.add(row_of(rounded, logits.rows() + i), row_of(logits, i), rounding_errors[i]);
+  tally.report(rounding);
+}
+
+void Checker::State::run_engine(
+    const Model& model, std::span<const Passage> chosen,
+    const std::function<void(bool is_decoded)>& on_feed,
+    const std::function<void(int, std::span<const float>)>& on_logits) const {
+  const std::span<const Token> text = tokens;
+  Sequence sequence(model);
+  for (const auto& [begin, end, is_decoded] : chosen) {
+    const int held = std::min(begin, static_cast<int>(sequence.tokens().size()));
+    sequence.rewind(held);
+    on_feed(false);
+    sequence.feed(text.subspan(held, begin - held), Logits::none);
+
+    on_feed(is_decoded);
+    const int step = is_decoded ? 1 : end - begin;
+    for (int first = begin; first < end; first += step) {
+      sequence.feed(text.subspan(first, step), Logits::all);
+      for (int i = 0; i < step; ++i) {
+        on_logits(index_of(scored, first + i).value(),
+                  sequence.logits().subspan(i * logits.cols(), logits.cols()));
+      }
+    }
+  }
+}
+
+int text_length(const std::filesystem::path& path) {
+  return plan_passages(gguf::File(path)).back().end;
+}
+
+Checker::Checker(const std::filesystem::path& path, std::vector<Token> tokens, int threads,
+                 const std::function<void(int done, int total)>& on_progress)
+    : state_(std::make_unique<State>()) {
+  FileWeights weights(path, threads);
+  state_->tokens = std::move(tokens);
+  state_->passages = plan_passages(weights.file());
+  state_->choose_positions();
+  state_->run_reference(weights, on_progress);
+}
+
+Checker::~Checker() = default;
+
+Outcome Checker::rounding() const { return state_->rounding; }
+
+Outcomes Checker::check(const Load& load, bool first_page_only) const {
+  const State& state = *state_;
+  const auto passages = std::span(state.passages)
+                            .first(first_page_only ? first_page_passages : state.passages.size());
+  Outcomes outcomes;
+  for (const ExpectedLayer& layer : state.layers)
+    outcomes.prefill.layers.push_back({.limit = layer.limit});
+  outcomes.prefill.layers.push_back({.limit = state.head_limit});
+  outcomes.decode = outcomes.prefill;
+
+  bool is_decoding = false;
+  const auto on_feed = [&](bool is_decoded) { is_decoding = is_decoded; };
+  const auto record = [&](std::size_t layer, int position, double error) {
+    LayerError& worst = (is_decoding ? outcomes.decode : outcomes.prefill).layers[layer];
+    if (error > worst.error) worst = {position, error, worst.limit};
+  };
+  const auto compare_and_correct = [&](int l, int position, std::span<float> found) {
+    const ExpectedLayer& layer = state.layers[l];
+    const std::span<const float> expected = row_of(layer.output, position);
+    const bool is_compared = index_of(state.compared, position).has_value();
+    if (is_compared && !layer.ties.contains(position))
+      record(l, position, relative_error(found, expected));
+    if (is_compared || layer.is_whole) std::ranges::copy(expected, found.begin());
+  };
+  const auto compare_head = [&](int row, std::span<const float> found) {
+    record(state.layers.size(), state.scored[row],
+           relative_error(found, row_of(state.logits, row)));
+  };
+  std::array<LogitTally, 2> tallies;
+  const auto compare_logits = [&](int row, std::span<const float> found) {
+    tallies[is_decoding].add(found, row_of(state.logits, row), state.rounding_errors[row]);
+  };
+
+  // A model that does not load is not a fault of the kernels, so that error goes to the caller.
+  const auto run = [&](const Model& model, const auto& on_logits) {
+    outcomes.backend = model.backend();
+    outcomes.info = model.info();
+    try {
+      state.run_engine(model, passages, on_feed, on_logits);
+    } catch (const Error& error) {
+      outcomes.prefill.failure = outcomes.decode.failure = error.what();
+    }
+  };
+  run(load(compare_and_correct), compare_head);
+  // After an error a GPU may refuse all further work.
+  if (outcomes.prefill.failure.empty()) run(load({}), compare_logits);
+  tallies[0].report(outcomes.prefill);
+  tallies[1].report(outcomes.decode);
+  return outcomes;
+}
+
+std::optional<int> Outcome::first_departure() const {
+  const auto departs = [](const LayerError& layer) { return layer.error > layer.limit; };
+  const auto found = std::ranges::find_if(layers, departs);
+  if (found == layers.end()) return {};
+  return found - layers.begin();
+}
+
+}  // namespace carat::check
