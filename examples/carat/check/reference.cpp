@@ -116,9 +116,13 @@ Matrix Reference::moe(const Matrix& x) {
     std::vector<int> best(shares.cols());
     std::iota(best.begin(), best.end(), 0);
     std::ranges::stable_sort(best, std::greater(), [&](int e) { return router_scores_(row, e); });
-    best.resize(experts_used());
-    shares.row(row)(best) = softmax(router_scores_.row(row)(best));
-    for (const int e : best) rows_of[e].push_back(row);
+    Eigen::RowVectorXf chosen(experts_used());
+    for (int i = 0; i < chosen.size(); ++i) chosen[i] = router_scores_(row, best[i]);
+    chosen = softmax(chosen);
+    for (int i = 0; i < chosen.size(); ++i) {
+      shares(row, best[i]) = chosen[i];
+      rows_of[best[i]].push_back(row);
+    }
   }
 
   const gguf::Tensor* ollama_scales = find("ffn_gate_inp.per_expert_scale");
