@@ -7,13 +7,16 @@
 #include <array>
 
 #include "carat/error.h"
+#include "cuda/encoder/backend.h"
 #include "cuda/launch.h"
 #include "cuda/runtime.h"
+#include "kernels/device.h"
 
 namespace carat::cuda {
 namespace {
 
 constexpr std::array<std::string_view, 3> family_names = {"dp4a", "mma", "resident"};
+constexpr int preferred_batch = 2048;
 constexpr int turing_shared_bytes = 64 << 10;
 constexpr int ampere_shared_bytes = 99 << 10;
 
@@ -58,14 +61,6 @@ Family best_family(std::string_view name, int capability) {
   return has_tensor_cores ? Family::mma : Family::dp4a;
 }
 
-Gpu find_gpu() {
-  const cudaDeviceProp device = first_device();
-  Gpu gpu{device.name, 0, names_down_from(best_built_family(device))};
-  std::size_t total = 0;
-  check(cudaMemGetInfo(&gpu.free_bytes, &total), "asking for the GPU's free memory");
-  return gpu;
-}
-
 Hardware find_hardware(const Options& options) {
   const cudaDeviceProp device = first_device();
   const Family best = best_built_family(device);
@@ -90,3 +85,24 @@ Hardware find_hardware(const Options& options) {
 }
 
 }  // namespace carat::cuda
+
+namespace carat::kernels {
+
+ComputeDevice open_gpu(const std::string& isa) {
+  const cudaDeviceProp device = cuda::first_device();
+  const cuda::Options options = {isa};
+  ComputeDevice gpu = {
+      .name = device.name,
+      .preferred_batch = cuda::preferred_batch,
+      .footprint = [options](const auto& program) { return cuda::footprint(program, options); },
+      .make_backend =
+          [options](const auto& program) { return cuda::make_backend(program, options); },
+      .encoder_footprint = [](const auto& program) { return cuda::footprint(program); },
+      .make_encoder = [](const auto& program) { return cuda::make_backend(program); },
+      .instruction_sets = cuda::names_down_from(cuda::best_built_family(device))};
+  std::size_t total = 0;
+  cuda::check(cudaMemGetInfo(&gpu.bytes, &total), "asking for the GPU's free memory");
+  return gpu;
+}
+
+}  // namespace carat::kernels

@@ -38,13 +38,9 @@ carat_library(engine
   scheduler.cpp
   sequence.cpp
   tokenizer.cpp
-  kv/page_allocator.cpp
   kv/page_table.cpp
   kv/prefix_cache.cpp
-  memory/companions.cpp
   memory/fit.cpp
-  memory/machine.cpp
-  memory/option.cpp
   memory/placement.cpp
   model/config.cpp
   model/drafter_file.cpp
@@ -60,19 +56,16 @@ carat_library(engine
   multimodal/vision_encoder.cpp
   multimodal/vision_graph.cpp
   multimodal/vision_weights.cpp
-  runtime/batcher.cpp
-  runtime/decoder.cpp
-  runtime/engine.cpp
-  runtime/model_files.cpp
-  runtime/runtime.cpp
-  runtime/schedule.cpp
-  runtime/step_costs.cpp
-  runtime/stream.cpp
-  runtime/worker.cpp
-  sampling/speculative/draft_model.cpp
-  sampling/speculative/mtp_drafter.cpp
-  sampling/speculative/ngram_drafter.cpp
-  sampling/speculative/speculation.cpp)
+  runtime/generator.cpp
+  runtime/loaded_model.cpp
+  runtime/model_drafters.cpp
+  runtime/model_runner.cpp
+  runtime/scheduler_policy.cpp
+  runtime/scheduler_thread.cpp
+  runtime/sequence_state.cpp
+  runtime/step_loop.cpp
+  sampling/speculative/drafter.cpp
+  sampling/speculative/ngram_drafter.cpp)
 target_include_directories(carat_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)

@@ -2,25 +2,25 @@
 
 #include <utility>
 
-#include "engine/runtime/decoder.h"
-#include "engine/runtime/engine.h"
-#include "engine/text/chat_format.h"
+#include "engine/runtime/loaded_model.h"
 #include "engine/text/reply_builder.h"
 
 namespace carat {
 
 struct Chat::State {
-  State(std::shared_ptr<Engine> shared, ChatOptions initial)
-      : engine(std::move(shared)), stream(engine->runtime()), options(std::move(initial)) {}
+  State(std::shared_ptr<LoadedModel> loaded, ChatOptions initial)
+      : model(std::move(loaded)),
+        sequence(model->runner(), /*leaves_pages=*/true),
+        options(std::move(initial)) {}
 
-  std::shared_ptr<Engine> engine;
-  Stream stream;
+  std::shared_ptr<LoadedModel> model;
+  SequenceState sequence;
   ChatOptions options;
   std::vector<Message> history;
 };
 
 Chat::Chat(const Model& model, ChatOptions options)
-    : state_(std::make_unique<State>(model.engine_, std::move(options))) {}
+    : state_(std::make_unique<State>(model.loaded_, std::move(options))) {}
 
 Chat::Chat(Chat&& other) noexcept = default;
 Chat& Chat::operator=(Chat&& other) noexcept = default;
@@ -37,14 +37,13 @@ Reply Chat::send(std::string_view text, const OnDelta& on_delta, const Control& 
 }
 
 Reply Chat::respond(const OnDelta& on_delta, const Control& control) {
-  Engine& engine = *state_->engine;
+  LoadedModel& model = *state_->model;
   const std::vector<Token> tokens = prompt();
-  ReplyBuilder builder(engine.chat_format(), tokens, options());
-  Decoder decoder(engine, tokens, options());
-  adopt_prompt(state_->stream, tokens, engine.find_images(history(), tokens));
-  const Generation generation = generate(
-      state_->stream, decoder, [&](const Draw& draw) { return builder.push(draw, on_delta); },
-      control);
+  ReplyBuilder builder(model.chat_format(), tokens, options());
+  Generator generator(model, state_->sequence, tokens, options(), history());
+  const auto on_token = [&](const Draw& token) { return builder.push(token, on_delta); };
+  const Generation generation =
+      model.loop().generate({&state_->sequence, &generator, on_token}, control);
 
   Reply reply = std::move(builder).finish(generation, on_delta);
   history().push_back(reply.message);
@@ -57,7 +56,7 @@ ChatOptions& Chat::options() { return state_->options; }
 const ChatOptions& Chat::options() const { return state_->options; }
 
 std::vector<Token> Chat::prompt() const {
-  return state_->engine->chat_format().prompt(history(), options());
+  return state_->model->chat_format().prompt(history(), options());
 }
 
 }  // namespace carat

@@ -3,15 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <random>
 
 #include "carat/error.h"
+#include "engine/kv/prefix_cache.h"
 #include "engine/multimodal/image_data.h"
 #include "engine/multimodal/resize.h"
 
@@ -34,8 +30,8 @@ void check_image(Extent size, std::size_t bytes, int budget) {
   }
 }
 
-/// The most cells that keep the shape. The order of the arithmetic is that of transformers, as it
-/// decides sides that come out whole.
+/// Returns the largest grid within the budget that keeps the aspect ratio. The arithmetic is in the
+/// same order as in transformers, since its rounding decides a side that comes out whole.
 Extent grid_of_cells(Extent size, int budget) {
   const double area = static_cast<double>(size.width) * size.height;
   const double scale = std::sqrt(ImageData::cell * ImageData::cell * budget / area);
@@ -46,30 +42,19 @@ Extent grid_of_cells(Extent size, int budget) {
   return {columns, rows};
 }
 
-/// The seed is secret, so that nobody can make an image that the cache takes for another's.
-std::array<std::uint32_t, 4> digest_of(const ImageData& picture) {
-  static const std::uint64_t seed = [] {
-    std::random_device device;
-    return std::uniform_int_distribution<std::uint64_t>()(device);
-  }();
-  // The number of pixels and of columns settle that of rows.
-  return std::bit_cast<std::array<std::uint32_t, 4>>(
-      XXH3_128bits_withSeed(picture.rgb.data(), picture.rgb.size(), seed + picture.columns));
-}
-
 }  // namespace
 
 Image::Image(int width, int height, std::span<const std::uint8_t> rgb, int budget) {
   const Extent size = {width, height};
   check_image(size, rgb.size(), budget);
   const auto [columns, rows] = grid_of_cells(size, budget);
-  ImageData picture = {
+  ImageData image = {
       columns, rows,
       resize_bicubic(rgb, size, {ImageData::cell * columns, ImageData::cell * rows})};
-  picture.digest = digest_of(picture);
-  picture_ = std::make_shared<const ImageData>(std::move(picture));
+  // The number of pixels and that of columns settle that of rows.
+  image.digest =
+      digest_of(std::as_bytes(std::span(image.rgb)), {static_cast<std::uint32_t>(columns)});
+  std::move(image).move_into(*this);
 }
-
-int Image::tokens() const { return picture_->tokens(); }
 
 }  // namespace carat

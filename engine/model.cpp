@@ -2,27 +2,27 @@
 
 #include <fmt/format.h>
 
-#include "engine/runtime/engine.h"
+#include <utility>
+
+#include "engine/runtime/loaded_model.h"
 
 namespace carat {
 
-Model::Model(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Model::Model(std::shared_ptr<LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
-  return Model(std::make_shared<Engine>(path, options));
+  return Model(LoadedModel::load(path, options));
 }
 
 ModelInfo Model::plan(const std::filesystem::path& path, const LoadOptions& options) {
-  ModelInfo info;
-  ModelFiles(path, options).place([&](Placement placement) { info = std::move(placement.info); });
-  return info;
+  return LoadedModel::plan(path, options);
 }
 
-const ModelInfo& Model::info() const { return engine_->runtime().info(); }
+const ModelInfo& Model::info() const { return loaded_->runner().info(); }
 
-Tokenizer Model::tokenizer() const { return Tokenizer(engine_->vocabulary()); }
+Tokenizer Model::tokenizer() const { return Tokenizer(loaded_->vocabulary()); }
 
-std::string Model::backend() const { return engine_->runtime().batcher().description(); }
+std::string Model::backend() const { return loaded_->runner().description(); }
 
 ContextFull::ContextFull(int needed, int context)
     : Error(fmt::format("{} tokens do not fit in the context of {}", needed, context)),

@@ -3,73 +3,50 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/runtime/engine.h"
-#include "engine/runtime/worker.h"
+#include "engine/runtime/scheduler_thread.h"
 
 namespace carat {
-namespace {
-
-/// Where later prompts are likely to depart from this one: after its first turn, which is often a
-/// system prompt that many share; at its last three turns, as the last message is edited or
-/// thoughts are dropped; and at its end. The last anchor is for wherever the job gets to.
-std::vector<int> anchors_of(std::span<const Token> prompt, Token turn_begin) {
-  constexpr std::ptrdiff_t recent_turns = 3;
-  std::vector<int> anchors;
-  for (int position = 0; position < std::ssize(prompt); ++position) {
-    if (prompt[position] == turn_begin) anchors.push_back(position);
-  }
-  if (std::ssize(anchors) > 2 + recent_turns)
-    anchors.erase(anchors.begin() + 2, anchors.end() - recent_turns);
-  anchors.insert(anchors.end(), 2, static_cast<int>(prompt.size()));
-  return anchors;
-}
-
-}  // namespace
-
-struct Scheduler::State {
-  State(std::shared_ptr<Engine> shared, const SchedulerOptions& options)
-      : engine(std::move(shared)), worker(engine->runtime(), options) {}
-
-  std::shared_ptr<Engine> engine;
-  Worker worker;
-};
 
 struct Request::State {
-  State(std::shared_ptr<Scheduler::State> owner, std::span<const Token> prompt, MediaSpans images,
-        Decoder&& decoder, ReplyBuilder&& own_builder)
-      : scheduler(std::move(owner)),
-        job(std::make_shared<Job>(scheduler->engine->runtime(), std::move(decoder))),
-        builder(std::move(own_builder)) {
-    adopt_prompt(job->stream, prompt, std::move(images));
-    job->anchors = anchors_of(prompt, scheduler->engine->chat_format().markers().turn_begin);
-    report.statistics.prompt_tokens = job->stream.size();
-    job->report = report;
-    scheduler->worker.submit(job);
+  /// `make_builder` returns a new ReplyBuilder. The caller's thread turns tokens into text with
+  /// one. Stop strings take a second on the Scheduler's thread, so that generation ends right at
+  /// them.
+  template <typename MakeBuilder>
+  State(std::shared_ptr<SchedulerThread> thread, std::span<const Token> prompt,
+        const ChatOptions& options, std::span<const Message> history,
+        const MakeBuilder& make_builder)
+      : scheduler(std::move(thread)),
+        builder(make_builder()),
+        queued(std::make_shared<QueuedRequest>(
+            scheduler->model(), prompt, options, history,
+            options.stop.empty() ? std::nullopt : std::optional(make_builder()))) {
+    report.statistics = queued->generator.statistics();
+    scheduler->submit(queued);
   }
-  ~State() { job->cancel.request_stop(); }
+  ~State() { queued->cancel.request_stop(); }
 
-  Finish follow(const Chat::OnDelta& on_delta, const Control& control);
+  Finish deliver(const Chat::OnDelta& on_delta, const Control& control);
 
-  std::shared_ptr<Scheduler::State> scheduler;
-  std::shared_ptr<Job> job;
+  std::shared_ptr<SchedulerThread> scheduler;
   ReplyBuilder builder;
-  Report report;
-  int delivered = 0;  ///< tokens; the job may have run further
+  std::shared_ptr<QueuedRequest> queued;
+  RequestReport report;
+  int num_delivered = 0;  ///< tokens; more may have been generated
 };
 
-Finish Request::State::follow(const Chat::OnDelta& on_delta, const Control& control) {
-  while (scheduler->worker.await(*job, report, control.stop)) {
+Finish Request::State::deliver(const Chat::OnDelta& on_delta, const Control& control) {
+  while (scheduler->await(*queued, report, control.stop)) {
     const Statistics& counts = report.statistics;
-    if (control.on_progress && delivered == 0 && report.computed > 0) {
-      control.on_progress(std::min(report.computed, counts.prompt_tokens) - counts.cached_tokens,
+    if (control.on_progress && num_delivered == 0 && report.num_computed > 0) {
+      const int done = std::min(report.num_computed, counts.prompt_tokens);
+      control.on_progress(std::max(done - counts.cached_tokens, 0),
                           counts.prompt_tokens - counts.cached_tokens);
     }
-    for (const Draw& draw : report.draws) {
+    for (const Draw& token : report.tokens) {
       if (control.stop.stop_requested()) return Finish::stopped;
-      ++delivered;
-      if (!builder.push(draw, on_delta)) return Finish::stopped;
+      ++num_delivered;
+      if (!builder.push(token, on_delta)) return Finish::stopped;
     }
-    report.draws.clear();
     if (report.failure) std::rethrow_exception(report.failure);
     if (report.finish) return *report.finish;
   }
@@ -84,29 +61,32 @@ Request::~Request() = default;
 Reply Request::wait(const Chat::OnDelta& on_delta, const Control& control) {
   const std::unique_ptr<State> state = std::move(state_);
   if (!state) throw Error("the request has been waited for already");
-  Generation generation = {state->follow(on_delta, control), state->report.statistics};
-  generation.statistics.generated_tokens = state->delivered;
+  Generation generation = {state->deliver(on_delta, control), state->report.statistics};
+  generation.statistics.generated_tokens = state->num_delivered;
   return std::move(state->builder).finish(generation, on_delta);
 }
 
 Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
-    : state_(std::make_shared<State>(model.engine_, options)) {}
+    : thread_(std::make_shared<SchedulerThread>(model.loaded_, options)) {}
 
 Request Scheduler::chat(std::span<const Message> history, const ChatOptions& options) const {
-  Engine& engine = *state_->engine;
-  const std::vector<Token> prompt = engine.chat_format().prompt(history, options);
-  return Request(std::make_unique<Request::State>(
-      state_, prompt, engine.find_images(history, prompt), Decoder(engine, prompt, options),
-      ReplyBuilder(engine.chat_format(), prompt, options)));
+  const ChatFormat& format = thread_->model().chat_format();
+  const std::vector<Token> prompt = format.prompt(history, options);
+  const auto make_builder = [&] { return ReplyBuilder(format, prompt, options); };
+  return Request(std::make_unique<Request::State>(thread_, prompt, options, history, make_builder));
 }
 
 Request Scheduler::complete(std::span<const Token> prompt, const CompletionOptions& options) const {
-  Engine& engine = *state_->engine;
-  return Request(
-      std::make_unique<Request::State>(state_, prompt, MediaSpans(), Decoder(engine, options),
-                                       ReplyBuilder(engine.chat_format(), options.stop)));
+  const ChatOptions same = {.sampling = options.sampling,
+                            .max_tokens = options.max_tokens,
+                            .stop = options.stop,
+                            .logprobs = options.logprobs,
+                            .draft = options.draft};
+  const auto make_builder = [&] { return ReplyBuilder(thread_->model().chat_format(), same.stop); };
+  return Request(std::make_unique<Request::State>(thread_, prompt, same, std::span<const Message>(),
+                                                  make_builder));
 }
 
-SchedulerStatus Scheduler::status() const { return state_->worker.status(); }
+SchedulerStatus Scheduler::status() const { return thread_->status(); }
 
 }  // namespace carat

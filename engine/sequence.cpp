@@ -5,61 +5,66 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/runtime/decoder.h"
-#include "engine/runtime/engine.h"
-#include "engine/runtime/stream.h"
+#include "engine/runtime/loaded_model.h"
 
 namespace carat {
 namespace {
 
 constexpr int top_count = 64;
 
-void want(Stream& stream, const Sequence::Feed& feed) {
-  if (feed.tokens.empty()) return;
-  if (feed.logits == Logits::last) stream.want_logits(1);
-  if (feed.logits == Logits::all) stream.want_logits(static_cast<int>(feed.tokens.size()));
-  if (feed.logits == Logits::top) stream.want_candidates(top_count);
-}
-
 }  // namespace
 
 struct Sequence::State {
-  explicit State(std::shared_ptr<Engine> shared)
-      : engine(std::move(shared)), stream(engine->runtime()) {}
+  // What a Sequence rewinds past is gone, so that a new run of the same prompt repeats the first.
+  explicit State(std::shared_ptr<LoadedModel> loaded)
+      : model(std::move(loaded)), sequence(model->runner(), /*leaves_pages=*/false) {}
 
   static void check(std::span<const Feed> feeds);
-  void end_feed(bool finished);
+  void begin_feed(const Feed& feed, int feed_size);
+  void end_feed(bool has_finished);
 
-  std::shared_ptr<Engine> engine;
-  Stream stream;
-  bool has_results = false;  ///< whether the stream's are those of a finished feed
+  std::shared_ptr<LoadedModel> model;
+  SequenceState sequence;
+  bool has_outputs = false;  ///< whether the sequence's outputs are those of a finished feed
   std::vector<ScoredToken> top;
 
+  // These are kept, so that a feed allocates nothing.
   int size_before_feed = 0;
-  std::vector<Stream*> fed_together;  ///< kept, so that a feed allocates nothing
+  Job job;
+  std::vector<Job*> jobs_fed_together;
 };
 
 void Sequence::State::check(std::span<const Feed> feeds) {
   for (auto feed = feeds.begin(); feed != feeds.end(); ++feed) {
     if (feed->sequence == nullptr) throw Error("feed_together: a feed has no sequence");
     const State& state = *feed->sequence->state_;
-    if (state.engine != feeds.front().sequence->state_->engine)
+    if (state.model != feeds.front().sequence->state_->model)
       throw Error("feed_together: the sequences belong to different models");
     if (std::ranges::find(feeds.begin(), feed, feed->sequence, &Feed::sequence) != feed)
       throw Error("feed_together: a sequence is given twice");
-    state.stream.check_splice(state.stream.size(), feed->tokens);
+    state.sequence.check_tokens(state.sequence.size(), feed->tokens);
   }
 }
 
-void Sequence::State::end_feed(bool finished) {
-  if (!finished) stream.splice(std::max(size_before_feed, stream.computed()));
-  has_results = finished;
+void Sequence::State::begin_feed(const Feed& feed, int feed_size) {
+  job = {.sequence = &sequence, .feed_size = feed_size};
+  sequence.truncate_and_append(sequence.size(), feed.tokens);
+  if (feed.tokens.empty()) return;
+  if (feed.logits == Logits::last) sequence.request_logits(1);
+  if (feed.logits == Logits::all) sequence.request_logits(static_cast<int>(feed.tokens.size()));
+  if (feed.logits == Logits::top) sequence.request_candidates(top_count);
+}
+
+void Sequence::State::end_feed(bool has_finished) {
+  if (!has_finished)
+    sequence.truncate_and_append(std::max(size_before_feed, sequence.num_computed()));
+  has_outputs = has_finished;
   top.clear();
-  for (const kernels::TokenLogit& best : stream.candidates())
+  for (const kernels::TokenLogit& best : sequence.candidates())
     top.push_back({best.token, best.logit});
 }
 
-Sequence::Sequence(const Model& model) : state_(std::make_unique<State>(model.engine_)) {}
+Sequence::Sequence(const Model& model) : state_(std::make_unique<State>(model.loaded_)) {}
 Sequence::Sequence(Sequence&& other) noexcept = default;
 Sequence& Sequence::operator=(Sequence&& other) noexcept = default;
 Sequence::~Sequence() = default;
@@ -73,62 +78,64 @@ bool Sequence::feed_together(std::span<const Feed> feeds, const Control& control
   if (feeds.empty()) return true;
   State::check(feeds);
 
-  std::vector<Stream*>& streams = feeds.front().sequence->state_->fed_together;
-  streams.clear();
+  State& first = *feeds.front().sequence->state_;
+  first.jobs_fed_together.clear();
+  int feed_size = 0;
   for (const Feed& feed : feeds) {
     State& state = *feed.sequence->state_;
-    state.size_before_feed = state.stream.size();
-    streams.push_back(&state.stream);
+    state.size_before_feed = state.sequence.size();
+    feed_size += state.sequence.num_pending() + static_cast<int>(feed.tokens.size());
+    first.jobs_fed_together.push_back(&state.job);
   }
 
-  bool finished = false;
+  bool has_finished = false;
   try {
-    for (const Feed& feed : feeds) {
-      Stream& stream = feed.sequence->state_->stream;
-      stream.splice(stream.size(), feed.tokens);
-      want(stream, feed);
-    }
-    finished = Stream::compute(streams, control);
+    for (const Feed& feed : feeds) feed.sequence->state_->begin_feed(feed, feed_size);
+    has_finished = first.model->loop().run(first.jobs_fed_together, control);
   } catch (...) {
     for (const Feed& feed : feeds) {
       State& state = *feed.sequence->state_;
-      state.stream.splice(state.size_before_feed);
+      state.sequence.truncate_and_append(state.size_before_feed);
     }
     throw;
   }
 
-  for (const Feed& feed : feeds) feed.sequence->state_->end_feed(finished);
-  return finished;
+  for (const Feed& feed : feeds) feed.sequence->state_->end_feed(has_finished);
+  return has_finished;
 }
 
 std::span<const float> Sequence::logits() const {
-  return state_->has_results ? state_->stream.logits() : std::span<const float>();
+  return state_->has_outputs ? state_->sequence.logits() : std::span<const float>();
 }
 
 std::span<const ScoredToken> Sequence::top() const {
-  return std::span(state_->top).first(state_->has_results ? state_->stream.candidates().size() : 0);
+  const std::size_t count = state_->has_outputs ? state_->sequence.candidates().size() : 0;
+  return std::span(state_->top).first(count);
 }
 
 Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptions& options,
                               const std::function<bool(Token)>& on_token, const Control& control) {
-  Decoder decoder(
-      *state_->engine,
+  Generator generator(
+      *state_->model, state_->sequence, prompt,
       {.sampling = options.sampling, .max_tokens = options.max_tokens, .draft = options.draft});
-  adopt_prompt(state_->stream, prompt);
-  state_->has_results = false;
-  const auto on_draw = [&](const Draw& draw) {
-    return draw.is_end || !on_token || on_token(draw.token);
+  state_->has_outputs = false;
+  const auto on_sampled = [&](const Draw& sampled) {
+    return sampled.is_end || !on_token || on_token(sampled.token);
   };
-  return carat::generate(state_->stream, decoder, on_draw, control, options.on_draft);
+  Job job = {&state_->sequence, &generator, on_sampled};
+  if (options.on_draft) job.on_draft = std::cref(options.on_draft);
+  return state_->model->loop().generate(std::move(job), control);
 }
 
 void Sequence::rewind(int size) {
-  Stream& stream = state_->stream;
-  if (size < 0 || size > stream.size())
-    throw Error(fmt::format("rewind: expected a size from 0 to {}, found {}", stream.size(), size));
-  stream.splice(size);
+  SequenceState& sequence = state_->sequence;
+  if (size < 0 || size > sequence.size()) {
+    throw Error(
+        fmt::format("rewind: expected a size from 0 to {}, found {}", sequence.size(), size));
+  }
+  sequence.truncate_and_append(size);
 }
 
-std::span<const Token> Sequence::tokens() const { return state_->stream.tokens(); }
+std::span<const Token> Sequence::tokens() const { return state_->sequence.tokens(); }
 
 }  // namespace carat

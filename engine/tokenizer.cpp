@@ -35,6 +35,8 @@ std::optional<Token> Tokenizer::find(std::string_view spelling) const {
 
 Token Tokenizer::bos() const { return vocabulary_->bos(); }
 
+std::span<const Token> Tokenizer::end_tokens() const { return vocabulary_->end_tokens(); }
+
 int Tokenizer::size() const { return vocabulary_->size(); }
 
 }  // namespace carat

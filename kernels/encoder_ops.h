@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <span>
 #include <stop_token>
 #include <variant>
@@ -122,6 +123,12 @@ struct Program {
 
   int max_rows(Buffer buffer) const { return max_pixels / (buffer.side * buffer.side); }
 
+  /// Returns the index of the first Attention after op `first`, or else the number of ops.
+  std::size_t next_attention(std::size_t first) const {
+    const auto is_attention = [](const Op& op) { return std::holds_alternative<Attention>(op); };
+    return std::find_if(ops.begin() + first + 1, ops.end(), is_attention) - ops.begin();
+  }
+
   /// The number of floats that each slot needs when its rows are rounded up to a multiple.
   std::vector<std::size_t> slot_floats(int row_multiple) const {
     std::vector<std::size_t> floats;
@@ -148,13 +155,22 @@ struct Program {
   }
 };
 
-/// Runs one program, which outlives it, for one thread at a time.
+/// How far a backend has got with a picture.
+struct Progress {
+  std::size_t next_op = 0;
+  std::shared_ptr<void> scratch;  ///< memory that the backend needs for this picture only
+};
+
+/// Runs one program, which outlives it, for one thread and one picture at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Writes the result's rows, packed. Returns false if it was stopped first.
-  virtual bool run(const Pixels& pixels, std::span<float> result, const std::stop_token& stop) = 0;
+  /// Runs the next piece of the program, about a layer, so that the caller can do other work in
+  /// between. Returns true once it has written the result's rows, packed. After a stop, the picture
+  /// has to begin again with a new Progress.
+  virtual bool run_piece(const Pixels& pixels, std::span<float> result, Progress& progress,
+                         const std::stop_token& stop) = 0;
 };
 
 }  // namespace carat::kernels::encoder

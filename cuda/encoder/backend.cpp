@@ -66,21 +66,23 @@ class EncoderBackend final : public steps::Backend {
     memory_.upload(stream_.get());
   }
 
-  bool run(const steps::Pixels& pixels, std::span<float> result,
-           const std::stop_token& stop) override {
+  bool run_piece(const steps::Pixels& pixels, std::span<float> result, steps::Progress& progress,
+                 const std::stop_token& /*stop*/) override {
     Launcher launcher = {memory_, pixels, stream_.get()};
-    for (const steps::Op& step : program_.ops) {
-      // Running no more than a layer ahead of the card lets a slow one be stopped.
-      if (std::holds_alternative<steps::Attention>(step)) synchronise(stream_.get());
-      if (stop.stop_requested()) return false;
-      std::visit(launcher, step);
-      launcher.previous = &step;
+    const std::size_t end = program_.next_attention(progress.next_op);
+    for (; progress.next_op < end; ++progress.next_op) {
+      const steps::Op& op = program_.ops[progress.next_op];
+      std::visit(launcher, op);
+      launcher.previous = &op;
     }
-    check(cudaMemcpyAsync(result.data(), launcher.at(steps::output_of(program_.ops.back())).data,
-                          result.size_bytes(), cudaMemcpyDeviceToHost, stream_.get()),
-          "copying from the GPU");
+    const bool is_last = end == program_.ops.size();
+    if (is_last) {
+      check(cudaMemcpyAsync(result.data(), launcher.at(steps::output_of(program_.ops.back())).data,
+                            result.size_bytes(), cudaMemcpyDeviceToHost, stream_.get()),
+            "copying from the GPU");
+    }
     synchronise(stream_.get());
-    return true;
+    return is_last;
   }
 
  private:

@@ -1,112 +1,193 @@
 #include "engine/kv/page_table.h"
 
 #include <algorithm>
-#include <utility>
+#include <mutex>
 
 namespace carat {
 
 using kernels::no_page;
 
-int PageGeometry::most_pages(int pool, int batch) const {
+int PageGeometry::max_pages(int pool, int batch) const {
   if (pool == global_pool) return pages_for(context);
-  // A run of tokens that starts inside a page touches one page more; the slack is another.
+  // A run of tokens that starts inside a page touches one page more, and a page of slack is kept.
   const auto pages_behind = [&](int tokens) { return pages_for(tokens) + 2; };
-  return std::min(pages_for(context), pages_behind(window + batch) + pins * pages_behind(window));
+  return std::min(pages_for(context),
+                  pages_behind(window + batch) + held_checkpoints * pages_behind(window));
 }
 
-PageTable::PageTable(PageAllocator& allocator, const PageGeometry& geometry)
-    : allocator_(allocator), geometry_(geometry) {
-  for (std::vector<PageId>& table : tables_) table.reserve(geometry.pages_for(geometry.context));
-  pins_.reserve(geometry.pins + 1);
+PageTable::PageTable(PrefixCache& cache, const PageGeometry& geometry, bool leaves_pages)
+    : cache_(cache), geometry_(geometry), leaves_pages_(leaves_pages) {
+  const int max_pages = geometry.pages_for(geometry.context);
+  for (std::vector<PageId>& table : tables_) table.reserve(max_pages);
+  digests_.reserve(max_pages);
+  held_checkpoints_.reserve(geometry.held_checkpoints + 1);
 }
 
-PageTable::~PageTable() { drop_pages_from(0); }
-
-void PageTable::reserve(int end) {
-  const auto pages_before = static_cast<int>(tables_[global_pool].size());
-  try {
-    for (const int pool : {global_pool, sliding_pool}) {
-      while (std::ssize(tables_[pool]) < geometry_.pages_for(end))
-        tables_[pool].push_back(allocator_.allocate(pool));
-    }
-  } catch (...) {
-    drop_pages_from(pages_before);
-    throw;
-  }
-}
-
-std::optional<int> PageTable::try_reserve(int end, std::size_t ceiling) {
-  for (const int pool : {global_pool, sliding_pool}) {
-    while (std::ssize(tables_[pool]) < geometry_.pages_for(end)) {
-      const PageId page = allocator_.try_allocate(pool, ceiling);
-      if (page == no_page) return pool;
-      tables_[pool].push_back(page);
-    }
-  }
-  return {};
-}
-
-void PageTable::share(kernels::PageTables tables) {
-  drop_pages_from(0);
-  for (const int pool : {global_pool, sliding_pool}) {
-    tables_[pool].assign(tables[pool].begin(), tables[pool].end());
-    for (const PageId page : tables[pool]) {
-      if (page != no_page) allocator_.retain(pool, page);
-    }
-  }
-  size_ = static_cast<int>(tables[global_pool].size()) * geometry_.page_tokens;
-}
-
-void PageTable::advance(int end) { reclaim_from(first_kept_page(std::exchange(size_, end))); }
-
-void PageTable::pin(int position) {
-  // The new pin's page of slack serves any pin just before it.
-  std::erase_if(pins_, [&](int pin) { return pin >= position - geometry_.page_tokens; });
-  pins_.push_back(position);
-  if (std::ssize(pins_) > geometry_.pins) pins_.erase(pins_.begin());
-  reclaim_from(0);
-}
-
-void PageTable::rewind(int limit) noexcept {
-  for (int& pin : pins_) pin = std::min(pin, limit);
-  size_ = best_resume_point(std::min(limit, size_));
-  drop_pages_from(geometry_.pages_for(size_));
-  reclaim_from(0);
-}
-
-int PageTable::first_kept_page(int anchor) const {
-  return std::max(anchor - geometry_.window - geometry_.page_tokens, 0) / geometry_.page_tokens;
-}
-
-bool PageTable::is_pinned(int page) const {
-  return std::ranges::any_of(pins_, [&](int pin) {
-    return page >= first_kept_page(pin) && page < geometry_.pages_for(pin);
-  });
-}
-
-int PageTable::best_resume_point(int limit) const {
+/// Returns the largest position, up to `limit`, that has the sliding pages of a whole window.
+template <typename HasPage>
+int PageTable::last_resume_point(int limit, const HasPage& has_sliding_page) const {
   int point = limit;
   const auto window_start = [&] { return std::max(point - geometry_.window, 0); };
   for (int page = geometry_.pages_for(point) - 1; page >= window_start() / geometry_.page_tokens;
        --page) {
-    if (tables_[sliding_pool][page] == no_page) point = page * geometry_.page_tokens;
+    if (!has_sliding_page(page)) point = page * geometry_.page_tokens;
   }
   return point;
 }
 
-void PageTable::reclaim_from(int first_page) noexcept {
-  std::vector<PageId>& table = tables_[sliding_pool];
-  for (int page = first_page; page < first_kept_page(size_); ++page) {
-    if (table[page] != no_page && !is_pinned(page))
-      allocator_.release(sliding_pool, std::exchange(table[page], no_page));
+bool PageTable::reserve(int end, PageLimits limits) {
+  const auto pages_before = static_cast<int>(tables_[sliding_pool].size());
+  if (pages_before >= geometry_.pages_for(end)) return true;
+
+  const std::scoped_lock lock(cache_.mutex);
+  for (const int pool : {global_pool, sliding_pool}) {
+    while (std::ssize(tables_[pool]) < geometry_.pages_for(end)) {
+      if (tables_[pool].emplace_back(cache_.allocate(pool, limits)) != no_page) continue;
+      release_from(pages_before);
+      return false;
+    }
+  }
+  return true;
+}
+
+void PageTable::advance(std::span<const Token> tokens) noexcept {
+  const int before = std::exchange(size_, static_cast<int>(tokens.size()));
+  const int first_full = before / geometry_.page_tokens;
+  const int end_full = size_ / geometry_.page_tokens;
+  if (first_full == end_full && first_kept_page(before) == first_kept_page(size_)) return;
+
+  hash_pages(tokens);
+  const std::scoped_lock lock(cache_.mutex);
+  for (const int pool : {global_pool, sliding_pool}) {
+    for (int page = first_full; page < end_full; ++page)
+      cache_.publish(pool, tables_[pool][page], digests_[page]);
+  }
+  release_behind_window(first_kept_page(before));
+}
+
+void PageTable::resume(std::span<const Token> tokens) noexcept {
+  hash_pages(tokens);
+  const int num_full = static_cast<int>(tokens.size()) / geometry_.page_tokens;
+  const int num_own = size_ / geometry_.page_tokens;
+  const std::scoped_lock lock(cache_.mutex);
+  const auto find = [&](int pool, int page) {
+    const bool is_own = page < num_own && tables_[pool][page] != no_page;
+    return is_own ? tables_[pool][page] : cache_.find(pool, digests_[page]);
+  };
+
+  int num_cached = num_own;
+  while (num_cached < num_full && find(global_pool, num_cached) != no_page) ++num_cached;
+  if (num_cached == num_own) return;
+  const int point = last_resume_point(num_cached * geometry_.page_tokens, [&](int page) {
+    return find(sliding_pool, page) != no_page;
+  });
+  if (point <= size_) return;
+
+  release_from(num_own);
+  size_ = point;
+  for (const int pool : {global_pool, sliding_pool}) {
+    std::vector<PageId>& table = tables_[pool];
+    table.resize(point / geometry_.page_tokens, no_page);
+    for (int page = 0; page < std::ssize(table); ++page) {
+      const bool is_wanted = pool == global_pool || is_checkpointed(page);
+      if (table[page] != no_page || !is_wanted) continue;
+      table[page] = find(pool, page);
+      if (table[page] != no_page) cache_.retain(pool, table[page]);
+    }
+  }
+  // The windows of earlier checkpoints go straight back, now as the most recently used pages.
+  release_behind_window(0);
+}
+
+std::optional<Digest> PageTable::next_digest(std::span<const Token> tokens) {
+  hash_pages(tokens);
+  const int page = size_ / geometry_.page_tokens;
+  if (page >= std::ssize(tokens) / geometry_.page_tokens) return {};
+  return digests_[page];
+}
+
+void PageTable::rewind(int limit) noexcept {
+  digests_.resize(std::min<std::size_t>(digests_.size(), limit / geometry_.page_tokens));
+  const auto has_page = [&](int page) { return tables_[sliding_pool][page] != no_page; };
+  int point = last_resume_point(std::min(limit, size_), has_page);
+
+  // Going on from the middle of a page overwrites the rest of it, which others must not see.
+  const std::scoped_lock lock(cache_.mutex);
+  if (const int page = point / geometry_.page_tokens; point % geometry_.page_tokens > 0) {
+    const auto is_shared = [&](int pool) { return cache_.is_shared(pool, tables_[pool][page]); };
+    if (is_shared(global_pool) || is_shared(sliding_pool)) {
+      point = last_resume_point(page * geometry_.page_tokens, has_page);
+    } else {
+      for (const int pool : {global_pool, sliding_pool})
+        cache_.unpublish(pool, tables_[pool][page]);
+    }
+  }
+  release_from(geometry_.pages_for(point));
+  size_ = point;
+  for (int& checkpoint : held_checkpoints_) checkpoint = std::min(checkpoint, limit);
+  release_behind_window(0);
+}
+
+void PageTable::hold_checkpoint(int position) {
+  // The new checkpoint's page of slack serves any that lies just before it.
+  std::erase_if(held_checkpoints_,
+                [&](int held) { return held >= position - geometry_.page_tokens; });
+  held_checkpoints_.push_back(position);
+  if (std::ssize(held_checkpoints_) > geometry_.held_checkpoints)
+    held_checkpoints_.erase(held_checkpoints_.begin());
+  const std::scoped_lock lock(cache_.mutex);
+  release_behind_window(0);
+}
+
+void PageTable::hash_pages(std::span<const Token> tokens) {
+  const std::size_t length = geometry_.page_tokens;
+  for (std::size_t page = digests_.size(); page < tokens.size() / length; ++page) {
+    digests_.push_back(digest_of(std::as_bytes(tokens.subspan(page * length, length)),
+                                 page > 0 ? digests_.back() : Digest()));
   }
 }
 
-void PageTable::drop_pages_from(int first_page) noexcept {
+/// Returns the first page of the window behind `end`, with a page of slack for short rewinds.
+int PageTable::first_kept_page(int end) const {
+  return std::max(end - geometry_.window - geometry_.page_tokens, 0) / geometry_.page_tokens;
+}
+
+bool PageTable::is_held(int page) const {
+  return std::ranges::any_of(held_checkpoints_, [&](int held) {
+    return page >= first_kept_page(held) && page < geometry_.pages_for(held);
+  });
+}
+
+/// The sequence's end counts as a checkpoint. Another sequence can take only full pages, so it
+/// would resume at the page boundary before a checkpoint.
+bool PageTable::is_checkpointed(int page) const {
+  const auto is_behind = [&](int checkpoint) {
+    const int end = checkpoint / geometry_.page_tokens;
+    return page < end && page >= first_kept_page(end * geometry_.page_tokens);
+  };
+  return is_behind(size_) || is_held(page) || std::ranges::any_of(checkpoints_, is_behind);
+}
+
+void PageTable::release(int pool, int page) noexcept {
+  const PageId id = std::exchange(tables_[pool][page], no_page);
+  if (id == no_page) return;
+  if (!leaves_pages_) return cache_.release(pool, id, Retention::none);
+  const bool is_valuable = pool == global_pool || is_checkpointed(page);
+  cache_.release(pool, id, is_valuable ? Retention::high : Retention::low);
+}
+
+void PageTable::release_behind_window(int first_page) noexcept {
+  for (int page = first_page; page < first_kept_page(size_); ++page) {
+    if (tables_[sliding_pool][page] != no_page && !is_held(page)) release(sliding_pool, page);
+  }
+}
+
+/// The last page goes first, so that a page is evicted before those that lead up to it.
+void PageTable::release_from(int first_page) noexcept {
   for (const int pool : {global_pool, sliding_pool}) {
     for (std::vector<PageId>& table = tables_[pool]; std::ssize(table) > first_page;
          table.pop_back()) {
-      if (table.back() != no_page) allocator_.release(pool, table.back());
+      release(pool, static_cast<int>(table.size()) - 1);
     }
   }
 }

@@ -1,157 +1,137 @@
 #include "engine/kv/prefix_cache.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
+#include <bit>
+#include <functional>
+#include <random>
+#include <utility>
 
 namespace carat {
 
-using kernels::no_page;
-
-PrefixCache::PrefixCache(PageAllocator& allocator, const PageGeometry& geometry,
-                         std::size_t filler_bytes)
-    : allocator_(allocator),
-      geometry_(geometry),
-      most_filler_(filler_bytes / allocator.page_bytes(sliding_pool)) {}
-
-void PrefixCache::clear() {
-  for (Entry* entry : by_use_) {
-    drop_sliding(*entry);
-    allocator_.release(global_pool, entry->global);
-  }
-  by_use_.clear();
-  entries_.clear();
+Digest digest_of(std::span<const std::byte> bytes, const Digest& prefix) {
+  static const std::uint64_t seed = [] {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+  }();
+  const auto hash = [](std::span<const std::byte> input) {
+    return std::bit_cast<Digest>(XXH3_128bits_withSeed(input.data(), input.size(), seed));
+  };
+  const std::array<Digest, 2> both = {prefix, hash(bytes)};
+  return hash(std::as_bytes(std::span(both)));
 }
 
-void PrefixCache::keep(std::span<const Token> tokens, kernels::PageTables tables,
-                       std::span<const int> anchors) {
-  const int count = static_cast<int>(tokens.size()) / geometry_.page_tokens;
-  find_path(tokens);
-  while (std::ssize(path_) < count) add_to_path(tokens, tables[global_pool][path_.size()]);
-  touch_path();
-
-  for (int page = 0; page < count; ++page) {
-    Entry& entry = *path_[page];
-    merge_global(entry, tables[global_pool][page]);
-    const PageId sliding = tables[sliding_pool][page];
-    const bool anchored = is_anchored(page, anchors);
-    if (sliding != no_page || (anchored && entry.sliding != no_page))
-      keep_sliding(entry, sliding, anchored);
-  }
-  while (filler_.size() > most_filler_) drop_sliding(*filler_.front());
+std::size_t PageBudget::promised_bytes() const {
+  std::size_t bytes = 0;
+  for (const Pool& pool : pools) bytes += pool.page_bytes * pool.promised_pages;
+  return bytes;
 }
 
-void PrefixCache::resume(std::span<const Token> tokens, PageTable& pages) {
-  find_path(tokens);
-  touch_path();
-  const int window_pages = geometry_.pages_for(geometry_.window);
-  auto count = static_cast<int>(path_.size());
-  for (int page = count - 1; page >= std::max(count - window_pages, 0); --page) {
-    if (path_[page]->sliding == no_page) count = page;
-  }
-  if (count * geometry_.page_tokens <= pages.size()) return;
-
-  for (std::vector<PageId>& table : tables_) table.clear();
-  for (int page = 0; page < count; ++page) {
-    tables_[global_pool].push_back(path_[page]->global);
-    tables_[sliding_pool].push_back(page < count - window_pages ? no_page : path_[page]->sliding);
-  }
-  pages.share({tables_[global_pool], tables_[sliding_pool]});
+PrefixCache::PrefixCache(const PageBudget& budget) : claimed_bytes_(budget.promised_bytes()) {
+  for (std::size_t i = 0; i < pools_.size(); ++i) pools_[i].budget = budget.pools[i];
 }
 
-bool PrefixCache::evict(int pool) {
-  return pool == global_pool ? evict_entry() : evict_sliding(filler_) || evict_sliding(anchored_);
+PageId PrefixCache::allocate(int pool, PageLimits limits) {
+  Pool& from = pools_[pool];
+  // A pool never shrinks, so pages that are unlikely to be reused must not make it grow for long.
+  const std::size_t low_bytes = from.queue(Retention::low).size() * from.budget.page_bytes;
+  const bool has_free_page = !from.free.empty() ||
+                             (low_bytes > limits.soft / 4 && evict(pool, Retention::low)) ||
+                             grow(from, limits.soft) || evict(pool, Retention::low) ||
+                             evict(pool, Retention::high) || grow(from, limits.hard);
+  if (!has_free_page) return kernels::no_page;
+
+  // The lowest id goes first, because a backend commits memory up to the highest that it has seen.
+  std::ranges::pop_heap(from.free, std::greater());
+  const PageId id = from.free.back();
+  from.free.pop_back();
+  from.pages[id].references = 1;
+  return id;
 }
 
-std::size_t PrefixCache::bytes() const {
-  return entries_.size() * allocator_.page_bytes(global_pool) +
-         (anchored_.size() + filler_.size()) * allocator_.page_bytes(sliding_pool);
+void PrefixCache::release(int pool, PageId id, Retention retention) noexcept {
+  Pool& to = pools_[pool];
+  Page& page = to.pages[id];
+  if (page.index_node.empty()) page.retention = std::max(page.retention, retention);
+  if (--page.references > 0) return;
+  if (page.retention == Retention::none) return make_free(pool, id);
+  Queue& queue = to.queue(page.retention);
+  queue.splice(queue.end(), to.queue(Retention::none), page.in_queue);
 }
 
-/// `path_` holds the entries of the pages before `page`.
-const PrefixCache::Key& PrefixCache::key_of(std::span<const Token> tokens, int page) {
-  const auto own = tokens.subspan(page * geometry_.page_tokens, geometry_.page_tokens);
-  key_.first = page == 0 ? nullptr : path_[page - 1];
-  key_.second.assign(own.begin(), own.end());
-  return key_;
+void PrefixCache::publish(int pool, PageId id, const Digest& digest) noexcept {
+  Page& page = pools_[pool].pages[id];
+  if (page.index_node.empty()) return;
+  page.index_node.key() = digest;
+  page.in_index = pools_[pool].index.insert(std::exchange(page.index_node, {}));
 }
 
-void PrefixCache::find_path(std::span<const Token> tokens) {
-  path_.clear();
-  for (int page = 0; page < std::ssize(tokens) / geometry_.page_tokens; ++page) {
-    const auto found = entries_.find(key_of(tokens, page));
-    if (found == entries_.end()) return;
-    path_.push_back(&found->second);
-  }
+void PrefixCache::unpublish(int pool, PageId id) noexcept {
+  Page& page = pools_[pool].pages[id];
+  if (page.index_node.empty()) page.index_node = pools_[pool].index.extract(page.in_index);
+  page.retention = Retention::none;
 }
 
-void PrefixCache::add_to_path(std::span<const Token> tokens, PageId global) {
-  auto& [key, entry] = *entries_.try_emplace(key_of(tokens, static_cast<int>(path_.size()))).first;
-  entry = {.key = &key, .global = global, .global_place = by_use_.insert(by_use_.end(), &entry)};
-  allocator_.retain(global_pool, global);
-  if (key.first != nullptr) ++key.first->followers;
-  path_.push_back(&entry);
+PageId PrefixCache::find(int pool, const Digest& digest) const {
+  const Index& index = pools_[pool].index;
+  const auto found = index.find(digest);
+  return found == index.end() ? kernels::no_page : found->second;
 }
 
-void PrefixCache::touch_path() {
-  for (std::size_t page = path_.size(); page-- > 0;)
-    by_use_.splice(by_use_.end(), by_use_, path_[page]->global_place);
+void PrefixCache::retain(int pool, PageId id) noexcept {
+  Pool& from = pools_[pool];
+  Page& page = from.pages[id];
+  if (page.references++ > 0) return;
+  Queue& not_idle = from.queue(Retention::none);
+  not_idle.splice(not_idle.end(), from.queue(page.retention), page.in_queue);
 }
 
-/// A request that had to compute a cached page again has a copy, and one of the two is enough.
-void PrefixCache::merge_global(Entry& entry, PageId page) {
-  if (entry.global == page || allocator_.is_shared(global_pool, entry.global)) return;
-  allocator_.retain(global_pool, page);
-  allocator_.release(global_pool, std::exchange(entry.global, page));
+std::size_t PrefixCache::used_bytes() const {
+  std::size_t bytes = 0;
+  for (const Pool& pool : pools_)
+    bytes += (pool.pages.size() - pool.free.size()) * pool.budget.page_bytes;
+  return bytes;
 }
 
-/// A page of slack serves a request that departs a little before the anchor.
-bool PrefixCache::is_anchored(int page, std::span<const int> anchors) const {
-  const int reach = geometry_.pages_for(geometry_.window) + 1;
-  return std::ranges::any_of(anchors, [&](int anchor) {
-    const int end = anchor / geometry_.page_tokens;
-    return page < end && page >= end - reach;
-  });
+std::size_t PrefixCache::published_bytes() const {
+  std::size_t bytes = 0;
+  for (const Pool& pool : pools_) bytes += pool.index.size() * pool.budget.page_bytes;
+  return bytes;
 }
 
-/// An entry that has a sliding page already keeps that one.
-void PrefixCache::keep_sliding(Entry& entry, PageId page, bool anchored) {
-  Queue& queue = anchored || entry.sliding_queue == &anchored_ ? anchored_ : filler_;
-  if (entry.sliding == no_page) {
-    entry.sliding_place = queue.insert(queue.end(), &entry);
-    entry.sliding = page;
-    allocator_.retain(sliding_pool, page);
-  } else {
-    queue.splice(queue.end(), *entry.sliding_queue, entry.sliding_place);
-  }
-  entry.sliding_queue = &queue;
-}
+/// Adds a free page to a pool that has none, unless that would take the pools past `limit` bytes.
+bool PrefixCache::grow(Pool& pool, std::size_t limit) {
+  const auto id = static_cast<PageId>(pool.pages.size());
+  const std::size_t cost = id < pool.budget.promised_pages ? 0 : pool.budget.page_bytes;
+  if (cost > 0 && claimed_bytes_ + cost > limit) return false;
 
-void PrefixCache::drop_sliding(Entry& entry) {
-  if (entry.sliding == no_page) return;
-  allocator_.release(sliding_pool, std::exchange(entry.sliding, no_page));
-  std::exchange(entry.sliding_queue, nullptr)->erase(entry.sliding_place);
-}
-
-bool PrefixCache::evict_sliding(Queue& queue) {
-  const auto idle = std::ranges::find_if(queue, [&](const Entry* entry) {
-    return !allocator_.is_shared(sliding_pool, entry->sliding);
-  });
-  if (idle == queue.end()) return false;
-  drop_sliding(**idle);
+  Queue& not_idle = pool.queue(Retention::none);
+  pool.pages.push_back({.index_node = pool.index.extract(pool.index.emplace(Digest(), id)),
+                        .in_index = {},
+                        .in_queue = not_idle.insert(not_idle.end(), id)});
+  pool.free.reserve(pool.pages.capacity());  // so that `release` never allocates
+  pool.free.push_back(id);
+  claimed_bytes_ += cost;
   return true;
 }
 
-bool PrefixCache::evict_entry() {
-  const auto idle = std::ranges::find_if(by_use_, [&](const Entry* entry) {
-    return entry->followers == 0 && !allocator_.is_shared(global_pool, entry->global);
-  });
-  if (idle == by_use_.end()) return false;
-  Entry& entry = **idle;
-  drop_sliding(entry);
-  allocator_.release(global_pool, entry.global);
-  if (entry.key->first != nullptr) --entry.key->first->followers;
-  by_use_.erase(idle);
-  entries_.erase(entries_.find(*entry.key));
+/// Frees the least recently used idle page of a retention. Returns false if there is none.
+bool PrefixCache::evict(int pool, Retention retention) {
+  Queue& queue = pools_[pool].queue(retention);
+  if (queue.empty()) return false;
+  const PageId id = queue.front();
+  Queue& not_idle = pools_[pool].queue(Retention::none);
+  not_idle.splice(not_idle.end(), queue, queue.begin());
+  make_free(pool, id);
   return true;
+}
+
+void PrefixCache::make_free(int pool, PageId id) noexcept {
+  unpublish(pool, id);
+  pools_[pool].free.push_back(id);
+  std::ranges::push_heap(pools_[pool].free, std::greater());
 }
 
 }  // namespace carat

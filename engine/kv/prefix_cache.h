@@ -1,88 +1,120 @@
-// The pages of earlier requests, kept for later ones that begin alike. Each entry is one whole page
-// of tokens, and follows the entry for the page before it:
+// The page allocator of a model's paged KV cache, with automatic prefix caching.
 //
-//                              ,-[G ][G ][GS]     an answer, with its thoughts
-//   root-[G ][G ][GS][GS][GS]-<
-//                              `-[GS][GS]         the next turn, without them
+// A page is in one of three states. It is *in use* while a sequence holds a reference to it, *idle*
+// if nobody does but it is kept for a later prompt, and otherwise *free*. A full page is published
+// under a digest of all the tokens up to its end, and is not written again while it is published.
 //
-// An entry always has its global page (G), but may have lost its sliding one (S). A request can
-// resume wherever the sliding pages of a whole window are left. It touches no tensor.
+// Only page ids are handled here. The memory behind an id belongs to the backend.
 #pragma once
 
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <list>
 #include <map>
+#include <mutex>
 #include <span>
-#include <utility>
 #include <vector>
 
-#include "carat/tokenizer.h"
-#include "engine/kv/page_table.h"
+#include "kernels/backend.h"
 
 namespace carat {
 
+using kernels::PageId;
+
+/// A 128-bit hash. Its seed is secret and differs between processes, so that nobody can craft a
+/// prompt or an image that the cache takes for somebody else's.
+using Digest = std::array<std::uint32_t, 4>;
+
+/// Hashes `bytes` as the continuation of whatever `prefix` is the digest of.
+Digest digest_of(std::span<const std::byte> bytes, const Digest& prefix);
+
+/// A backend never gives a page's memory back. So each pool is promised what one sequence of the
+/// full context needs, and the pools compete only for the spare bytes.
+struct PageBudget {
+  struct Pool {
+    std::size_t page_bytes = 0;
+    int promised_pages = 0;
+  };
+  std::array<Pool, kernels::max_pools> pools = {};
+  std::size_t spare_bytes = 0;
+
+  std::size_t promised_bytes() const;
+  std::size_t total_bytes() const { return promised_bytes() + spare_bytes; }
+};
+
+/// How far the pools may grow for an allocation, in bytes.
+struct PageLimits {
+  std::size_t soft = 0;  ///< past this, idle pages are evicted before a pool grows
+  std::size_t hard = 0;
+};
+
+/// What becomes of a published page once it is no longer in use.
+enum class Retention : std::uint8_t {
+  none,  ///< it is freed
+  low,   ///< it is evicted first, and such pages take at most a quarter of the soft limit
+  high,  ///< it is evicted, least recently used first, when no low page is left
+};
+
+/// The caller of every function must hold `mutex`. None allocates heap memory unless a pool grows.
 class PrefixCache {
  public:
-  /// Sliding pages that are behind no anchor may take up to `filler_bytes`.
-  PrefixCache(PageAllocator& allocator, const PageGeometry& geometry, std::size_t filler_bytes);
-  PrefixCache(const PrefixCache&) = delete;
-  PrefixCache& operator=(const PrefixCache&) = delete;
-  ~PrefixCache() { clear(); }
+  explicit PrefixCache(const PageBudget& budget);
 
-  /// Takes a share in the whole pages of `tokens`, which are computed and will not be written
-  /// again. `anchors` are positions where a later request is likely to depart from them.
-  void keep(std::span<const Token> tokens, kernels::PageTables tables,
-            std::span<const int> anchors);
+  /// Returns a page with one reference, or `no_page` if all that the limits allow are in use.
+  PageId allocate(int pool, PageLimits limits);
 
-  /// Moves `pages` on to the furthest point of `tokens` that the cache can resume, if that is
-  /// ahead.
-  void resume(std::span<const Token> tokens, PageTable& pages);
+  /// Drops a reference. The highest retention that any of the page's users asks for applies.
+  void release(int pool, PageId id, Retention retention) noexcept;
 
-  /// Frees the page of a pool that is least likely to be missed. False if all are in use.
-  bool evict(int pool);
+  /// Lets `find` return the page, which is in use. Does nothing if it is published already.
+  void publish(int pool, PageId id, const Digest& digest) noexcept;
 
-  void clear();
-  std::size_t bytes() const;
+  /// Withdraws a page that is not shared, so that its user can write to it again.
+  void unpublish(int pool, PageId id) noexcept;
+
+  /// Returns a page that is published under the digest, or `no_page`.
+  PageId find(int pool, const Digest& digest) const;
+
+  /// Adds a reference to a page that `find` has returned.
+  void retain(int pool, PageId id) noexcept;
+
+  bool is_shared(int pool, PageId id) const { return pools_[pool].pages[id].references > 1; }
+
+  std::size_t used_bytes() const;       ///< of the pages that are in use or idle
+  std::size_t published_bytes() const;  ///< of those that `find` can return
+
+  mutable std::mutex mutex;
 
  private:
-  struct Entry;
-  using Key = std::pair<Entry*, std::vector<Token>>;  ///< the entry before, and the page's tokens
-  using Queue = std::list<Entry*>;                    ///< the longest unused first
+  using Index = std::multimap<Digest, PageId>;  // two sequences may have computed the same page
+  using Queue = std::list<PageId>;              // least recently used first
 
-  struct Entry {
-    const Key* key = nullptr;
-    int followers = 0;
-    PageId global = kernels::no_page;
-    PageId sliding = kernels::no_page;
-    Queue::iterator global_place = {};
-    Queue* sliding_queue = nullptr;
-    Queue::iterator sliding_place = {};
+  /// A page owns one node of the index and one of a queue, which are moved and never reallocated.
+  struct Page {
+    int references = 0;
+    Retention retention = Retention::none;
+    Index::node_type index_node;  ///< empty while the page is published
+    Index::iterator in_index;
+    Queue::iterator in_queue;
   };
 
-  const Key& key_of(std::span<const Token> tokens, int page);
-  void find_path(std::span<const Token> tokens);
-  void add_to_path(std::span<const Token> tokens, PageId global);
-  void touch_path();
-  void merge_global(Entry& entry, PageId page);
-  bool is_anchored(int page, std::span<const int> anchors) const;
-  void keep_sliding(Entry& entry, PageId page, bool anchored);
-  void drop_sliding(Entry& entry);
-  bool evict_sliding(Queue& queue);
-  bool evict_entry();
+  struct Pool {
+    PageBudget::Pool budget;
+    std::vector<Page> pages;   ///< all that were ever handed out, by id
+    std::vector<PageId> free;  ///< a heap with the lowest id on top
+    Index index;
+    std::array<Queue, 3> queues;  ///< idle pages by retention, and all others under `none`
 
-  PageAllocator& allocator_;
-  PageGeometry geometry_;
-  std::size_t most_filler_;
+    Queue& queue(Retention retention) { return queues[static_cast<int>(retention)]; }
+  };
 
-  std::map<Key, Entry> entries_;
-  Queue by_use_;  ///< every entry, each ahead of the one that it follows
-  Queue anchored_;
-  Queue filler_;
+  bool grow(Pool& pool, std::size_t limit);
+  bool evict(int pool, Retention retention);
+  void make_free(int pool, PageId id) noexcept;
 
-  // Kept between calls, to spare allocations.
-  Key key_;
-  std::vector<Entry*> path_;
-  std::array<std::vector<PageId>, kernels::max_pools> tables_;
+  std::array<Pool, kernels::max_pools> pools_;
+  std::size_t claimed_bytes_;  ///< the promised bytes, and the spare ones taken since
 };
 
 }  // namespace carat

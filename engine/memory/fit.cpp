@@ -1,18 +1,22 @@
-// What yields when memory is short: the context, the batch, the pins, the experts, whole layers.
-#include <algorithm>
+// The search for the fastest placement that fits. When memory is short, these give way in turn: the
+// context, the batch size, the held checkpoints, the GPU's MoE experts, and the GPU's layers.
+#include <fmt/format.h>
 
-#include "engine/memory/option.h"
+#include <algorithm>
+#include <utility>
+
+#include "carat/limits.h"
 #include "engine/memory/placement.h"
 
 namespace carat {
 namespace {
 
-// A row of logits takes 1 MiB, and products have long reached their full speed at this many rows.
-constexpr int most_wanted = 64;
+// A row of logits takes 1 MiB, and the LM head has long reached its full speed at this many rows.
+constexpr int max_outputs = 64;
 
 // Below either of these a device is of too little use to be worth squeezing into.
-constexpr int least_batch = 32;
-constexpr int least_context = 4096;
+constexpr int min_batch = 32;
+constexpr int min_useful_context = 4096;
 
 class Fitter {
  public:
@@ -21,97 +25,211 @@ class Fitter {
         options_(options),
         machine_(machine),
         layers_(weights.shape.layer_count()),
-        most_(options.context > 0 ? options.context : weights.shape.context),
-        least_(options.context > 0 || options.unpaged ? most_ : std::min(most_, least_context)),
-        ample_(std::clamp(ample_context, least_, most_)) {}
+        max_context_(options.context > 0 ? options.context : weights.shape.context),
+        min_context_(options.context > 0 || options.unpaged
+                         ? max_context_
+                         : std::min(max_context_, min_useful_context)),
+        ample_context_(std::clamp(ample_context, min_context_, max_context_)) {}
 
-  Placement fit() const {
+  PlacementOption fit() const {
     PlacementOption chosen = choose();
-    if (!chosen.fits(least_)) throw Error(chosen.shortage(least_));
-    Placement placement = std::move(chosen).settle(least_, most_);
-    if (options_.uncompiled) separate_ops(placement.graph);
-    return placement;
+    chosen.choose_context(min_context_, max_context_);
+    if (options_.uncompiled) separate_ops(chosen.graph);
+    return chosen;
   }
 
  private:
-  /// The best that fits, or else the smallest.
+  /// Returns the best option that fits, or else the smallest.
   PlacementOption choose() const {
     const int layers = machine_.gpu ? std::min(options_.gpu_layers.value_or(layers_), layers_) : 0;
-    PlacementOption asked = shrink({layers, layers});
-    if (layers == 0 || options_.gpu_layers || asked.fits(least_)) return asked;
+    PlacementOption asked = shrink_to_fit({layers, layers});
+    if (layers == 0 || options_.gpu_layers || asked.fits(min_context_)) return asked;
 
-    // A token reads few of the experts, so they are what the CPU loses least time on.
+    // A token reads few of the experts, so they are what the CPU loses the least time on.
     if (weights_.shape.experts.count > 0) {
-      PlacementOption without_experts = shrink({layers_, 0});
-      if (without_experts.fits(least_))
-        return grow(std::move(without_experts), 0, [&](int count) {
-          return OffloadSplit{layers_, count};
-        });
+      PlacementOption without_experts = shrink_to_fit({layers_, 0});
+      if (without_experts.fits(min_context_)) {
+        const auto with_experts = [&](int count) { return OffloadSplit{layers_, count}; };
+        return offload_more(std::move(without_experts), 0, with_experts);
+      }
     }
-    return grow(shrink({1, 0}), 1, [](int count) { return OffloadSplit{count, 0}; });
+    return offload_more(shrink_to_fit({1, 0}), 1, [](int count) { return OffloadSplit{count, 0}; });
   }
 
-  /// The batch shrinks to make room for the context that is desired; pins go only for the least.
-  PlacementOption shrink(OffloadSplit division) const {
-    const int desired = options_.vram > 0 && division.gpu_layers > 0 ? ample_ : least_;
-    const std::vector<Sizes> list = sizes_to_try(division);
-    for (const Sizes& sizes : std::span(list).first(list.size() - 1)) {
-      PlacementOption candidate = make(division, sizes);
-      if (candidate.fits(sizes.batch > list.back().batch ? desired : least_)) return candidate;
+  /// The batch shrinks to make room for the desired context. Checkpoints go only for the minimum.
+  PlacementOption shrink_to_fit(OffloadSplit offload) const {
+    const int desired = options_.vram > 0 && offload.gpu_layers > 0 ? ample_context_ : min_context_;
+    const std::vector<BatchSizes> list = sizes_to_try(offload);
+    for (const BatchSizes& sizes : std::span(list).first(list.size() - 1)) {
+      PlacementOption option = make_option(offload, sizes);
+      if (option.fits(sizes.batch > list.back().batch ? desired : min_context_)) return option;
     }
-    return make(division, list.back());
+    return make_option(offload, list.back());
   }
 
-  /// Gives the GPU as many more layers' weights than `base` does as fit with the same sizes.
-  template <typename Divide>
-  PlacementOption grow(PlacementOption base, int base_count, Divide divide) const {
+  /// Offloads as many more layers than `base` does as fit with the same sizes.
+  template <typename MakeSplit>
+  PlacementOption offload_more(PlacementOption base, int base_count, MakeSplit split_for) const {
     for (int count = layers_ - 1; count > base_count; --count) {
-      PlacementOption candidate = make(divide(count), base.sizes());
-      if (candidate.fits(ample_)) return candidate;
+      PlacementOption option = make_option(split_for(count), base.sizes);
+      if (option.fits(ample_context_)) return option;
     }
     return base;
   }
 
-  /// From the fastest to the smallest.
-  std::vector<Sizes> sizes_to_try(OffloadSplit division) const {
-    int batch = best_batch(division);
-    std::vector<Sizes> list = {{batch, std::min(batch, most_wanted)}};
+  /// Lists them from the fastest to the smallest.
+  std::vector<BatchSizes> sizes_to_try(OffloadSplit offload) const {
+    int batch = best_batch(offload);
+    std::vector<BatchSizes> list = {{batch, std::min(batch, max_outputs)}};
     do {
-      const int num_outputs = std::clamp(batch / 16, kernels::max_exact_rows, most_wanted);
+      const int num_outputs = std::clamp(batch / 16, kernels::max_exact_rows, max_outputs);
       list.push_back({batch, std::min(batch, num_outputs)});
       batch /= 2;
-    } while (options_.batch == 0 && batch >= least_batch);
-    while (list.back().pins > 0)
-      list.push_back({list.back().batch, list.back().num_outputs, list.back().pins - 1});
+    } while (options_.batch == 0 && batch >= min_batch);
+    for (BatchSizes last = list.back(); last.held_checkpoints-- > 0;) list.push_back(last);
     return list;
   }
 
-  int best_batch(OffloadSplit division) const {
+  int best_batch(OffloadSplit offload) const {
     if (options_.batch > 0) return options_.batch;
-    return (division.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host).preferred_batch;
+    return (offload.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host).preferred_batch;
   }
 
-  PlacementOption make(OffloadSplit division, Sizes sizes) const {
+  PlacementOption make_option(OffloadSplit offload, BatchSizes sizes) const {
     // A batch below the rows that are reserved anyway would be slower and save nothing.
-    const int reserved = std::min(best_batch(division), whole_rows(weights_, options_));
+    const int reserved = std::min(best_batch(offload), whole_rows(weights_, options_));
     sizes.batch = std::max(sizes.batch, reserved);
-    return {weights_, machine_, division, sizes, options_};
+    return {weights_, machine_, offload, sizes, options_};
   }
 
   const Weights& weights_;
   const LoadOptions& options_;
   const Machine& machine_;
   int layers_;
-  // Contexts.
-  int most_;
-  int least_;
-  int ample_;
+  int max_context_;
+  int min_context_;
+  int ample_context_;
 };
+
+/// Says what of the model runs on the CPU. It is empty if the GPU has it all.
+std::string cpu_share(const ModelInfo& info) {
+  if (info.gpu_layers < info.layers) {
+    return fmt::format("{} of {} layers{}", info.layers - info.gpu_layers, info.layers,
+                       info.cpu_expert_layers > 0 ? " and all experts" : "");
+  }
+  if (info.cpu_expert_layers == 0) return {};
+  return fmt::format("the experts of {} of {} layers", info.cpu_expert_layers, info.layers);
+}
+
+/// Makes room for a companion on the GPU, if the model can spare it. Returns its bytes if so.
+std::optional<std::size_t> share_gpu(const Weights& weights, const LoadOptions& options,
+                                     const Companion& companion, PlacementOption& placement) {
+  if (!cpu_share(placement.info).empty()) return {};
+  try {
+    Machine left = placement.machine;
+    const std::size_t bytes = companion.bytes_on(Device::cuda, left);
+    std::size_t& room = left.gpu.value().bytes;
+    if (bytes >= room) return {};
+    room -= bytes;
+    PlacementOption shared = Fitter(weights, options, left).fit();
+    const int min_context = std::min(placement.info.context, ample_context);
+    if (!cpu_share(shared.info).empty() || shared.info.context < min_context) return {};
+    const bool is_slower = shared.sizes.batch < placement.sizes.batch ||
+                           shared.sizes.held_checkpoints < placement.sizes.held_checkpoints;
+    if (is_slower && companion.name.empty()) return {};
+    placement = std::move(shared);
+    return bytes;
+  } catch (const Error&) {
+    return {};  // one of the two does not fit
+  }
+}
+
+void check_option(std::string_view name, int value, int max) {
+  if (value >= 0 && value <= max) return;
+  throw Error(
+      fmt::format("{}: expected 1 to {}, or 0 for the default, found {}", name, max, value));
+}
+
+void notify(const LoadOptions& options, const std::string& line) {
+  if (options.on_notice) options.on_notice(line);
+}
+
+PlacementOption fit_and_notify(const Weights& weights, const LoadOptions& options,
+                               const Machine& machine, std::span<const Companion> companions) {
+  PlacementOption placement = fit(weights, options, machine, companions);
+  const ModelInfo& info = placement.info;
+  const std::string on_cpu = cpu_share(info);
+  if (machine.gpu && !options.gpu_layers && !on_cpu.empty()) {
+    notify(options, fmt::format("using the CPU for {}: {} has {} MiB to spare, too little for the "
+                                "whole model",
+                                on_cpu, machine.gpu->name, machine.gpu->bytes >> 20));
+  }
+  for (const Companion& companion : companions) {
+    const bool is_on_host = info.host_memory.*companion.part > 0;
+    if (machine.gpu && on_cpu.empty() && is_on_host && !companion.name.empty()) {
+      notify(options, fmt::format("using the CPU for {}: {} has no room beside the model",
+                                  companion.name, machine.gpu->name));
+    }
+  }
+  if (info.host_memory.resident > machine.host.bytes) {
+    notify(options, fmt::format("the CPU's weights take {} MiB and {} has {} MiB, so they will be "
+                                "read from the disk again and again",
+                                info.host_memory.resident >> 20, machine.host.name,
+                                machine.host.bytes >> 20));
+  }
+  return placement;
+}
 
 }  // namespace
 
-Placement fit(const Weights& weights, const LoadOptions& options, const Machine& machine) {
-  return Fitter(weights, options, machine).fit();
+PlacementOption fit(const Weights& weights, const LoadOptions& options, const Machine& machine,
+                    std::span<const Companion> companions) {
+  PlacementOption placement = Fitter(weights, options, machine).fit();
+  MemoryPlan on_gpu;
+  MemoryPlan on_host;
+  for (const Companion& companion : companions) {
+    if (const auto bytes = share_gpu(weights, options, companion, placement)) {
+      on_gpu.*companion.part = *bytes;
+      continue;
+    }
+    Machine left = placement.machine;
+    on_host.*companion.part = companion.bytes_on(Device::cpu, left);
+    // Most of a companion is mapped weights, which a machine that is short can read again.
+    left.host.bytes -= std::min(on_host.*companion.part, left.host.bytes / 4);
+    placement = Fitter(weights, options, left).fit();
+  }
+  for (const Companion& companion : companions) {
+    placement.info.gpu_memory.*companion.part = on_gpu.*companion.part;
+    placement.info.host_memory.*companion.part = on_host.*companion.part;
+  }
+  placement.machine = machine;
+  return placement;
+}
+
+void place(const Weights& weights, const LoadOptions& options,
+           const std::function<void(PlacementOption)>& use,
+           const std::function<kernels::ComputeDevice(const LoadOptions&)>& find_gpu,
+           std::span<const Companion> companions) {
+  check_option("context", options.context, weights.shape.context);
+  check_option("batch", options.batch, limits::max_batch);
+  check_option("threads", options.threads, limits::max_threads);
+  if (options.gpu_layers.value_or(0) < 0)
+    throw Error(fmt::format("gpu_layers: expected 0 or more, found {}", *options.gpu_layers));
+
+  const kernels::ComputeDevice host = host_device(options);
+  if (options.device != Device::cpu && options.gpu_layers != 0) {
+    std::optional<kernels::ComputeDevice> gpu;
+    try {
+      gpu = find_gpu(options);
+      return use(fit_and_notify(weights, options, {host, gpu}, companions));
+    } catch (const Error& error) {
+      // A count of layers binds only where there is a GPU, so that one command suits any machine.
+      if (options.device == Device::cuda || (gpu && options.gpu_layers))
+        throw Error(fmt::format("cannot use the GPU: {}", error.what()));
+      notify(options, fmt::format("using the CPU: {}", error.what()));
+    }
+  }
+  use(fit_and_notify(weights, options, {host}, companions));
 }
 
 }  // namespace carat

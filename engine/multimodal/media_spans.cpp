@@ -6,9 +6,9 @@
 
 namespace carat {
 
-MediaSpans::MediaSpans(EncoderCache& sight, std::span<const Message> messages,
+MediaSpans::MediaSpans(EncoderCache& encoder, std::span<const Message> messages,
                        std::span<const Token> prompt, Token placeholder)
-    : sight_(&sight) {
+    : encoder_(&encoder) {
   int position = 0;
   for (const Message& message : messages) {
     for (const Attachment& attachment : message.images) {
@@ -16,55 +16,55 @@ MediaSpans::MediaSpans(EncoderCache& sight, std::span<const Message> messages,
       const auto begin = static_cast<int>(found - prompt.begin());
       position = begin + attachment.image.tokens();
       if (position >= std::ssize(prompt)) throw Error("the prompt has no place for an image");
-      insets_.push_back({attachment.image, begin, position});
+      spans_.push_back({attachment.image, begin, position});
     }
   }
-  if (!insets_.empty()) sight.open();
+  if (!spans_.empty()) encoder.open();
 }
 
-std::vector<Token> MediaSpans::marked(std::span<const Token> prompt) const {
+std::vector<Token> MediaSpans::with_image_tokens(std::span<const Token> prompt) const {
   std::vector<Token> tokens(prompt.begin(), prompt.end());
-  for (const MediaSpan& inset : insets_) {
-    const auto& digest = ImageData::of(inset.image).digest;
-    for (int i = 0; i < inset.end - inset.begin; ++i)
-      tokens[inset.begin + i] = static_cast<Token>(digest[i % digest.size()] | 0x80000000U);
+  for (const Span& span : spans_) {
+    const auto& digest = ImageData::of(span.image).digest;
+    for (int i = 0; i < span.end - span.begin; ++i)
+      tokens[span.begin + i] = static_cast<Token>(digest[i % digest.size()] | 0x80000000U);
   }
   return tokens;
 }
 
-std::span<const MediaSpans::MediaSpan> MediaSpans::from(int position) const {
-  return {std::ranges::upper_bound(insets_, position, {}, &MediaSpan::end), insets_.end()};
+/// Returns the spans that end after `position`.
+std::span<const MediaSpans::Span> MediaSpans::spans_from(int position) const {
+  return {std::ranges::upper_bound(spans_, position, {}, &Span::end), spans_.end()};
 }
 
 int MediaSpans::end_of_chunk(int begin, int end) const {
-  const std::span<const MediaSpan> ahead = from(begin);
+  const std::span<const Span> ahead = spans_from(begin);
   if (ahead.empty() || end == begin || end <= ahead[0].begin) return end;
   if (ahead.size() > 1) end = std::min(end, ahead[1].begin);
-  if (end >= ahead[0].end || !sight_->bidirectional()) return end;
+  if (end >= ahead[0].end || !encoder_->bidirectional()) return end;
   return ahead[0].begin > begin ? ahead[0].begin : ahead[0].end;
 }
 
-bool MediaSpans::fill(Chunk& chunk, const std::stop_token& stop) {
-  const std::span<const MediaSpan> ahead = from(chunk.position);
-  if (ahead.empty()) {
-    vectors_ = std::vector<float>();  // up to 24 MB, which the answer does not need
-    return true;
-  }
-  if (chunk.tokens.empty() || chunk.end() <= ahead[0].begin) return true;
+bool MediaSpans::add_embeddings(Chunk& chunk, const std::stop_token& stop) {
+  const std::span<const Span> ahead = spans_from(chunk.position);
+  if (ahead.empty() || embedded_begin_ != ahead[0].begin) release_embeddings();
+  if (ahead.empty() || chunk.size() == 0 || chunk.end() <= ahead[0].begin) return true;
 
-  const MediaSpan& inset = ahead[0];
-  const std::size_t width = sight_->width();
-  const int first = std::max(inset.begin, chunk.position);
-  if (vectors_.empty() || encoded_ < inset.begin || encoded_ > first) {
-    encoded_ = -1;
-    vectors_.resize(width * (inset.end - inset.begin));
-    if (!sight_->encode(ImageData::of(inset.image), first - inset.begin, vectors_, stop))
-      return false;
-    encoded_ = first;
+  const Span& span = ahead[0];
+  const int first = std::max(span.begin, chunk.position);
+  const int row = first - span.begin;
+  if (!embeddings_ || embeddings_->first_row > row) {
+    embeddings_ = encoder_->request(span.image, row, stop);
+    embedded_begin_ = span.begin;
   }
-  const int count = std::min(inset.end, chunk.end()) - first;
+  if (embeddings_->failure) std::rethrow_exception(embeddings_->failure);
+  if (!embeddings_->is_ready) return false;
+
+  const std::size_t width = encoder_->width();
+  const int count = std::min(span.end, chunk.end()) - first;
   chunk.first_vector = first - chunk.position;
-  chunk.vectors = std::span(vectors_).subspan(width * (first - inset.begin), width * count);
+  chunk.vectors =
+      std::span(embeddings_->rows).subspan(width * (row - embeddings_->first_row), width * count);
   return true;
 }
 

@@ -1,53 +1,60 @@
-// The images among a sequence's tokens.
+// Where the images lie among a sequence's tokens.
 //
-// Their tokens are negative numbers that follow from the pixels. So whatever compares tokens to
-// reuse a cache tells images apart, and no id in the vocabulary is mistaken for one. A cache may
-// end inside an image: the rows that it holds were computed with the whole of that same image.
+// An image's tokens are negative numbers taken from a digest of its pixels. So whatever compares
+// tokens to reuse the KV cache tells images apart, and no token of the vocabulary is mistaken for
+// one. The cache may end inside an image, as the rows that it holds were computed from all of it.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <stop_token>
 #include <vector>
 
 #include "carat/chat.h"
-#include "engine/runtime/batcher.h"
+#include "engine/model/chunk.h"
 
 namespace carat {
 
 class EncoderCache;
+struct ImageEmbeddings;
 
 class MediaSpans {
  public:
   MediaSpans() = default;
 
-  /// Finds the messages' images in `prompt`, each a run of `placeholder`. Throws Error if there are
-  /// any and the model cannot see. `sight` outlives the insets.
-  MediaSpans(EncoderCache& sight, std::span<const Message> messages, std::span<const Token> prompt,
-             Token placeholder);
+  /// Finds the messages' images in `prompt`, where each is a run of `placeholder`. Throws Error if
+  /// there are any and the model has no vision encoder. `encoder` outlives the spans.
+  MediaSpans(EncoderCache& encoder, std::span<const Message> messages,
+             std::span<const Token> prompt, Token placeholder);
 
-  /// The prompt with their tokens in place of the placeholders.
-  std::vector<Token> marked(std::span<const Token> prompt) const;
+  /// Returns the prompt with the images' tokens in place of the placeholders.
+  std::vector<Token> with_image_tokens(std::span<const Token> prompt) const;
 
-  /// Moves the end of a chunk so that it meets one image at most, and does not cut one whose tokens
-  /// see each other. If it begins in such an image, it may grow.
+  /// Moves the end of a chunk so that it meets at most one image, and does not split one whose
+  /// tokens attend to each other. A chunk that begins in such an image may grow.
   int end_of_chunk(int begin, int end) const;
 
-  /// Gives the chunk the vectors of its image, which may take seconds. False if it was stopped.
-  bool fill(Chunk& chunk, const std::stop_token& stop);
+  /// Gives the chunk the embeddings of its image, if it has one. Returns false while they are being
+  /// encoded, and throws if that has failed.
+  bool add_embeddings(Chunk& chunk, const std::stop_token& stop);
+
+  /// Whether it holds an image's embeddings, or waits for them.
+  bool is_active() const { return embeddings_ != nullptr; }
+  void release_embeddings() { embeddings_.reset(); }
 
  private:
-  struct MediaSpan {
+  struct Span {
     Image image;
     int begin = 0;
     int end = 0;
   };
 
-  std::span<const MediaSpan> from(int position) const;
+  std::span<const Span> spans_from(int position) const;
 
-  EncoderCache* sight_ = nullptr;
-  std::vector<MediaSpan> insets_;
-  int encoded_ = -1;  ///< the position from which `vectors_` hold the rest of an image
-  std::vector<float> vectors_;
+  EncoderCache* encoder_ = nullptr;
+  std::vector<Span> spans_;
+  std::shared_ptr<ImageEmbeddings> embeddings_;  ///< up to 24 MB, so only one image's are held
+  int embedded_begin_ = 0;                       ///< where that image begins
 };
 
 }  // namespace carat

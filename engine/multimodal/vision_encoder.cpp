@@ -4,9 +4,8 @@
 
 #include <cmath>
 
-#include "cuda/encoder/backend.h"
+#include "engine/memory/placement.h"
 #include "engine/multimodal/vision_graph.h"
-#include "kernels/cpu/encoder/backend.h"
 #include "kernels/cpu/system.h"
 
 namespace carat::vision {
@@ -14,10 +13,8 @@ namespace {
 
 namespace encoder = kernels::encoder;
 
-kernels::Footprint footprint_of(const encoder::Program& program, Device device,
-                                const LoadOptions& options) {
-  return device == Device::cuda ? cuda::footprint(program)
-                                : kernels::cpu::footprint(program, {options.isa, options.threads});
+kernels::ComputeDevice open_device(Device device, const LoadOptions& options) {
+  return device == Device::cuda ? gpu_device(options) : host_device(options);
 }
 
 std::span<const std::byte> mapped(const kernels::Matrix& matrix) {
@@ -42,7 +39,7 @@ Tower::Tower(const gguf::File& file, int text_width) : file_(file) {
 }
 
 kernels::Footprint Tower::footprint(Device device, const LoadOptions& options) const {
-  return footprint_of(*program_, device, options);
+  return open_device(device, options).encoder_footprint(*program_);
 }
 
 std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
@@ -50,25 +47,30 @@ std::optional<kernels::Footprint> published_footprint(int text_width, Device dev
   const std::optional<Shape> shape = published_shape(text_width);
   if (!shape) return {};
   PublishedSource source;
-  return footprint_of(build_program(*shape, source), device, options);
+  return open_device(device, options).encoder_footprint(build_program(*shape, source));
 }
 
 Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
     : tower_(std::move(tower)) {
   const encoder::Program& program = *tower_.program_;
   advise_on_weights(program, kernels::cpu::read_now);
-  if (device == Device::cuda) {
-    backend_ = cuda::make_backend(program);
-    advise_on_weights(program, kernels::cpu::unmap);
-  } else {
-    backend_ = kernels::cpu::make_backend(program, {options.isa, options.threads});
-  }
+  backend_ = open_device(device, options).make_encoder(program);
+  if (device == Device::cuda) advise_on_weights(program, kernels::cpu::unmap);
 }
 
 Encoder::~Encoder() = default;
 
 bool Encoder::encode(const ImageData& picture, std::span<float> vectors,
                      const std::stop_token& stop) {
+  encoder::Progress progress;
+  while (!stop.stop_requested()) {
+    if (encode_piece(picture, vectors, progress, stop)) return true;
+  }
+  return false;
+}
+
+bool Encoder::encode_piece(const ImageData& picture, std::span<float> vectors,
+                           encoder::Progress& progress, const std::stop_token& stop) {
   const std::int64_t tokens = std::int64_t{picture.columns} * picture.rows;
   if (picture.columns < 1 || tokens < 1 || tokens > ImageData::max_tokens ||
       std::ssize(picture.rgb) != tokens * 3 * ImageData::cell * ImageData::cell) {
@@ -82,7 +84,7 @@ bool Encoder::encode(const ImageData& picture, std::span<float> vectors,
 
   const encoder::Pixels pixels = {picture.rgb.data(), picture.columns * ImageData::cell,
                                   picture.rows * ImageData::cell};
-  if (!backend_->run(pixels, vectors, stop)) return false;
+  if (!backend_->run_piece(pixels, vectors, progress, stop)) return false;
   // Unlike a search, a count can be vectorised.
   if (std::ranges::count_if(vectors, [](float value) { return !std::isfinite(value); }) > 0) {
     throw Error(

@@ -14,6 +14,7 @@
 
 namespace carat::kernels::encoder {
 struct Program;
+struct Progress;
 class Backend;
 }  // namespace carat::kernels::encoder
 
@@ -51,6 +52,10 @@ class Encoder {
   /// Fills `vectors` with a row of the text model's width for each of the picture's tokens. Returns
   /// false if it was stopped first. Throws Error if damaged weights give a value that is no number.
   bool encode(const ImageData& picture, std::span<float> vectors, const std::stop_token& stop = {});
+
+  /// Does the next part of the same work, about a layer. Returns true once `vectors` are filled.
+  bool encode_piece(const ImageData& picture, std::span<float> vectors,
+                    kernels::encoder::Progress& progress, const std::stop_token& stop);
 
  private:
   Tower tower_;

@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "engine/multimodal/image_data.h"
 #include "engine/sampling/grammar/token_trie.h"
 #include "engine/text/prompt_writer.h"
 #include "engine/text/tool_format.h"
@@ -101,7 +100,7 @@ void write_image(PromptWriter& out, const Image& image) {
   const std::optional<ImageMarkers>& markers = out.markers().image;
   if (!markers) throw Error("the model's vocabulary lacks <|image>, <|image|> or <image|>");
   out.marker(markers->begin);
-  for (int i = 0; i < ImageData::of(image).tokens(); ++i) out.marker(markers->placeholder);
+  for (int i = 0; i < image.tokens(); ++i) out.marker(markers->placeholder);
   out.marker(markers->end);
 }
 

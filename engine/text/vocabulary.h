@@ -42,6 +42,7 @@ class Vocabulary {
 
   /// Whether generation stops at it: `<eos>`, `<turn|>` or `<|tool_response>`.
   bool is_end(Token token) const;
+  std::span<const Token> end_tokens() const { return end_; }
 
   /// Whether it is one of the format's markers, which are never part of an answer's text.
   bool is_special(Token token) const;

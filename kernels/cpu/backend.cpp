@@ -7,15 +7,13 @@
 #include <algorithm>
 
 #include "carat/error.h"
+#include "carat/limits.h"
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/topology.h"
 #include "kernels/cpu/worker.h"
 
 namespace carat::kernels::cpu {
 namespace {
-
-/// Above any machine's cores, and below what would make the OpenMP runtime give up and exit.
-constexpr int max_threads = 1024;
 
 class CpuBackend final : public Backend {
  public:
@@ -111,8 +109,9 @@ InstructionSet choose_set(const Options& options) {
 }
 
 int choose_threads(const Options& options) {
-  if (options.threads < 0 || options.threads > max_threads)
-    throw Error(fmt::format("threads: expected 0 to {}, found {}", max_threads, options.threads));
+  if (options.threads < 0 || options.threads > limits::max_threads)
+    throw Error(
+        fmt::format("threads: expected 0 to {}, found {}", limits::max_threads, options.threads));
   return options.threads > 0 ? options.threads : default_threads(allowed_processors());
 }
 

@@ -5,6 +5,7 @@
 #include "carat/error.h"
 #include "cuda/backend.h"
 #include "cuda/workspace.h"
+#include "kernels/device.h"
 #include "tests/engine/targets.h"
 #include "tests/kernels/targets.h"
 
@@ -14,7 +15,7 @@ namespace {
 /// Ends the program as skipped if there is no GPU.
 std::vector<std::string> families() {
   try {
-    return cuda::find_gpu().instruction_sets;
+    return kernels::open_gpu("auto").instruction_sets;
   } catch (const Error& error) {
     std::printf("skipped: %s\n", error.what());
     std::exit(77);

@@ -22,7 +22,7 @@ carat_test_cases(engine
     sequence_test.cpp
   LIBRARIES carat_test_models)
 carat_test(engine
-  SOURCES cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp
+  SOURCES cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp runtime/step_loop_test.cpp
   LIBRARIES carat_engine_tests carat::cuda carat::kernels)
 carat_test(engine_allocations
   SOURCES cpu_targets.cpp runtime/allocation_test.cpp

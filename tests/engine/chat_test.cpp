@@ -47,6 +47,31 @@ TEST_CASE("each turn of a chat computes only what follows the last prompt") {
   }
 }
 
+TEST_CASE("chats and requests of one model share a prefix, and answer as they would without") {
+  CARAT_FOR_EACH_TARGET(options);
+  options.batch = 8;  // so few rows have the same bits however they are combined
+  const Model model = Model::load(model_path("tiny-e.qat"), options);
+  ChatOptions asked = greedy(4);
+  asked.system = std::string(150, '7');
+  const std::string long_message(150, '8');
+
+  std::optional<Chat> first(std::in_place, model, asked);
+  CHECK(first->send(long_message).statistics.cached_tokens == 0);
+  const Reply second = Chat(model, asked).send("hello");
+  CHECK(second.statistics.cached_tokens == 128);
+  Chat cold(Model::load(model_path("tiny-e.qat"), options), asked);
+  CHECK(second.message.text == cold.send("hello").message.text);
+
+  // The first has lost nothing by it, and what it has computed outlives it.
+  first->history().pop_back();
+  const Statistics again = first->respond().statistics;
+  CHECK(again.cached_tokens == again.prompt_tokens - 1);
+  first.reset();
+  const std::vector<Message> history = {{.text = long_message}};
+  CHECK(Scheduler(model).chat(history, asked).wait().statistics.cached_tokens ==
+        (again.prompt_tokens - 1) / 64 * 64);
+}
+
 TEST_CASE("a message that overflows the context leaves the chat as it was") {
   CARAT_FOR_EACH_TARGET(options);
   options.context = 100;

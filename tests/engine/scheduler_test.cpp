@@ -4,17 +4,12 @@
 #include <random>
 #include <thread>
 
-#include "tests/engine/each_target.h"
+#include "tests/engine/runtime/support.h"
 
 namespace carat::test {
 namespace {
 
 constexpr int page = 64;
-
-/// The end tokens are banned, so that an answer is as long as it may be.
-Sampling greedy_without_end() {
-  return {.temperature = 0, .logit_bias = {{1, -100}, {50, -100}, {106, -100}}};
-}
 
 CompletionOptions exactly(int tokens) { return {greedy_without_end(), tokens}; }
 
@@ -183,6 +178,33 @@ TEST_CASE("a long prompt holds up neither an answer nor a short prompt, and stop
   CHECK(after.batches <= before + 1);
   CHECK(after.computed_tokens < length);
   CHECK_FALSE(has_leaked(scheduler));
+}
+
+TEST_CASE("a short prompt does not queue behind long ones that have yet to start") {
+  LoadOptions options = targets().front();
+  options.batch = 32;
+  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), options), {.parallel = 4});
+  constexpr int length = 40000;  // far more than is computed by the end of the test
+  std::vector<Request> long_ones;
+  long_ones.reserve(12);
+  for (int i = 1; i <= 12; ++i) long_ones.push_back(scheduler.complete(sample_tokens(length, i)));
+  CHECK(scheduler.complete(sample_tokens(100), exactly(2)).wait().finish == Finish::length);
+  CHECK(scheduler.status().generated_tokens == 2);
+}
+
+TEST_CASE("a stop string ends a request that nobody waits for") {
+  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), targets().front()));
+  CompletionOptions asked = {{.seed = 1, .logit_bias = greedy_without_end().logit_bias}, 9};
+  const std::string start = scheduler.complete(sample_tokens(5), asked).wait().message.text;
+  asked.max_tokens = 600;
+  asked.stop = {start};
+
+  Request request = scheduler.complete(sample_tokens(5), asked);
+  const std::uint64_t generated = status_once_idle(scheduler).generated_tokens - 9;
+  const Reply reply = request.wait();
+  CHECK(generated <= 9);
+  CHECK(generated == static_cast<std::uint64_t>(reply.statistics.generated_tokens));
+  CHECK((reply.finish == Finish::end && reply.message.text.empty()));
 }
 
 TEST_CASE("bad requests are refused at once, and a failure touches no other request") {

@@ -260,5 +260,41 @@ TEST_CASE("a prompt reuses the cache up to where it departs, however long the an
   CHECK(cached_of(joined(second, 150, sample_tokens(9, 2))) == 150);  // the last message edited
 }
 
+TEST_CASE(
+    "sequences share a prefix only while one holds it, and a feed computes all of its tokens") {
+  const Model model = Model::load(model_path("tiny-e.qat"), targets().front());
+  const std::vector<Token> prompt = sample_tokens(140);
+  const auto cached_for_another = [&] {
+    return answer(model, prompt).generation.statistics.cached_tokens;
+  };
+  CHECK(cached_for_another() == 0);
+  CHECK(cached_for_another() == 0);
+
+  Sequence holder(model);
+  holder.feed(prompt);
+  CHECK(cached_for_another() == 128);
+  int computed = 0;
+  Sequence(model).feed(prompt, Logits::last,
+                       {.on_progress = [&](int done, int) { computed = done; }});
+  CHECK(computed == 140);
+
+  holder.rewind(0);
+  CHECK(answer(holder, prompt).generation.statistics.cached_tokens == 0);
+}
+
+TEST_CASE("the last progress report comes before the first token") {
+  LoadOptions options = targets().front();
+  options.batch = 32;
+  Sequence sequence(Model::load(model_path("tiny-e.qat"), options));
+  std::vector<int> events;
+  const auto on_token = [&](Token) {
+    events.push_back(0);
+    return true;
+  };
+  sequence.generate(sample_tokens(40), {{.temperature = 0}, 2}, on_token,
+                    {.on_progress = [&](int done, int) { events.push_back(done); }});
+  CHECK(events == std::vector{32, 40, 0, 0});
+}
+
 }  // namespace
 }  // namespace carat::test

@@ -70,7 +70,7 @@ void check_program(Program program) {
   }
 }
 
-Hardware device_with(std::size_t bytes) {
+kernels::ComputeDevice device_with(std::size_t bytes) {
   const auto footprint = [](const Program& program) {
     check_program(program);
     return Footprint{program.ops.size() << 20, 0};
@@ -80,7 +80,7 @@ Hardware device_with(std::size_t bytes) {
 
 void check_model(const Weights& weights, int gpu_layers) {
   const Machine machine = {device_with(std::size_t{1} << 34), device_with(1 << 26)};
-  const Placement placement = fit(weights, {.gpu_layers = gpu_layers}, machine);
+  const PlacementOption placement = fit(weights, {.gpu_layers = gpu_layers}, machine);
   const MemoryPlan& plan = placement.info.gpu_memory;
   require(plan.resident + plan.cache + plan.scratch <= machine.gpu->bytes, "the plan fits");
 }

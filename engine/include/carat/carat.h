@@ -1,8 +1,9 @@
-// The whole of carat's engine API.
+// Includes the whole API of carat's inference engine.
 #pragma once
 
 #include "carat/chat.h"
 #include "carat/error.h"
+#include "carat/limits.h"
 #include "carat/model.h"
 #include "carat/sampling.h"
 #include "carat/scheduler.h"

@@ -23,16 +23,16 @@ struct Message {
   Role role = Role::user;
   std::string text = {};
   std::string thought = {};  ///< the assistant's reasoning; dropped once the user replies
-  /// The assistant's. Each is answered by one of the `tool` messages that follow.
+  /// The assistant's tool calls. Each is answered by one of the `tool` messages that follow.
   std::vector<ToolCall> calls = {};
   std::string call_id = {};  ///< of the call that a `tool` message answers; else they go in order
   std::vector<Attachment> images = {};  ///< in the order of their offsets
 };
 
-/// A token's probability as the model gave it, before any bias, constraint or temperature.
+/// A token's log probability as the model gave it, before any bias, constraint or temperature.
 struct Logprob {
   Token token = 0;
-  std::string bytes;  ///< which need not be whole characters
+  std::string bytes;  ///< the token's text, which need not be whole characters
   float logprob = 0;
 };
 
@@ -62,18 +62,19 @@ struct ChatOptions {
   Sampling sampling = {};
   std::optional<int> max_tokens = {};  ///< in one answer, thoughts included
   std::vector<std::string> stop = {};  ///< the text ends just before the first of these
-  std::optional<int> logprobs = {};    ///< asks for them, with those of up to 20 best tokens
+  std::optional<int> logprobs = {};    ///< asks for log probabilities, with up to 20 alternatives
 
-  /// A JSON Schema. The text of an answer that ends by itself is JSON that satisfies it.
+  /// A JSON Schema for structured output. The text of an answer that ends by itself satisfies it.
   std::optional<std::string> schema = {};
   std::vector<Tool> tools = {};
   ToolUse tool_use = {};
 
-  std::optional<int> draft = {};  ///< as in GenerateOptions
+  std::optional<int> draft = {};  ///< the draft length, as in GenerateOptions
 };
 
-/// A conversation. Its options and history may be edited freely between answers: the cache keeps
-/// what still matches. One thread at a time may use it.
+/// A conversation. Its options and history may be edited freely between answers: only what neither
+/// it nor the model's prefix cache holds is prefilled. It computes on the calling thread. One
+/// thread at a time may use it, and chats on different threads are batched together.
 class CARAT_EXPORT Chat {
  public:
   using OnDelta = std::function<void(const Delta&)>;
@@ -95,7 +96,7 @@ class CARAT_EXPORT Chat {
   ChatOptions& options();
   const ChatOptions& options() const;
 
-  /// The tokens that `respond` would continue from.
+  /// Applies the chat template: returns the tokens that `respond` would continue from.
   std::vector<Token> prompt() const;
 
  private:

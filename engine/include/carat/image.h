@@ -12,7 +12,8 @@ namespace carat {
 
 struct ImageData;
 
-/// A picture, stretched to the size at which the model sees it. Copies share their pixels.
+/// An image, resized to the resolution at which the vision encoder reads it. Copies share the
+/// pixels.
 class CARAT_EXPORT Image {
  public:
   static constexpr std::array budgets = {70, 140, 280, 560, 1120};
@@ -23,12 +24,13 @@ class CARAT_EXPORT Image {
   /// image may take, and one of `budgets`.
   Image(int width, int height, std::span<const std::uint8_t> rgb, int budget = default_budget);
 
-  /// How many it does take, without the two that enclose them.
-  int tokens() const;
+  /// How many tokens it takes, not counting the two special tokens around them.
+  int tokens() const { return tokens_; }
 
  private:
   friend struct ImageData;
-  std::shared_ptr<const ImageData> picture_;
+  std::shared_ptr<const ImageData> data_;
+  int tokens_ = 0;
 };
 
 /// An image in a message.

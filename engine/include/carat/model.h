@@ -21,14 +21,15 @@ enum class Device { automatic, cpu, cuda };
 /// Lets the caller follow and stop a long call. The callback runs on the calling thread.
 struct Control {
   std::stop_token stop = {};
-  /// Reports prompt tokens computed, of those that were not in the cache.
+  /// Reports the progress of prefill, in prompt tokens that were not found in the KV cache.
   std::function<void(int done, int total)> on_progress = {};
 };
 
 struct LoadOptions {
-  /// `automatic` takes the GPU if there is one and some of the model fits; else it gives a notice.
+  /// `automatic` takes the GPU if there is one and some of the model fits. Otherwise it takes the
+  /// CPU and gives a notice.
   Device device = Device::automatic;
-  /// The most tokens in one sequence; 0 takes the model's own limit or what fits, if that is less.
+  /// The context length in tokens. 0 takes the model's own limit, or less if that does not fit.
   int context = 0;
   /// CPU threads; 0 chooses from the processor's topology and the process's limits.
   int threads = 0;
@@ -36,31 +37,34 @@ struct LoadOptions {
   std::string isa = "auto";
   /// GPU kernels: "auto", "resident", "mma", "dp4a".
   std::string gpu_isa = "auto";
-  /// The most tokens computed in one step; 0 chooses for the device.
+  /// The batch size: the most tokens in one forward pass. 0 chooses one for the device.
   int batch = 0;
-  /// The most bytes to take of the GPU, the driver's own context apart; 0 takes what is free.
+  /// The most GPU memory to use, in bytes, beside the driver's own context. 0 takes what is free.
   std::size_t vram = 0;
-  /// How many of the first layers run on the GPU, with the head if that is all of them. Unset, the
-  /// GPU takes what fits, and leaves experts to the CPU before whole layers.
+  /// How many of the first layers are offloaded to the GPU, with the LM head if that is all of
+  /// them. If unset, the GPU takes what fits, and leaves MoE experts to the CPU before whole
+  /// layers.
   std::optional<int> gpu_layers = {};
-  /// Runs every layer on every prompt token, even where no output depends on it. For comparisons.
+  /// Runs every layer on every prompt token, even where no output depends on it, as other engines
+  /// do. It is meant for benchmarks.
   bool all_layers = false;
   /// Receives one-line remarks, such as why the GPU is not used.
   std::function<void(std::string_view)> on_notice = {};
 
-  /// A model that guesses the next tokens: an assistant made for this one, or a smaller Gemma 4.
+  /// The draft model for speculative decoding: the MTP drafter ("assistant") that was made for this
+  /// model, or a smaller Gemma 4.
   std::filesystem::path drafter = {};
-  /// The companion file that lets the model see. Its weights are read when the first image comes.
-  /// For an Ollama blob, name the blob again.
+  /// The multimodal projector (mmproj) GGUF, which holds the vision encoder. Its weights are read
+  /// when the first image comes. For an Ollama blob that holds both, name that blob again.
   std::filesystem::path mmproj = {};
-  /// Without `mmproj`, this is asked for one when the first image comes, and may download it.
-  /// No stop interrupts it.
+  /// Without `mmproj`, this is called for its path when the first image comes, and may download it.
+  /// A stop request does not interrupt it.
   std::function<std::filesystem::path()> find_mmproj = {};
 
-  /// Runs one step of the graph at a time and waits for it, on one device only. For comparisons.
+  /// Meant for benchmarks only. Runs the graph one op at a time and waits for each, on one device.
   bool uncompiled = false;
-  /// Gives a sequence one page of KV cache as large as the context, which then never shrinks to
-  /// fit. For comparisons.
+  /// Meant for benchmarks only. Gives a sequence one contiguous KV cache for the whole context,
+  /// instead of pages. The context then never shrinks to fit, and no prefix is shared.
   bool unpaged = false;
 
   /// Sees the residual stream of each token that passes through a layer, after that layer, and may
@@ -73,10 +77,10 @@ struct LoadOptions {
 struct MemoryPlan {
   std::size_t resident = 0;  ///< weights that stay in memory
   std::size_t lazy = 0;      ///< tables left in the file, of which only the rows used are read
-  std::size_t cache = 0;     ///< keys and values, committed as the sequence grows
+  std::size_t cache = 0;     ///< the KV cache, committed as the sequence grows
   std::size_t scratch = 0;
-  std::size_t drafter = 0;  ///< all that a smaller model takes; an assistant counts as resident
-  std::size_t vision = 0;   ///< all that the largest image takes, weights included
+  std::size_t drafter = 0;  ///< all that a draft model takes; an MTP drafter counts as resident
+  std::size_t vision = 0;   ///< the vision encoder's weights, and scratch for the largest image
 };
 
 struct ModelInfo {
@@ -84,36 +88,37 @@ struct ModelInfo {
   int layers = 0;
   int context = 0;
   Device device = Device::cpu;  ///< `cuda` if any of the model runs there; never `automatic`
-  int gpu_layers = 0;           ///< the first layers, which run on the GPU
-  int cpu_expert_layers = 0;    ///< the last of those, whose experts stay on the CPU
+  int gpu_layers = 0;           ///< how many of the first layers are offloaded to the GPU
+  int cpu_expert_layers = 0;    ///< how many of the last of those keep MoE experts on the CPU
   MemoryPlan host_memory;
   MemoryPlan gpu_memory;
   int threads = 0;  ///< for whatever runs on the CPU
 };
 
-class Engine;
+class LoadedModel;
 
-/// A loaded Gemma 4. Copies share it, and any number of threads may use it at once.
+/// A loaded Gemma 4 with its paged KV cache and prefix cache. Copies share it, and any number of
+/// threads may use it at once.
 class CARAT_EXPORT Model {
  public:
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
-  /// What `load` would settle on, without reading any weights.
+  /// Returns the devices, context and memory that `load` would settle on, without reading weights.
   static ModelInfo plan(const std::filesystem::path& path, const LoadOptions& options = {});
 
   const ModelInfo& info() const;
   Tokenizer tokenizer() const;
 
-  /// The device and kernels that run it, for people to read.
+  /// Describes the device and kernels that run it, for people to read.
   std::string backend() const;
 
  private:
   friend class Chat;
   friend class Scheduler;
   friend class Sequence;
-  explicit Model(std::shared_ptr<Engine> engine);
+  explicit Model(std::shared_ptr<LoadedModel> loaded);
 
-  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<LoadedModel> loaded_;
 };
 
 /// The tokens would not fit in the context. Nothing was changed.

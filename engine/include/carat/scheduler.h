@@ -14,16 +14,17 @@
 namespace carat {
 
 struct SchedulerOptions {
-  /// The most bytes of keys and values, running and kept for reuse together: at least the memory
-  /// plan's `cache`. 0 takes what is left of a GPU, or a quarter of what is left of main memory.
+  /// The most bytes of KV cache, for running requests and the prefix cache together. It must be at
+  /// least the memory plan's `cache`. 0 takes what is left of a GPU, or a quarter of what is left
+  /// of main memory.
   std::size_t cache = 0;
-  /// The most requests that run at once; 0 takes as many as one batch has results for.
+  /// The most requests that run at once. 0 takes as many as one batch has logits for.
   int parallel = 0;
-  /// How many more may wait.
+  /// How many more requests may wait.
   int queue = 256;
 };
 
-/// For continuing tokens as they are, with no chat format. The fields are those of ChatOptions.
+/// Options for a raw completion, which applies no chat template. The fields are as in ChatOptions.
 struct CompletionOptions {
   Sampling sampling = {};
   std::optional<int> max_tokens = {};
@@ -37,12 +38,12 @@ struct SchedulerStatus {
   int waiting = 0;
 
   std::size_t budget_bytes = 0;
-  std::size_t used_bytes = 0;      ///< by all of the model's pages
-  std::size_t reusable_bytes = 0;  ///< of those, by the prefix cache
+  std::size_t used_bytes = 0;      ///< by all of the model's KV pages
+  std::size_t reusable_bytes = 0;  ///< by those that are in the prefix cache
 
   // Totals since the start.
   std::uint64_t batches = 0;
-  std::uint64_t computed_tokens = 0;  ///< prompts, answers and recomputation
+  std::uint64_t computed_tokens = 0;  ///< prefill, decode and recomputation
   std::uint64_t cached_tokens = 0;
   std::uint64_t generated_tokens = 0;
   std::uint64_t drafted_tokens = 0;
@@ -75,23 +76,24 @@ class CARAT_EXPORT Request {
   std::unique_ptr<State> state_;
 };
 
-/// Answers many independent requests, on a thread of its own. They share batches, and the cache of
-/// any prefix that they have in common with an earlier one. When memory runs out they wait, and
-/// none fails. Copies share it, and any number of threads may use it at once.
+class SchedulerThread;
+
+/// Answers many independent requests on a thread of its own, with continuous batching, chunked
+/// prefill and the model's prefix cache. When the KV cache runs out, requests are preempted and
+/// wait; none fails. Copies share it, and any number of threads may use it at once.
 class CARAT_EXPORT Scheduler {
  public:
   explicit Scheduler(const Model& model, const SchedulerOptions& options = {});
 
-  /// Queue a request and return. They throw for bad input, ContextFull and QueueFull.
+  /// These queue a request and return at once. They throw Error for bad input, ContextFull and
+  /// QueueFull.
   Request chat(std::span<const Message> history, const ChatOptions& options = {}) const;
   Request complete(std::span<const Token> prompt, const CompletionOptions& options = {}) const;
 
   SchedulerStatus status() const;
 
  private:
-  friend class Request;
-  struct CARAT_HIDDEN State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<SchedulerThread> thread_;
 };
 
 }  // namespace carat

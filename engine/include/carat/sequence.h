@@ -11,7 +11,7 @@
 
 namespace carat {
 
-/// The logits that a feed computes.
+/// Which logits a feed computes.
 enum class Logits {
   none,
   last,  ///< of its last position
@@ -34,19 +34,19 @@ enum class Finish {
 struct GenerateOptions {
   Sampling sampling = {};
   std::optional<int> max_tokens = {};
-  /// How many tokens are guessed ahead and checked in one step, from 0 to 7. Unset, it follows what
-  /// proves fastest. It changes the time and never the tokens.
+  /// The draft length for speculative decoding, from 0 to 7. If unset, it follows what proves
+  /// fastest. It changes the speed and never the tokens.
   std::optional<int> draft = {};
-  /// Sees each draft, which would follow `tokens`, and may change it. For experiments.
+  /// Meant for benchmarks only. Sees each draft, which would follow `tokens`, and may change it.
   std::function<void(std::span<const Token> tokens, std::span<Token> draft)> on_draft = {};
 };
 
 struct Statistics {
   int prompt_tokens = 0;
-  int cached_tokens = 0;          ///< of the prompt's, those that needed no computing
+  int cached_tokens = 0;          ///< prompt tokens that were found in the KV cache
   int generated_tokens = 0;       ///< the end token included
-  double prompt_seconds = 0;      ///< up to the first token
-  double generation_seconds = 0;  ///< after the first token
+  double prompt_seconds = 0;      ///< prefill: the time to the first token
+  double generation_seconds = 0;  ///< decode: the time after the first token
   int drafted_tokens = 0;
   int accepted_tokens = 0;  ///< of those drafted
 };
@@ -56,8 +56,10 @@ struct Generation {
   Statistics statistics;
 };
 
-/// A run of tokens with its KV cache: the level below Chat. One thread at a time may use it; the
-/// work of sequences on different threads is batched.
+/// A run of tokens with its KV cache: the level below Chat. It computes on the calling thread. One
+/// thread at a time may use it, and sequences on different threads are batched together.
+///
+/// Others can find its tokens in the model's prefix cache for as long as it holds them.
 class CARAT_EXPORT Sequence {
  public:
   explicit Sequence(const Model& model);
@@ -65,8 +67,8 @@ class CARAT_EXPORT Sequence {
   Sequence& operator=(Sequence&& other) noexcept;
   ~Sequence();
 
-  /// Appends tokens, exactly as given. Returns false if it was stopped, having appended a prefix.
-  /// If it throws, the tokens are as they were.
+  /// Appends the tokens and computes every one of them, without looking in the prefix cache. If it
+  /// is stopped, it appends only some and returns false. If it throws, it appends none.
   bool feed(std::span<const Token> tokens, Logits logits = Logits::last,
             const Control& control = {});
 
@@ -86,13 +88,14 @@ class CARAT_EXPORT Sequence {
   /// The same after a feed with `Logits::top`, best first.
   std::span<const ScoredToken> top() const;
 
-  /// Makes `prompt` the whole sequence, reusing the prefix that it already holds, then samples and
-  /// appends tokens. `on_token` gets each but the end token, and returns false to stop.
+  /// Makes `prompt` the whole sequence, prefills what neither it nor the prefix cache holds, and
+  /// then samples and appends tokens. `on_token` gets all but the end token, and returns false to
+  /// stop.
   Generation generate(std::span<const Token> prompt, const GenerateOptions& options,
                       const std::function<bool(Token)>& on_token, const Control& control = {});
 
-  /// Keeps the first `size` tokens. What the cache no longer holds of them is computed again when
-  /// it is next needed.
+  /// Keeps the first `size` tokens. Any whose keys and values have left the sliding window are
+  /// computed again when they are next needed.
   void rewind(int size);
 
   std::span<const Token> tokens() const;

@@ -17,24 +17,29 @@ using Token = std::int32_t;
 
 class Vocabulary;
 
-/// Gemma 4's byte-pair encoding. Cheap to copy and safe to share between threads.
+/// Gemma 4's byte-pair encoding (BPE). It is cheap to copy and safe to share between threads.
 class CARAT_EXPORT Tokenizer {
  public:
   /// Reads only the vocabulary of a GGUF file.
   static Tokenizer load(const std::filesystem::path& path);
 
-  /// Adds no BOS. Marker strings such as `<turn|>` stay plain text.
+  /// Adds no BOS token. The spellings of special tokens, such as `<turn|>`, stay plain text.
   std::vector<Token> encode(std::string_view text) const;
 
-  /// Always valid UTF-8: bytes that form no character become U+FFFD. Markers appear as their text.
+  /// Returns valid UTF-8, in which bytes that form no character become U+FFFD. Special tokens are
+  /// spelt out.
   std::string decode(std::span<const Token> tokens) const;
 
-  /// The token spelt exactly so in the vocabulary, such as `<turn|>`.
+  /// Returns the token that has exactly this spelling in the vocabulary, such as `<turn|>`.
   std::optional<Token> find(std::string_view spelling) const;
 
-  /// The token with which every sequence must begin.
+  /// The BOS token, with which every sequence must begin.
   Token bos() const;
 
+  /// The tokens that end an answer: `<eos>`, `<turn|>` and `<|tool_response>`.
+  std::span<const Token> end_tokens() const;
+
+  /// The size of the vocabulary.
   int size() const;
 
  private:

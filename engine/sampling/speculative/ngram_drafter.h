@@ -1,4 +1,4 @@
-// Guesses that the text goes on as it did after an earlier occurrence of its last few tokens.
+// Prompt lookup decoding: drafts what followed an earlier occurrence of the last few tokens.
 #pragma once
 
 #include <array>
@@ -11,29 +11,28 @@ namespace carat {
 
 class NgramDrafter final : public Drafter {
  public:
-  NgramDrafter();
+  explicit NgramDrafter(std::span<const Token> prompt);
 
-  void prepare(std::span<const Token> prompt) override;
-  DraftEstimate look(Stream& stream, int streams) override;
-  std::optional<Token> answer(Stream& stream, const Chunk& chunk) override;
+  DraftEstimate estimate(std::span<const Token> tokens, int num_sequences) override;
+  std::optional<Token> next_token(std::span<const Token> tokens, const Chunk& chunk) override;
 
  private:
-  /// Longer matches are no better than this one.
-  static constexpr int longest = 12;
+  /// Longer matches predict no better than one of this length.
+  static constexpr int max_match = 12;
 
   struct Match {
     int end = 0;  ///< the position of the token that it suggests
     int length = 0;
   };
 
-  void follow(std::span<const Token> tokens);
+  void add_last_token(std::span<const Token> tokens);
   std::int32_t& entry(std::span<const Token> tokens, int length);
 
-  std::vector<std::int32_t> ends_;  ///< by the hash of an n-gram, where it last ended
-  int seen_ = 0;
+  std::vector<std::int32_t> ends_;  ///< a hash table from an n-gram to where it last ended
+  int num_indexed_ = 0;
   Match match_;
-  /// By a match's length. Every token shows what would have been right, drafted or not.
-  std::array<AcceptanceRate, longest + 1> odds_;
+  /// By the length of the match. Every token teaches them, whether or not it was drafted.
+  std::array<AcceptanceRate, max_match + 1> rates_;
 };
 
 }  // namespace carat

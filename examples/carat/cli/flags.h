@@ -7,15 +7,16 @@
 #include <map>
 
 #include "carat/chat.h"
+#include "carat/limits.h"
 #include "examples/carat/cli/models.h"
 #include "examples/carat/cli/strings.h"
 
 namespace carat::cli {
 
 inline constexpr int max_tokens = 1 << 24;
-inline constexpr int max_batch = 16384;
-inline constexpr int max_draft = 7;
-inline constexpr int max_threads = 1024;
+using limits::max_batch;
+using limits::max_draft;
+using limits::max_threads;
 inline constexpr int max_streams = 1024;
 inline constexpr std::string_view short_names = "e2b, e4b, 12b, 26b or 31b";
 

@@ -188,10 +188,7 @@ ModelInfo plan_model(const hub::ModelFile& model, const Companions& companions,
 
 void ban_end_tokens(const Tokenizer& tokenizer, Sampling& sampling) {
   constexpr float banned = -100;
-  for (const char* end : {"<eos>", "<turn|>", "<|tool_response>"}) {
-    if (const std::optional<Token> token = tokenizer.find(end))
-      sampling.logit_bias.push_back({*token, banned});
-  }
+  for (const Token end : tokenizer.end_tokens()) sampling.logit_bias.push_back({end, banned});
 }
 
 }  // namespace carat::cli

@@ -33,23 +33,33 @@ class BandBackend final : public Backend {
         kernels_(*cpu::choose_set(options).kernels),
         threads_(cpu::choose_threads(options)) {}
 
-  bool run(const Pixels& pixels, std::span<float> result, const std::stop_token& stop) override {
-    const cpu::LazyMemory memory(scratch_bytes(program_, threads_));
-    auto* const scratch = reinterpret_cast<Scratch*>(memory.data());
+  bool run_piece(const Pixels& pixels, std::span<float> result, Progress& progress,
+                 const std::stop_token& stop) override {
+    if (!progress.scratch)
+      progress.scratch = std::make_shared<cpu::LazyMemory>(scratch_bytes(program_, threads_));
+    const auto* const memory = static_cast<cpu::LazyMemory*>(progress.scratch.get());
+    auto* const scratch = reinterpret_cast<Scratch*>(memory->data());
     std::vector<Line*> slots = {reinterpret_cast<Line*>(scratch + threads_)};
     for (const std::size_t floats : program_.slot_floats(band_rows))
       slots.push_back(slots.back() + floats / band_rows);
 
-    cpu::TeamProgress progress(threads_);
+    // Attention can take as long as the rest of a layer, so it is a piece of its own.
+    const std::size_t first = progress.next_op;
+    const bool is_attention = std::holds_alternative<Attention>(program_.ops[first]);
+    const std::size_t end = is_attention ? first + 1 : program_.next_attention(first);
+    const bool is_last = end == program_.ops.size();
+    progress.next_op = end;
+
+    cpu::TeamProgress team(threads_);
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
     {
       const int thread = omp_get_thread_num();
-      Worker worker{pixels, kernels_, slots, scratch[thread], stop, {progress, thread}};
-      for (const Op& step : program_.ops)
-        std::visit([&](const auto& operation) { encoder::run(worker, operation); }, step);
-      copy_out(worker, output_of(program_.ops.back()), result);
+      Worker worker{pixels, kernels_, slots, scratch[thread], stop, {team, thread}};
+      for (std::size_t i = first; i < end; ++i)
+        std::visit([&](const auto& op) { encoder::run(worker, op); }, program_.ops[i]);
+      if (is_last) copy_out(worker, output_of(program_.ops.back()), result);
     }
-    return !stop.stop_requested();
+    return is_last && !stop.stop_requested();
   }
 
  private:

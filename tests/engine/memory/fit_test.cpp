@@ -19,8 +19,8 @@ struct Tiny {
   Weights weights;
 };
 
-/// On it each step's weights take 1 MiB, or 20 if they are experts, and a row of the batch 64 KiB.
-Hardware card_with(std::size_t bytes) {
+/// On it each op's weights take 1 MiB, or 20 if they are experts, and a row of the batch 64 KiB.
+kernels::ComputeDevice card_with(std::size_t bytes) {
   const auto footprint = [](const kernels::Program& program) {
     std::size_t weights = 0;
     for (const kernels::Op& step : program.ops)
@@ -33,7 +33,7 @@ Hardware card_with(std::size_t bytes) {
 std::size_t total(const MemoryPlan& plan) { return plan.resident + plan.cache + plan.scratch; }
 
 struct Outcome {
-  Placement placement;
+  PlacementOption placement;
   std::string notices;
 
   const ModelInfo& info() const { return placement.info; }
@@ -41,14 +41,15 @@ struct Outcome {
 };
 
 Outcome place_on(const Tiny& tiny, double mebibytes, LoadOptions options = {}) {
-  Outcome outcome;
-  options.on_notice = [&](std::string_view line) { (outcome.notices += line) += '\n'; };
+  std::optional<PlacementOption> chosen;
+  std::string notices;
+  options.on_notice = [&](std::string_view line) { (notices += line) += '\n'; };
   place(
-      tiny.weights, options, [&](Placement placement) { outcome.placement = std::move(placement); },
+      tiny.weights, options, [&](PlacementOption placement) { chosen = std::move(placement); },
       [&](const LoadOptions&) {
         return card_with(static_cast<std::size_t>(mebibytes * mebibyte));
       });
-  return outcome;
+  return {std::move(chosen).value(), notices};
 }
 
 TEST_CASE("a companion gets the GPU only if the whole model and its context still fit") {
@@ -58,9 +59,9 @@ TEST_CASE("a companion gets the GPU only if the whole model and its context stil
       Companion{"", &MemoryPlan::vision, [](auto...) { return 100 * mebibyte; }}};
   for (std::size_t mebibytes = 40; mebibytes < 1000; mebibytes += 60) {
     CAPTURE(mebibytes);
-    const Machine machine = {host_hardware({}), card_with(mebibytes * mebibyte)};
+    const Machine machine = {host_device({}), card_with(mebibytes * mebibyte)};
     const ModelInfo alone = fit(tiny.weights, {}, machine).info;
-    const Placement shared = fit(tiny.weights, {}, machine, companions);
+    const PlacementOption shared = fit(tiny.weights, {}, machine, companions);
     const MemoryPlan& gpu = shared.info.gpu_memory;
     CHECK(shared.info.gpu_layers == alone.gpu_layers);
     CHECK(shared.info.context >= std::min(alone.context, ample_context));
@@ -73,10 +74,11 @@ TEST_CASE("a companion gets the GPU only if the whole model and its context stil
 
 TEST_CASE("only a companion that is sure to be needed may shrink the batch") {
   const Tiny tiny("tiny-e.qat");
-  const Machine machine = {host_hardware({}), card_with(200 * mebibyte)};
+  const Machine machine = {host_device({}), card_with(200 * mebibyte)};
   const auto beside = [&](const std::string& name) {
     const Companion companion = {name, &MemoryPlan::vision, [](auto...) { return 50 * mebibyte; }};
-    const Placement placement = fit(tiny.weights, {.context = 4096}, machine, {&companion, 1});
+    const PlacementOption placement =
+        fit(tiny.weights, {.context = 4096}, machine, {&companion, 1});
     return std::pair(placement.graph.batch, placement.info.gpu_memory.vision > 0);
   };
   CHECK(beside("") == std::pair(2048, false));
@@ -96,7 +98,8 @@ TEST_CASE("the batch does not shrink below the rows that an image needs anyway")
   CHECK(squeezed > 0);
 }
 
-TEST_CASE("a GPU short of memory gives up context, then batch, then pins, and keeps every layer") {
+TEST_CASE(
+    "a GPU short of memory gives up context, then batch, then checkpoints, and keeps every layer") {
   const Tiny tiny("tiny-e.qat");
   const auto fitted = [&](double beside_weights, const LoadOptions& options = {}) {
     const Outcome outcome = place_on(tiny, 49 + beside_weights, options);
@@ -105,7 +108,7 @@ TEST_CASE("a GPU short of memory gives up context, then batch, then pins, and ke
     CHECK(total(outcome.info().gpu_memory) + outcome.placement.budget.spare_bytes ==
           outcome.placement.machine.gpu->bytes);
     return std::tuple(outcome.batch(), outcome.info().context / 1000,
-                      outcome.placement.geometry.pins);
+                      outcome.placement.geometry.held_checkpoints);
   };
   CHECK(fitted(1000) == std::tuple(2048, 131, 2));
   CHECK(fitted(199) == std::tuple(2048, 33, 2));  // 65 MiB are left, at 2 KiB a token
@@ -156,7 +159,7 @@ TEST_CASE("a number of layers is taken as it is, or refused with the numbers") {
 
 TEST_CASE("a host short of memory says so before loading") {
   const Tiny tiny("tiny-e.qat");
-  Machine machine = {host_hardware({.threads = 1})};
+  Machine machine = {host_device({.threads = 1})};
   machine.host.bytes = 64 * mebibyte;
   CHECK(total(fit(tiny.weights, {}, machine).info.host_memory) <= 56 * mebibyte);
   CHECK_THROWS_WITH(
@@ -171,7 +174,8 @@ TEST_CASE("under any cap a model is refused with numbers, or no use of its pages
                       contains("one layer needs") && contains("the card has 7 MiB"));
     for (double mebibytes = 17; mebibytes < 500; mebibytes *= 1.3) {
       CAPTURE(name, mebibytes);
-      const Placement placement = place_on(tiny, mebibytes, {.device = Device::cuda}).placement;
+      const PlacementOption placement =
+          place_on(tiny, mebibytes, {.device = Device::cuda}).placement;
       const split::Part part =
           split::divide(placement.graph.program, placement.graph.sides).parts[split::gpu];
       const kernels::Footprint footprint = placement.machine.gpu->footprint(part.program);
@@ -179,7 +183,7 @@ TEST_CASE("under any cap a model is refused with numbers, or no use of its pages
       std::size_t most_beyond = 0;
       for (const int pool : {global_pool, sliding_pool}) {
         const PageBudget::Pool budget = placement.budget.pools[pool];
-        CHECK(budget.promised_pages == placement.geometry.most_pages(pool, part.program.max_rows));
+        CHECK(budget.promised_pages == placement.geometry.max_pages(pool, part.program.max_rows));
         at_full_context += budget.promised_pages * part.page_bytes(pool);
         const std::size_t spare_pages = placement.budget.spare_bytes / budget.page_bytes;
         most_beyond = std::max(most_beyond, spare_pages * part.page_bytes(pool));

@@ -9,8 +9,8 @@ namespace carat::test {
 namespace {
 
 Machine machine_of(const LoadOptions& options) {
-  const Hardware host = host_hardware(options);
-  return {host, options.device == Device::cuda ? gpu_hardware(options) : host};
+  const kernels::ComputeDevice host = host_device(options);
+  return {host, options.device == Device::cuda ? gpu_device(options) : host};
 }
 
 /// The tokens of each chunk, and how many of its last ones get logits.
@@ -32,8 +32,7 @@ void check_close(const Floats& found, const Floats& expected, const std::string&
 /// The wanted logits of one sequence that comes in chunks of many kinds.
 Floats logits_of(const Weights& weights, const Machine& machine, OffloadSplit division,
                  bool all_layers) {
-  const Placement placement = {{}, lower(weights, {96, 16, all_layers, division}), {}, {}, machine,
-                               {}};
+  const PlacementOption placement(weights, machine, division, {96, 16}, {.all_layers = all_layers});
   const std::unique_ptr<kernels::Backend> backend = placement.make_backend();
 
   const std::vector<kernels::PageId> global = {0, 1, 2, 3};

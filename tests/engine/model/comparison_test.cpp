@@ -55,9 +55,9 @@ TEST_CASE("uncompiled is a stage for each op, on one device, and unpaged is a si
   const gguf::File file(model_path("tiny-e.qat"));
   const Weights weights = find_weights(file);
   LoadOptions options = without_techniques({.context = 3000}, true, true);
-  const Hardware host = host_hardware(options);
+  const kernels::ComputeDevice host = host_device(options);
 
-  const Placement placement = fit(weights, options, {host});
+  const PlacementOption placement = fit(weights, options, {host});
   const kernels::Program& program = placement.graph.program;
   CHECK(program.end_of_pass(0) == std::ssize(program.ops));
   CHECK(placement.geometry.page_tokens == 4096);

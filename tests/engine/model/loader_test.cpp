@@ -3,8 +3,8 @@
 #include <fstream>
 #include <limits>
 
-#include "cuda/backend.h"
 #include "examples/carat/synth/model.h"
+#include "kernels/device.h"
 #include "tests/engine/each_target.h"
 #include "tests/support/temporary_folder.h"
 
@@ -155,7 +155,7 @@ TEST_CASE("without a usable GPU, automatic says why it takes the CPU, and cuda i
   options.gpu_isa = "none";  // makes a GPU unusable, if there is one
   std::string reason = "gpu_isa";
   try {
-    cuda::find_gpu();
+    kernels::open_gpu("auto");
   } catch (const Error& error) {
     reason = error.what();
   }

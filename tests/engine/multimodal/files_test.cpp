@@ -78,13 +78,15 @@ TEST_CASE("an encoder that cannot have the GPU takes the CPU, and says so once")
   options.mmproj = model_path("mmproj-tiny-e.BF16");
   std::vector<std::string> notices;
   options.on_notice = [&](std::string_view line) { notices.emplace_back(line); };
-  EncoderCache sight(read_config(gguf::File(model_path("tiny-e.qat"))), options);
-  sight.try_on_gpu(1);
+  EncoderCache encoder(read_config(gguf::File(model_path("tiny-e.qat"))), options);
+  encoder.try_on_gpu(1);
+  for (int turn = 0; turn < 2; ++turn) encoder.open();
 
-  const ImageData picture = sample_picture(9, 8);
-  Floats vectors(picture.tokens() * tiny_width);
-  for (int turn = 0; turn < 2; ++turn) CHECK(sight.encode(picture, 0, vectors, {}));
-  CHECK(std::ranges::equal(vectors, encode(options.mmproj, on_cpu(), picture)));
+  const Image image(1, 1, std::array<std::uint8_t, 3>{9, 99, 199}, 70);
+  const std::shared_ptr<ImageEmbeddings> embeddings = encoder.request(image, 0, {});
+  while (!embeddings->is_ready && !embeddings->failure) encoder.encode_piece();
+  CHECK(
+      std::ranges::equal(embeddings->rows, encode(options.mmproj, on_cpu(), ImageData::of(image))));
   REQUIRE(notices.size() == 1);
   CHECK(notices.front().starts_with("using the CPU for images: "));
 }

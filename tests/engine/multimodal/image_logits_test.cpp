@@ -1,10 +1,8 @@
 // Images on their way through the text model.
 #include <algorithm>
 
-#include "engine/runtime/decoder.h"
-#include "engine/runtime/engine.h"
-#include "tests/engine/each_target.h"
 #include "tests/engine/multimodal/samples.h"
+#include "tests/engine/runtime/support.h"
 
 namespace carat::test {
 namespace {
@@ -12,7 +10,7 @@ namespace {
 /// No budget gives the samples' sizes, so a picture takes the place of another image's.
 Image image_of(ImageData picture) {
   Image image(1, 1, std::array<std::uint8_t, 3>(), 70);
-  const_cast<ImageData&>(ImageData::of(image)) = std::move(picture);
+  std::move(picture).move_into(image);
   return image;
 }
 
@@ -34,22 +32,24 @@ LoadOptions seeing(const std::string& shape, LoadOptions options) {
   return options;
 }
 
-/// Makes the prompt the stream's, and gives the logits of its last `rows` tokens.
-Floats logits_after(Engine& engine, Stream& stream, const std::vector<Message>& messages,
-                    const std::vector<Token>& prompt, int rows) {
-  adopt_prompt(stream, prompt, engine.find_images(messages, prompt));
-  stream.want_logits(rows);
-  stream.compute({});
-  return {stream.logits().begin(), stream.logits().end()};
+/// Makes the prompt the whole sequence, and returns the logits of its last `rows` tokens.
+Floats logits_after(LoadedModel& model, SequenceState& sequence,
+                    const std::vector<Message>& messages, const std::vector<Token>& prompt,
+                    int rows) {
+  sequence.set_prompt(prompt, model.find_media(messages, prompt));
+  sequence.request_logits(rows);
+  compute(model.loop(), sequence);
+  return {sequence.logits().begin(), sequence.logits().end()};
 }
 
-Floats logits_after(Engine& engine, Stream& stream, const std::vector<Message>& messages) {
-  return logits_after(engine, stream, messages, engine.chat_format().prompt(messages, {}), 1);
+Floats logits_after(LoadedModel& model, SequenceState& sequence,
+                    const std::vector<Message>& messages) {
+  return logits_after(model, sequence, messages, model.chat_format().prompt(messages, {}), 1);
 }
 
-Floats cold_logits(Engine& engine, const std::vector<Message>& messages) {
-  Stream stream(engine.runtime());
-  return logits_after(engine, stream, messages);
+Floats cold_logits(LoadedModel& model, const std::vector<Message>& messages) {
+  SequenceState sequence(model.runner(), false);
+  return logits_after(model, sequence, messages);
 }
 
 TEST_CASE("logits after an image equal transformers, for both encoders and both masks") {
@@ -61,12 +61,12 @@ TEST_CASE("logits after an image equal transformers, for both encoders and both 
     CAPTURE(shape, batch, gpu_layers);
     options.batch = batch;
     options.gpu_layers = gpu_layers;
-    Engine engine(model_path(shape + ".F32"), seeing(shape, options));
-    Stream stream(engine.runtime());
+    const auto model = LoadedModel::load(model_path(shape + ".F32"), seeing(shape, options));
+    SequenceState sequence(model->runner(), false);
     const std::vector<Token> prompt = picture_prompt();
     Floats rows((prompt.size() - text_rows) * vocabulary_size);
     std::ranges::copy(
-        logits_after(engine, stream, showing({image_of(sample_picture())}), prompt, text_rows),
+        logits_after(*model, sequence, showing({image_of(sample_picture())}), prompt, text_rows),
         back_inserter(rows));
     constexpr int count = text_rows * stored_columns;
     CHECK(is_within(worst_row_error(std::span<const float>(stored_part(rows)).last(count),
@@ -81,30 +81,30 @@ TEST_CASE("the largest image gives the same logits in chunks of 64 as in one") {
   REQUIRE(messages[0].images[0].image.tokens() == 1120);
   const auto logits_with = [&](int batch) {
     options.batch = batch;
-    Engine engine(model_path("tiny-dense.F32"), options);
-    return cold_logits(engine, messages);
+    const auto model = LoadedModel::load(model_path("tiny-dense.F32"), options);
+    return cold_logits(*model, messages);
   };
   CHECK(is_within(worst_row_error(logits_with(64), logits_with(2048)), against_itself));
 }
 
 TEST_CASE("only the larger models let an image's first token see its last") {
   const std::string shape = GENERATE("tiny-e", "tiny-dense");
-  Engine engine(model_path(shape + ".F32"), targets().front());
+  const auto model = LoadedModel::load(model_path(shape + ".F32"), targets().front());
   constexpr int count = 20;
   const auto first_logits = [&](float last_value) {
-    Floats vectors(count * engine.runtime().width());
+    Floats vectors(count * model->runner().width());
     for (std::size_t i = 0; i < vectors.size(); ++i) vectors[i] = static_cast<float>(i * i % 7) - 3;
     std::fill(vectors.end() - 100, vectors.end(), last_value);
-    PageTable pages(engine.runtime().pages(), engine.runtime().geometry());
-    pages.reserve(count);
+    PageTable pages(model->runner().prefix_cache(), model->runner().geometry(), false);
+    REQUIRE(pages.reserve(count, {}));
     const std::vector<Token> tokens(count, -1);
     Floats logits(count * vocabulary_size);
-    const Chunk chunk = {.tokens = tokens,
-                         .tables = pages.tables(),
-                         .num_outputs = count,
-                         .logits = logits,
-                         .vectors = vectors};
-    engine.runtime().batcher().compute({&chunk, 1});
+    Chunk chunk = {.tokens = tokens,
+                   .tables = pages.tables(),
+                   .num_outputs = count,
+                   .logits = logits,
+                   .vectors = vectors};
+    model->runner().run(std::array{&chunk});
     logits.resize((count - 1) * vocabulary_size);
     return logits;
   };
@@ -113,22 +113,22 @@ TEST_CASE("only the larger models let an image's first token see its last") {
 }
 
 TEST_CASE("a cache is reused for the same image, and never for another of its size") {
-  Engine engine(model_path("tiny-dense.F32"), seeing("tiny-dense", targets().front()));
-  Stream stream(engine.runtime());
-  const Floats first = logits_after(engine, stream, showing({striped(251, 70)}));
-  const Floats other = logits_after(engine, stream, showing({striped(97, 70)}));
+  const auto model =
+      LoadedModel::load(model_path("tiny-dense.F32"), seeing("tiny-dense", targets().front()));
+  SequenceState sequence(model->runner(), false);
+  const Floats first = logits_after(*model, sequence, showing({striped(251, 70)}));
+  const Floats other = logits_after(*model, sequence, showing({striped(97, 70)}));
   CHECK(worst_row_error(other, first) > quantised_weights.cpu);
-  CHECK(is_within(worst_row_error(other, cold_logits(engine, showing({striped(97, 70)}))),
+  CHECK(is_within(worst_row_error(other, cold_logits(*model, showing({striped(97, 70)}))),
                   against_itself));
 
   // What the cache holds of an image was computed with all of it, so it may end anywhere.
-  const Floats large = cold_logits(engine, showing({striped(97, 140)}));
+  const Floats large = cold_logits(*model, showing({striped(97, 140)}));
   for (const int kept : {0, 140, 70}) {
-    stream.splice(kept);
-    CHECK(stream.computed() == kept);
-    CHECK(
-        is_within(worst_row_error(logits_after(engine, stream, showing({striped(97, 140)})), large),
-                  against_itself));
+    sequence.truncate_and_append(kept);
+    CHECK(sequence.num_computed() == kept);
+    const Floats again = logits_after(*model, sequence, showing({striped(97, 140)}));
+    CHECK(is_within(worst_row_error(again, large), against_itself));
   }
 }
 

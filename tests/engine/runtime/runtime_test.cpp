@@ -4,8 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "engine/runtime/stream.h"
-#include "tests/engine/each_target.h"
+#include "tests/engine/runtime/support.h"
 
 namespace carat::test {
 namespace {
@@ -52,11 +51,11 @@ class EchoBackend : public kernels::Backend {
   std::vector<kernels::TokenLogit> results_;
 };
 
-float feed(Stream& stream, const std::vector<Token>& tokens) {
-  stream.splice(stream.size(), tokens);
-  stream.want_logits(1);
-  stream.compute({});
-  return stream.logits().front();
+float feed(StepLoop& loop, SequenceState& sequence, const std::vector<Token>& tokens) {
+  sequence.truncate_and_append(sequence.size(), tokens);
+  sequence.request_logits(1);
+  compute(loop, sequence);
+  return sequence.logits().front();
 }
 
 TEST_CASE("the graph narrows at the last layer that owns a cache") {
@@ -79,21 +78,21 @@ TEST_CASE("the graph narrows at the last layer that owns a cache") {
 
 TEST_CASE("running out of pages fails one request and leaves every sequence usable") {
   const Tiny tiny;
-  Placement placement =
-      fit(tiny.weights, {.context = 256, .batch = 64}, {host_hardware({.threads = 1})});
+  PlacementOption placement =
+      fit(tiny.weights, {.context = 256, .batch = 64}, {host_device({.threads = 1})});
   placement.budget.spare_bytes = 0;
-  Runtime runtime(std::move(placement));
+  BareLoop bare(tiny.weights, std::move(placement));
 
-  Stream first(runtime);
-  const float alone = feed(first, sample_tokens(150));
-  first.splice(0);
-  Stream second(runtime);
-  feed(second, sample_tokens(100, 1));
-  CHECK_THROWS_WITH(feed(first, sample_tokens(150)), contains("KV cache"));
-  CHECK_NOTHROW(feed(second, {700}));
+  SequenceState first(bare.runner, false);
+  const float alone = feed(bare.loop, first, sample_tokens(150));
+  first.truncate_and_append(0);
+  SequenceState second(bare.runner, false);
+  feed(bare.loop, second, sample_tokens(100, 1));
+  CHECK_THROWS_WITH(feed(bare.loop, first, sample_tokens(150)), contains("KV cache"));
+  CHECK_NOTHROW(feed(bare.loop, second, {700}));
 
-  second.splice(0);
-  CHECK(feed(first, {}) == alone);
+  second.truncate_and_append(0);
+  CHECK(feed(bare.loop, first, {}) == alone);
 }
 
 TEST_CASE("the number of CPU threads changes no bit") {
@@ -109,15 +108,16 @@ TEST_CASE("threads share batches, and each gets its own results") {
   constexpr int steps = 40;
   const Tiny tiny;
   std::atomic<int> batches = 0;
-  Hardware echo = host_hardware({});
+  kernels::ComputeDevice echo = host_device({});
   echo.make_backend = [&](const auto&) { return std::make_unique<EchoBackend>(batches); };
-  Runtime runtime(fit(tiny.weights, {}, {echo}));
+  BareLoop bare(tiny.weights, fit(tiny.weights, {}, {echo}));
 
   const auto count_right = [&](Token token) {
-    Stream stream(runtime);
+    SequenceState sequence(bare.runner, false);
     int right = 0;
     for (int step = 0; step < steps; ++step)
-      right += feed(stream, {7, token}) == static_cast<float>(token + 2 * step + 1) ? 1 : 0;
+      right +=
+          feed(bare.loop, sequence, {7, token}) == static_cast<float>(token + 2 * step + 1) ? 1 : 0;
     return right;
   };
   std::vector<std::future<int>> running(threads);
@@ -126,9 +126,9 @@ TEST_CASE("threads share batches, and each gets its own results") {
   for (std::future<int>& result : running) CHECK(result.get() == steps);
   CHECK(batches < threads * steps / 2);
 
-  Stream stream(runtime);
-  CHECK_THROWS_WITH(feed(stream, {EchoBackend::fatal_token}), contains("fell over"));
-  CHECK(stream.computed() == 0);
+  SequenceState sequence(bare.runner, false);
+  CHECK_THROWS_WITH(feed(bare.loop, sequence, {EchoBackend::fatal_token}), contains("fell over"));
+  CHECK(sequence.num_computed() == 0);
   CHECK(count_right(5) == steps);
 }
 

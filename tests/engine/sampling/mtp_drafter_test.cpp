@@ -2,10 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/model/weights.h"
-#include "engine/sampling/speculative/mtp_drafter.h"
 #include "kernels/split/operands.h"
-#include "tests/engine/each_target.h"
+#include "tests/engine/runtime/support.h"
 #include "tests/support/temporary_folder.h"
 
 namespace carat::test {
@@ -23,31 +21,31 @@ Floats assistant_logits(const std::string& model, const std::filesystem::path& a
   const gguf::File assistant_file(assistant_path);
   Weights weights = find_weights(file);
   add_assistant(assistant_file, weights);
-  Machine machine = {host_hardware(options)};
+  Machine machine = {host_device(options)};
   if (options.gpu_layers) machine.gpu = machine.host;
-  if (options.device == Device::cuda) machine.gpu = gpu_hardware(options);
+  if (options.device == Device::cuda) machine.gpu = gpu_device(options);
   options.context = 256;
-  Runtime runtime(fit(weights, options, machine));
+  BareLoop bare(weights, fit(weights, options, machine));
 
   Floats kept;
   Floats logits(vocabulary_size);
   for (const int size : assisted_prompts) {
     const std::vector<Token> tokens = sample_tokens(size + assistant_steps);
-    Stream stream(runtime);
-    stream.splice(0, std::span(tokens).first(size));
-    stream.want_candidates(1);
-    stream.want_hidden();
-    stream.compute({});
-    stream.append(tokens[size]);
+    SequenceState sequence(bare.runner, false);
+    sequence.set_prompt(std::span(tokens).first(size));
+    sequence.request_candidates(1);
+    sequence.request_hidden();
+    compute(bare.loop, sequence);
+    sequence.append(tokens[size]);
 
-    MtpDrafter assistant(runtime, weights);
-    REQUIRE(assistant.look(stream, 1).most == max_draft);
+    MtpDrafter drafter(sequence, weights);
+    REQUIRE(drafter.estimate(sequence.tokens(), 1).max_length == limits::max_draft);
     for (int step = 0; step < assistant_steps; ++step) {
-      if (step > 0) stream.guess(tokens[size + step]);
-      Chunk chunk = assistant.ask(stream, {});
+      if (step > 0) sequence.extend_draft(tokens[size + step]);
+      Chunk chunk = drafter.next_chunk(1);
       chunk.candidates = {};
       chunk.logits = logits;
-      runtime.batcher().compute({&chunk, 1});
+      bare.runner.run(std::array{&chunk});
       for (int token = 0; token < vocabulary_size; token += 8) kept.push_back(logits[token]);
     }
   }

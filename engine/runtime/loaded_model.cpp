@@ -1,0 +1,83 @@
+#include "engine/runtime/loaded_model.h"
+
+#include <utility>
+
+#include "engine/sampling/speculative/ngram_drafter.h"
+
+namespace carat {
+
+LoadedModel::LoadedModel(const std::filesystem::path& path, const LoadOptions& options)
+    : file_(path),
+      weights_(find_weights(file_)),
+      options_(options),
+      encoder_(weights_.shape, options) {
+  if (options.drafter.empty()) return;
+  const gguf::File drafter(options.drafter);
+  if (is_assistant(drafter)) {
+    add_assistant(mtp_file_.emplace(drafter), weights_);
+  } else {
+    draft_model_.emplace(drafter, file_);
+  }
+}
+
+std::shared_ptr<LoadedModel> LoadedModel::load(const std::filesystem::path& path,
+                                               const LoadOptions& options) {
+  // The weights are checked first, so that a wrong file is told what it is, not what it lacks.
+  std::shared_ptr<LoadedModel> model(new LoadedModel(path, options));
+  model->vocabulary_ = std::make_shared<const Vocabulary>(model->file_);
+  model->chat_format_.emplace(model->file_, model->vocabulary_);
+  model->sampling_defaults_ = SamplingDefaults::read(model->file_);
+  model->place_with_companions(
+      [&](PlacementOption chosen) { model->load_onto(std::move(chosen)); });
+  return model;
+}
+
+ModelInfo LoadedModel::plan(const std::filesystem::path& path, const LoadOptions& options) {
+  ModelInfo info;
+  LoadedModel(path, options).place_with_companions([&](PlacementOption chosen) {
+    info = std::move(chosen.info);
+  });
+  return info;
+}
+
+void LoadedModel::place_with_companions(const std::function<void(PlacementOption)>& use) const {
+  std::vector<Companion> companions;
+  if (draft_model_) {
+    companions.push_back({"the drafter", &MemoryPlan::drafter,
+                          std::bind_front(&DraftModel::bytes_on, &*draft_model_)});
+  }
+  if (!options_.mmproj.empty() || options_.find_mmproj) {
+    companions.push_back(
+        {options_.mmproj.empty() ? "" : "images", &MemoryPlan::vision,
+         [this](Device device, const Machine&) { return encoder_.bytes_on(device); }});
+  }
+  place(weights_, options_, use, gpu_device, companions);
+}
+
+void LoadedModel::load_onto(PlacementOption placement) {
+  const MemoryPlan& on_gpu = placement.info.gpu_memory;
+  // If an mmproj was named and falls to the CPU, there has already been a notice of that.
+  const bool may_encode_on_gpu =
+      on_gpu.vision > 0 || (placement.info.device == Device::cuda && options_.mmproj.empty());
+  encoder_.try_on_gpu(may_encode_on_gpu ? std::optional(on_gpu.vision) : std::nullopt);
+  if (draft_model_)
+    draft_model_->load(on_gpu.drafter > 0 ? Device::cuda : Device::cpu, placement.machine);
+
+  runner_ = std::make_unique<ModelRunner>(std::move(placement));
+  ModelRunner& draft_runner = draft_model_ ? draft_model_->runner() : *runner_;
+  loop_ = std::make_unique<StepLoop>(*runner_, draft_runner, encoder_);
+}
+
+std::unique_ptr<Drafter> LoadedModel::make_drafter(SequenceState& sequence) {
+  if (draft_model_) return draft_model_->make_drafter(sequence);
+  if (mtp_file_) return std::make_unique<MtpDrafter>(sequence, weights_);
+  return std::make_unique<NgramDrafter>(sequence.tokens());
+}
+
+MediaSpans LoadedModel::find_media(std::span<const Message> messages,
+                                   std::span<const Token> prompt) {
+  const auto& markers = chat_format().markers().image;
+  return markers ? MediaSpans(encoder_, messages, prompt, markers->placeholder) : MediaSpans();
+}
+
+}  // namespace carat

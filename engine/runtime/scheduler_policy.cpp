@@ -1,0 +1,113 @@
+#include "engine/runtime/scheduler_policy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace carat {
+namespace {
+
+// While others decode, prefill gets this fraction of a batch, which bounds the pause between
+// tokens.
+constexpr int prefill_share_divisor = 4;
+
+bool is_decoding(const Job& job) {
+  return job.generator != nullptr && job.sequence->size() - job.sequence->num_computed() == 1;
+}
+
+/// Returns how many rows the job has taken.
+int give_rows(Job& job, int max_rows) {
+  job.attempt([&] {
+    if (job.generator != nullptr) job.generator->request_outputs();
+    job.chunk = job.sequence->next_chunk(max_rows, job.stop);
+  });
+  return job.chunk.size();
+}
+
+}  // namespace
+
+void SchedulerPolicy::schedule(std::span<Job* const> jobs) {
+  const int batch = runner_.batch_budget().rows;
+  int rows = batch;
+  prefills_.clear();
+  for (Job* job : jobs) {
+    job->chunk = {};
+    if (job->failure || job->is_showing_draft) continue;
+    if (is_decoding(*job)) {
+      rows -= give_rows(*job, batch);
+    } else {
+      prefills_.push_back(job);
+    }
+  }
+  if (rows < batch) rows = std::max(std::min(rows, batch / prefill_share_divisor), 1);
+  if (!prefills_.empty()) schedule_prefills(rows);
+
+  for (Job* job : jobs) job->attempt([&] { reserve_pages(*job, jobs); });
+}
+
+/// Half of the rows are kept for the oldest prompt, so that none starves. The others go to the
+/// prompts with the fewest tokens left, so that no number of long prompts holds up a short one.
+void SchedulerPolicy::schedule_prefills(int rows) {
+  // A feed computes exactly the tokens that it is given, so only a prompt looks in the cache.
+  for (Job* job : prefills_) {
+    if (job->generator != nullptr) job->sequence->pages().resume(job->sequence->reusable_tokens());
+  }
+  std::ranges::sort(prefills_, {}, [](const Job* job) {
+    return std::pair(job->generator != nullptr ? job->sequence->num_pending() : job->feed_size,
+                     job->arrival);
+  });
+
+  Job* const oldest = *std::ranges::min_element(prefills_, {}, &Job::arrival);
+  int kept = std::min((rows + 1) / 2, oldest->sequence->num_pending());
+  pages_in_progress_.clear();
+  is_computed_by_another(*oldest);
+  for (Job* job : prefills_) {
+    if (job == oldest) {
+      rows -= give_rows(*job, std::max(rows, std::exchange(kept, 0)));
+    } else if (rows > kept && !is_computed_by_another(*job)) {
+      rows -= give_rows(*job, rows - kept);
+    }
+  }
+}
+
+/// Whether another prompt of this step goes on with the same page. Then the job had better wait,
+/// and find that page in the prefix cache. Otherwise its own next page is noted.
+bool SchedulerPolicy::is_computed_by_another(Job& job) {
+  if (job.generator == nullptr) return false;
+  const std::optional<Digest> next =
+      job.sequence->pages().next_digest(job.sequence->reusable_tokens());
+  if (!next) return false;
+  if (std::ranges::count(pages_in_progress_, *next) > 0) return true;
+  pages_in_progress_.push_back(*next);
+  return false;
+}
+
+/// When a Scheduler's pages run out, its youngest request gives up its own and waits again. The
+/// oldest never does, and the budget holds a whole context, so every request ends.
+void SchedulerPolicy::reserve_pages(Job& job, std::span<Job* const> jobs) {
+  if (job.chunk.size() == 0) return;
+  if (job.cache_bytes == 0) {
+    const PageBudget& budget = runner_.page_budget();
+    if (job.sequence->reserve_pages(job.chunk, {budget.promised_bytes(), budget.total_bytes()}))
+      return;
+    throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
+                            budget.total_bytes() >> 20));
+  }
+
+  const auto is_running = [](const Job* other) {
+    return other->cache_bytes > 0 && !other->is_preempted;
+  };
+  while (!job.sequence->reserve_pages(job.chunk, {job.cache_bytes, job.cache_bytes})) {
+    if (std::ranges::count_if(jobs, is_running) == 1)
+      throw Error("the KV cache is all in use outside the scheduler: end or shorten a sequence");
+    Job& youngest = **std::ranges::max_element(
+        jobs, {}, [&](const Job* other) { return is_running(other) ? other->arrival : 0; });
+    youngest.is_preempted = true;
+    youngest.chunk = {};
+    youngest.sequence->release();
+    if (&youngest == &job) return;
+  }
+}
+
+}  // namespace carat

@@ -1,0 +1,102 @@
+// A Scheduler's thread: the queue of requests, their admission to the step loop, and the reports
+// that go back to their callers. It goes straight on to the next step, so that the device never
+// waits for a caller.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "carat/scheduler.h"
+#include "engine/runtime/loaded_model.h"
+
+namespace carat {
+
+/// What has become of a request.
+struct RequestReport {
+  std::vector<Draw> tokens;  ///< since the last report
+  int num_computed = 0;      ///< how many of its tokens are in the KV cache
+  Statistics statistics;
+  std::optional<Finish> finish;
+  std::exception_ptr failure;
+};
+
+/// A request, as the Scheduler's thread and the caller's share it.
+struct QueuedRequest {
+  /// The arguments are Generator's. If there are stop strings, `stop_finder` looks for them.
+  QueuedRequest(LoadedModel& model, std::span<const Token> prompt, const ChatOptions& options,
+                std::span<const Message> history, std::optional<ReplyBuilder> stop_finder);
+
+  std::stop_source cancel;
+
+  // These belong to the Scheduler's thread once the request is queued.
+  SequenceState sequence;
+  Generator generator;
+  std::optional<ReplyBuilder> stop_finder;
+  Job job;
+  std::vector<Draw> new_tokens;
+  Statistics counted;        ///< what the Scheduler's totals include
+  std::uint64_t number = 0;  ///< its place in the order of submission
+  bool has_started = false;  ///< it has had rows or the encoder since it was queued or preempted
+
+  // These are guarded by the SchedulerThread's mutex.
+  RequestReport report;
+  bool has_news = false;
+  bool is_awaited = false;
+  std::condition_variable news_came;
+};
+
+/// Any thread may call its functions.
+class SchedulerThread {
+ public:
+  /// Throws if an option is out of range.
+  SchedulerThread(std::shared_ptr<LoadedModel> model, const SchedulerOptions& options);
+
+  LoadedModel& model() const { return *model_; }
+
+  /// Throws QueueFull.
+  void submit(std::shared_ptr<QueuedRequest> request);
+
+  /// Waits for news of a request and moves it into `report`. Returns false if it was stopped first.
+  bool await(QueuedRequest& request, RequestReport& report, const std::stop_token& stop);
+
+  SchedulerStatus status() const;
+
+ private:
+  void work(const std::stop_token& stop);
+  void admit();
+  void note_changes();
+  void post_reports();
+  void post(QueuedRequest& request, bool has_ended);
+  void wake_next_caller();
+
+  std::shared_ptr<LoadedModel> model_;
+  int parallel_;
+  int capacity_;
+
+  // These belong to the thread.
+  std::vector<std::shared_ptr<QueuedRequest>> requests_;  ///< oldest first
+  std::vector<QueuedRequest*> admitted_;
+  std::vector<QueuedRequest*> candidates_;  ///< for the free places
+  QueuedRequest* oldest_candidate_ = nullptr;
+  std::vector<Job*> jobs_;
+  int max_admitted_size_ = 0;    ///< in tokens; it drops when pages run out
+  bool is_oldests_turn_ = true;  ///< to take a single free place, rather than the shortest's
+
+  mutable std::mutex mutex_;  ///< guards the rest
+  std::condition_variable_any request_came_;
+  std::vector<std::shared_ptr<QueuedRequest>> arrivals_;
+  std::uint64_t num_submitted_ = 0;
+  int num_unfinished_ = 0;
+  SchedulerStatus status_;
+  std::vector<QueuedRequest*> to_wake_;  ///< whose callers are asleep, though there is news
+
+  std::jthread thread_;  ///< last, so that it ends first
+};
+
+}  // namespace carat

@@ -1,0 +1,38 @@
+// The device interface: all that the engine and carat/kernels.h know of a CPU or a GPU.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/encoder_ops.h"
+
+namespace carat::kernels {
+
+struct ComputeDevice {
+  std::string name;
+  std::size_t bytes = 0;    ///< free for all that the footprints count, and for the KV cache
+  int preferred_batch = 0;  ///< at which prefill is fastest, without needless scratch memory
+
+  /// The memory that a backend for the program would take, and that backend.
+  std::function<Footprint(const Program&)> footprint;
+  std::function<std::unique_ptr<Backend>(const Program&)> make_backend;
+
+  /// The same for an encoder's program.
+  std::function<Footprint(const encoder::Program&)> encoder_footprint = {};
+  std::function<std::unique_ptr<encoder::Backend>(const encoder::Program&)> make_encoder = {};
+
+  std::vector<std::string> instruction_sets = {};  ///< the kernel families it runs, fastest first
+  int threads = 0;                                 ///< for a CPU, how many its backends use
+};
+
+/// Opens the first visible GPU, or throws Error to say why there is none that carat can use. Its
+/// backends use the kernel family `isa`, which is "auto" or one of its `instruction_sets`.
+///
+/// A GPU backend implements this one function, and the build links one: see cuda/.
+ComputeDevice open_gpu(const std::string& isa);
+
+}  // namespace carat::kernels
