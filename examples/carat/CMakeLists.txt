@@ -1,3 +1,4 @@
+find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -5,6 +6,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(carat
@@ -30,10 +32,17 @@ add_executable(carat
   cli/models.cpp
   cli/terminal.cpp
   cli/token_commands.cpp
-  server/flags.cpp
+  server/access.cpp
+  server/http.cpp
+  server/images.cpp
+  server/inference.cpp
+  server/json.cpp
+  server/openai_request.cpp
+  server/openai_response.cpp
+  server/routes.cpp
+  server/serve.cpp
   synth/synth.cpp)
 carat_compile_settings(carat)
-target_include_directories(carat SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 add_subdirectory(bench/kernels)
 add_subdirectory(check)
 target_link_libraries(carat PRIVATE
@@ -45,24 +54,9 @@ target_compile_definitions(carat PRIVATE CARAT_VERSION="${PROJECT_VERSION}")
 # The program spends its time in the library; optimising its own code further only slows the build.
 target_compile_options(carat PRIVATE -O1)
 
-pkg_check_modules(httplib IMPORTED_TARGET cpp-httplib>=0.11)
-if(httplib_FOUND AND httplib_VERSION VERSION_LESS 0.19)
-  target_sources(carat PRIVATE
-    server/acceptor.cpp
-    server/access.cpp
-    server/connection.cpp
-    server/field.cpp
-    server/http.cpp
-    server/images.cpp
-    server/requests.cpp
-    server/responses.cpp
-    server/serve.cpp
-    server/service.cpp)
-  target_link_libraries(carat PRIVATE PkgConfig::httplib)
-  set(CARAT_HAS_SERVER TRUE CACHE INTERNAL "")
-else()
-  target_sources(carat PRIVATE server/absent.cpp)
-endif()
+# Boost.Beast is slow to compile, so it stays out of the unity build. Only its headers are used.
+set_source_files_properties(server/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(carat PRIVATE Boost::headers ZLIB::ZLIB)
 
 # The program looks for the bundled models in ../share/carat, whether installed or not.
 set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

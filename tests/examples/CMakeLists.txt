@@ -40,11 +40,14 @@ set(names
   examples
   images
   kernels
+  openai
   other_writers
-  run)
-if(CARAT_HAS_SERVER)
-  list(APPEND names openai replicas schemas serve serve_images soak)
-endif()
+  replicas
+  run
+  schemas
+  serve
+  serve_images
+  soak)
 # `./run test` installs openai and jsonschema in the first folder, and gguf in the second.
 set(python python${Python3_VERSION_MAJOR}.${Python3_VERSION_MINOR})
 set(packages ${PROJECT_BINARY_DIR}/venv/lib/${python}/site-packages:${PROJECT_BINARY_DIR}/python)

@@ -26,7 +26,7 @@ bool is_local_origin(std::string_view origin) {
   return false;
 }
 
-bool bears(std::string_view authorization, std::string_view key) {
+bool has_bearer_token(std::string_view authorization, std::string_view key) {
   constexpr std::string_view scheme = "bearer ";
   if (cli::lower_case(authorization.substr(0, scheme.size())) != scheme) return false;
   const std::string_view given = cli::trim(authorization.substr(scheme.size()));
@@ -35,12 +35,12 @@ bool bears(std::string_view authorization, std::string_view key) {
 
 }  // namespace
 
-void Access::admit(Exchange& exchange) const {
-  const std::string host = exchange.header("Host");
-  const std::string origin = exchange.header("Origin");
-  if (is_local && !host.empty() && !names_this_machine(host))
+void AccessPolicy::admit(HttpExchange& exchange) const {
+  const std::string host = exchange.header("host");
+  const std::string origin = exchange.header("origin");
+  if (is_loopback && !host.empty() && !names_this_machine(host))
     throw HttpError(403, "the Host header must be localhost or a loopback address");
-  if (is_local && !origin.empty() && !is_local_origin(origin))
+  if (is_loopback && !origin.empty() && !is_local_origin(origin))
     throw HttpError(403, "the Origin header must be localhost or a loopback address");
 
   if (is_local_origin(origin)) {
@@ -50,7 +50,7 @@ void Access::admit(Exchange& exchange) const {
   }
   // Neither a proxy's health check nor a browser's preflight carries a key.
   if (!api_key || exchange.path == "/health" || exchange.method == "OPTIONS") return;
-  if (bears(exchange.header("Authorization"), *api_key)) return;
+  if (has_bearer_token(exchange.header("authorization"), *api_key)) return;
   exchange.response_headers["WWW-Authenticate"] = "Bearer";
   throw HttpError(401, "the API key is missing or wrong: send 'Authorization: Bearer KEY'");
 }

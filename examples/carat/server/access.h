@@ -3,19 +3,19 @@
 #include <optional>
 #include <string>
 
-#include "examples/carat/server/exchange.h"
+#include "examples/carat/server/http.h"
 
 namespace carat::serve {
 
-/// Who may use the server.
-struct Access {
-  /// Bound to a loopback address. Any web page could still have the user's browser send it
-  /// requests, so those must come from, and be addressed to, this machine by name.
-  bool is_local = true;
+/// Decides who may use the server, and adds the CORS headers.
+struct AccessPolicy {
+  /// Whether the server is bound to a loopback address. Any web page could still make the user's
+  /// browser send it requests, so their Host and Origin headers must name this machine.
+  bool is_loopback = true;
   std::optional<std::string> api_key;
 
-  /// Throws HttpError, or lets the request in. It needs no body.
-  void admit(Exchange& exchange) const;
+  /// Throws an HttpError to refuse the request. It does not look at the body.
+  void admit(HttpExchange& exchange) const;
 };
 
 }  // namespace carat::serve

@@ -1,37 +1,80 @@
+// The server's transport: HTTP/1.1 over TCP. It knows nothing of routes or JSON, and its interface
+// has none of Boost's types, so that only http.cpp pays for compiling them.
 #pragma once
 
+#include <exception>
 #include <functional>
+#include <map>
 #include <memory>
+#include <stop_token>
 #include <string>
+#include <string_view>
+#include <utility>
 
-#include "examples/carat/server/exchange.h"
+#include "carat/error.h"
 
 namespace carat::serve {
 
-/// Serves each connection on a thread of its own.
+/// One request, and the response that the handlers fill in.
+struct HttpExchange {
+  /// Sends the next piece of a streamed response. Throws if the client is gone.
+  using Send = std::function<void(std::string_view bytes)>;
+
+  /// Returns a request header by its lower-case name, or an empty string.
+  std::string header(const std::string& name) const;
+
+  std::string method;
+  std::string path;  ///< percent-decoded, and without the query
+  std::map<std::string, std::string> headers;
+  std::string body;              ///< decompressed
+  std::stop_token disconnected;  ///< is stopped when the client hangs up
+
+  int status = 200;
+  std::map<std::string, std::string> response_headers;
+  std::string content_type = "application/json";
+  std::string content;
+  /// If set, it is called once the headers are sent, and sends the content piece by piece.
+  std::function<void(const Send&)> stream;
+};
+
+/// An error that has its own HTTP status.
+class HttpError : public Error {
+ public:
+  HttpError(int status, const std::string& message, std::string parameter = {})
+      : Error(message), status(status), parameter(std::move(parameter)) {}
+
+  int status;
+  std::string parameter;  ///< the field of the request that is at fault
+};
+
+struct HttpHandlers {
+  std::function<void()> on_start;
+  /// Is called if connections are still open at the first signal.
+  std::function<void()> on_drain;
+  /// Sees a request before its body is read, and throws to refuse it.
+  std::function<void(HttpExchange&)> admit;
+  std::function<void(HttpExchange&)> respond;
+  /// Fills in the response for what `admit`, `respond` or the reading of the request threw.
+  std::function<void(HttpExchange&, const std::exception&)> respond_with_error;
+};
+
+/// Serves each connection on a thread of its own, within the limits of limits.h.
 class HttpServer {
  public:
-  /// What the last two throw becomes an error response.
-  struct Callbacks {
-    std::function<void()> on_start;
-    std::function<void()> on_drain;
-    std::function<void(Exchange&)> admit;  ///< before the body is read
-    std::function<void(Exchange&)> respond;
-  };
-
-  /// Binds the address, or throws. Port 0 takes any that is free.
+  /// Binds the address, or throws. Port 0 takes any free port.
   HttpServer(const std::string& host, int port);
   ~HttpServer();
 
   bool is_loopback() const;
   std::string url() const;
 
-  /// Serves until SIGTERM or SIGINT, and then until the requests under way are answered.
-  void run(const Callbacks& callbacks);
+  /// Serves until SIGTERM or SIGINT. It then drains: it stops listening, and returns once the
+  /// requests under way are answered. A second signal hangs up on their clients.
+  void run(const HttpHandlers& handlers);
 
  private:
-  class Protocol;
-  std::unique_ptr<Protocol> protocol_;
+  class Listener;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace carat::serve

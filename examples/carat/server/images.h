@@ -1,4 +1,4 @@
-// The `image_url` parts of requests.
+// Decodes the images in requests, within limits on the memory that they take.
 #pragma once
 
 #include <atomic>
@@ -12,63 +12,63 @@
 
 #include "carat/image.h"
 #include "engine/media/decode.h"
-#include "examples/carat/server/field.h"
+#include "examples/carat/server/json.h"
 
 namespace carat::serve {
 
-/// A small file can hold a vast image, so all requests together decode only as many pixels at once
-/// as the largest image has.
-class PixelPool {
+/// A counting semaphore for pixels. A small file can hold a vast image, so all requests together
+/// may decode only as many pixels at once as the largest allowed image has.
+class PixelSemaphore {
  public:
-  /// Waits until there are enough. Returns false, having taken none, if it is stopped.
-  bool take(std::int64_t pixels, const std::stop_token& stop);
-  void give_back(std::int64_t pixels);
+  /// Waits until enough are free. If it is stopped first, it takes none and returns false.
+  bool acquire(std::int64_t pixels, const std::stop_token& stop);
+  void release(std::int64_t pixels);
 
  private:
   std::mutex mutex_;
-  std::condition_variable_any returned_;
+  std::condition_variable_any released_;
   std::int64_t free_ = codec::max_pixels;
 };
 
 /// What the images of all requests share.
-struct Sight {
-  int budget = Image::default_budget;
-  /// Throws if the model cannot see. It may download what is missing.
-  std::function<void(const std::stop_token&)> prepare = {};
-  std::atomic<bool> is_prepared = false;
-  PixelPool pixels = {};
-  std::atomic<int> held_tokens = 0;  ///< of the images of unfinished requests
+struct SharedImageState {
+  int default_budget = Image::default_budget;  ///< the most tokens that an image takes
+  /// Finds or downloads the multimodal projector (mmproj). Throws if there is none.
+  std::function<void(const std::stop_token&)> prepare_mmproj = {};
+  std::atomic<bool> has_mmproj = false;
+  PixelSemaphore pixels = {};
+  std::atomic<int> held_tokens = 0;  ///< in the images of unfinished requests
 };
 
-/// Decodes the images of one request, within its limits. They count as held for as long as it
-/// lives.
+/// Decodes the images of one request. They count as held for as long as the reader lives.
 class ImageReader {
  public:
-  ImageReader(Sight& sight, std::stop_token gone)
-      : sight_(sight), budget_(sight.budget), gone_(std::move(gone)) {}
+  ImageReader(SharedImageState& shared, int default_budget, std::stop_token disconnected)
+      : shared_(shared), default_budget_(default_budget), disconnected_(std::move(disconnected)) {}
   ImageReader(const ImageReader&) = delete;
   ImageReader& operator=(const ImageReader&) = delete;
-  ~ImageReader() { sight_.held_tokens -= tokens_; }
+  ~ImageReader() { shared_.held_tokens -= tokens_; }
 
-  /// Replaces the default budget, if the field is there.
-  void set_budget(const Field& field);
+  /// The token budget for this request's images that name none.
+  int default_budget() const { return default_budget_; }
 
-  Image read(const Field& image_url);
+  /// Decodes the data URL in `url`. If it is one image too many, the error names `part`.
+  Image read(const JsonField& part, const JsonField& url, int budget);
 
-  /// How much of the body the images so far took.
-  std::size_t bytes() const { return bytes_; }
+  /// How many bytes of the body the images have taken so far.
+  std::size_t encoded_bytes() const { return encoded_bytes_; }
 
  private:
   Image decode(std::string_view file, int budget);
   void hold(const Image& image);
 
-  Sight& sight_;
-  int budget_;
-  std::stop_token gone_;
+  SharedImageState& shared_;
+  int default_budget_;
+  std::stop_token disconnected_;
   int count_ = 0;
   int tokens_ = 0;
   std::int64_t pixels_ = 0;
-  std::size_t bytes_ = 0;
+  std::size_t encoded_bytes_ = 0;
 };
 
 }  // namespace carat::serve

@@ -4,10 +4,11 @@
 
 #include <cstdlib>
 
+#include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/server/access.h"
 #include "examples/carat/server/http.h"
-#include "examples/carat/server/service.h"
+#include "examples/carat/server/routes.h"
 
 namespace carat::cli {
 namespace {
@@ -22,20 +23,46 @@ std::optional<std::string> api_key_of(const ServeCommand& command) {
 
 }  // namespace
 
+void add_flags(CLI::App& app, ServeCommand& serve) {
+  add_model_flags(app, serve.model);
+  add_text(app, "--host", "ADDRESS", serve.host, "The address to listen on (default 127.0.0.1)");
+  add_number(app, "--port", serve.port, 0, 65535, "The port (default 8080); 0 takes any free port");
+  add_text(app, "--api-key", "KEY", serve.api_key,
+           "The bearer token that clients must send (default: CARAT_API_KEY)");
+  add_text(app, "-a,--alias", "NAME", serve.alias, "The model's name (default: the file's)");
+  add_number(app, "--parallel", serve.scheduler.parallel, 0, max_streams,
+             "Also -np. The most requests in one continuous batch (default 0: auto)");
+  add_number(app, "--queue", serve.scheduler.queue, 0, 1 << 20,
+             "How many more requests may wait before the server answers 429 (default 256)");
+  const auto take_cache = [&serve](const std::string& text) {
+    serve.scheduler.cache = parse_size("--cache", text);
+  };
+  add_value(app, "--cache", "SIZE", take_cache,
+            "The most memory for the KV cache, as 1450M or 3.5G (default: auto)");
+  add_answer_flags(app, serve.defaults);
+  add_image_budget_flag(app, serve.image_budget);
+  add_companion_flags(app, serve.companions);
+  add_load_flags(app, serve.load);
+}
+
 void run(const ServeCommand& command) {
   const std::optional<std::string> api_key = api_key_of(command);
   const hub::ModelFile file = find_model(command.model);
-  // Before the slow part, so that a port in use is told at once.
+  // Bound before the model is loaded, so that a port in use is reported at once.
   serve::HttpServer server(command.host, command.port);
-  const serve::Access access = {server.is_loopback(), api_key};
+  const serve::AccessPolicy access = {server.is_loopback(), api_key};
   const Model model = load_model(file, command.companions, command.load);
   const std::string name = command.alias.value_or(file.path.stem().string());
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
-  serve::Sight sight = {command.image_budget, prepare_vision(file, command.companions)};
-  serve::Service service(model, command.scheduler, name, defaults, sight);
+  const auto prepare_mmproj = prepare_vision(file, command.companions);
+  serve::ServedModel served = {model,
+                               Scheduler(model, command.scheduler),
+                               name,
+                               defaults,
+                               {command.image_budget, prepare_mmproj}};
 
-  if (!access.is_local && !api_key)
+  if (!access.is_loopback && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");
   server.run(
       {.on_start =
@@ -44,8 +71,9 @@ void run(const ServeCommand& command) {
                                 model.backend(), model.info().context, server.url()));
            },
        .on_drain = [] { notify("finishing the requests under way; a second signal drops them"); },
-       .admit = [&](serve::Exchange& exchange) { access.admit(exchange); },
-       .respond = [&](serve::Exchange& exchange) { service.respond(exchange); }});
+       .admit = [&](serve::HttpExchange& exchange) { access.admit(exchange); },
+       .respond = [&](serve::HttpExchange& exchange) { serve::respond(served, exchange); },
+       .respond_with_error = serve::respond_with_error});
 }
 
 }  // namespace carat::cli

@@ -9,7 +9,7 @@
 
 namespace carat::cli {
 
-/// Answers OpenAI's HTTP API until it is told to stop.
+/// Serves a model over OpenAI's HTTP API until it gets SIGTERM or SIGINT.
 struct ServeCommand {
   ModelChoice model;
   Companions companions;
