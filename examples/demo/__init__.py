@@ -1,1 +1,1 @@
-"""Trains the demonstration model; see docs/demo.md."""
+"""Trains the demonstration model; see docs/internals/demo.md."""

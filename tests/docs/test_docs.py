@@ -1,5 +1,5 @@
-"""Checks that the manual's chart is up to date, and that the C++ in the README and the manual
-compiles against the public headers alone.
+"""Checks that the manual's links lead somewhere, that its chart is up to date, and that the C++ in
+the README and the manual compiles against the public headers alone.
 
 A block with a `main` stands by itself. Any other is the body of a function that sees context.h.
 """
@@ -15,6 +15,30 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^ *```(?:cpp|c\+\+)\n(.*?)^ *```", re.MULTILINE | re.DOTALL | re.IGNORECASE)
 INCLUDE = re.compile(r"^#include.*", re.MULTILINE)
+FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)\s]+)\)")
+SOURCE_FOLDERS = (".ci", "cmake", "cuda", "engine", "examples", "gguf", "kernels", "tests")
+
+
+def read_pages():
+    paths = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+    return {path: path.read_text("utf-8") for path in paths}
+
+
+def anchors(page):
+    """The fragments that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(text):
+    return LINK.findall(FENCED.sub("", text))
+
+
+def leads_somewhere(page, link):
+    path, _, fragment = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not fragment or fragment in anchors(target))
 
 
 def translation_units(pages):
@@ -41,10 +65,35 @@ def errors(unit):
     return result.stderr if result.returncode else None
 
 
+class LinkTest(unittest.TestCase):
+    def test_every_link_leads_somewhere(self):
+        broken = [
+            f"{page.relative_to(ROOT)}: {link}"
+            for page, text in read_pages().items()
+            for link in links(text)
+            if not leads_somewhere(page, link)
+        ]
+        self.assertFalse(broken, "\n" + "\n".join(broken))
+
+    def test_a_missing_file_or_heading_is_noticed(self):
+        found = links("[a](LICENSE) [b](#manual) [c](#nothing) [d](no.md) [e](https://a.invalid)")
+        results = [leads_somewhere(ROOT / "README.md", link) for link in found]
+        self.assertEqual(results, [True, True, False, False])
+
+    def test_the_readme_lists_every_page(self):
+        listed = {ROOT / link for link in links((ROOT / "README.md").read_text("utf-8"))}
+        self.assertEqual(set(ROOT.glob("docs/**/*.md")) - listed, set())
+
+    def test_the_code_names_only_pages_that_exist(self):
+        files = [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*")]
+        for file in filter(Path.is_file, [ROOT / "run", *files]):
+            for page in re.findall(rb"\bdocs/[\w/-]+\.md", file.read_bytes()):
+                self.assertTrue((ROOT / page.decode()).exists(), f"{file} names {page.decode()}")
+
+
 class CodeTest(unittest.TestCase):
     def test_every_block_compiles(self):
-        paths = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-        units = translation_units({path: path.read_text("utf-8") for path in paths})
+        units = translation_units(read_pages())
         self.assertIn("README.md", "".join(units))
         for unit in units:
             if message := errors(unit):
