@@ -1,6 +1,7 @@
 #include "engine/sampling/grammar/pattern.h"
 
 #include <charconv>
+#include <cstdint>
 #include <string>
 #include <utility>
 
