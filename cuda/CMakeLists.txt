@@ -6,7 +6,7 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 set(kernel_sources
-  encoder/launch.cu launch.cu launch_attention.cu launch_matmul.cu launch_resident.cu)
+  encoder/launch.cu launch.cu launch_attention.cu launch_matmul.cu launch_persistent.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 carat_library(cuda
   backend.cpp blas.cpp executor.cpp hardware.cpp layout.cpp planner.cpp runtime.cpp staging.cpp

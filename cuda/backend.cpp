@@ -17,7 +17,7 @@ using kernels::TokenLogit;
 kernels::Footprint measure(const Program& program, const Hardware& hardware) {
   Arena weight_arena;
   Arena scratch_arena;
-  const Workspace workspace(program, Weights(program, weight_arena), hardware, scratch_arena);
+  const Workspace workspace(program, DeviceWeights(program, weight_arena), hardware, scratch_arena);
   return {weight_arena.used(), scratch_arena.used()};
 }
 
@@ -77,9 +77,9 @@ class CudaBackend final : public kernels::Backend {
   bool has_cublas() const { return blas_ && *blas_ != nullptr; }
 
  private:
-  Weights load_weights() const {
+  DeviceWeights load_weights() const {
     Arena arena(weight_memory_.get());
-    Weights weights(program_, arena);
+    DeviceWeights weights(program_, arena);
     weights.upload(hardware_, stream_.get());
     return weights;
   }
@@ -122,13 +122,13 @@ class CudaBackend final : public kernels::Backend {
 
   const Program& program_;
   Hardware hardware_;
-  Stream stream_ = make_stream();
+  CudaStream stream_ = make_stream();
   DeviceMemory weight_memory_;
-  Weights weights_;
+  DeviceWeights weights_;
   DeviceMemory scratch_memory_;
   Workspace workspace_;
   Staging staging_;
-  Shape shape_;
+  BatchShape shape_;
   PinnedResource pinned_;
   PinnedMemory not_finite_ = allocate_pinned(sizeof(int));
   PinnedMemory candidates_;

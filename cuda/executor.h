@@ -1,4 +1,5 @@
-// Runs plans with as few calls into the driver as the card allows.
+// Runs plans with as few calls into the driver as the card allows: as one persistent kernel, as a
+// CUDA graph, or launch by launch.
 #pragma once
 
 #include <list>
@@ -14,31 +15,31 @@ class Executor {
       : hardware_(hardware), workspace_(workspace), stream_(stream) {}
 
   /// Queues stage `index` of the plan for `shape`, made first unless it was used lately.
-  void run(const Resources& resources, const Shape& shape, int index, const Blas* blas);
+  void run(const Resources& resources, const BatchShape& shape, int index, const Blas* blas);
 
  private:
-  /// Entries of a plan, from `first` on, that one launch of the resident kernel covers.
+  /// The entries of a plan, from `first` on, that one launch of the persistent kernel covers.
   struct PersistentSegment {
     std::size_t first;
-    ResidentRun run;
+    PersistentRun run;
   };
 
   struct Stage {
     Plan plan;
-    std::vector<PersistentSegment> stretches = {};
-    Graph graph = {};
+    std::vector<PersistentSegment> segments = {};
+    CudaGraph graph = {};
     int uses = 0;
   };
 
   struct Entry {
-    Shape shape;
+    BatchShape shape;
     const DeviceRow* staged_at;
     std::vector<Stage> stages = {};
-    std::vector<ResidentTask> resident_tasks = {};
+    std::vector<PersistentTask> persistent_tasks = {};
   };
 
-  Entry& find_or_plan(const Resources& resources, const Shape& shape);
-  void find_stretches(Stage& stage, std::vector<ResidentTask>& tasks) const;
+  Entry& find_or_plan(const Resources& resources, const BatchShape& shape);
+  void find_segments(Stage& stage, std::vector<PersistentTask>& tasks) const;
   void upload_tasks(Entry& entry);
   void queue(Stage& stage, const Blas* blas);
 
@@ -46,7 +47,7 @@ class Executor {
   const Workspace& workspace_;
   cudaStream_t stream_;
   std::list<Entry> entries_;  ///< the most recently used first
-  /// Whether the device has the front entry's tasks, and counters that agree with its stretches.
+  /// Whether the GPU has the front entry's tasks, and counters that agree with its segments.
   bool tasks_uploaded_ = false;
 };
 

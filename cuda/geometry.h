@@ -12,7 +12,9 @@
 namespace carat::cuda {
 
 CARAT_EVERYWHERE int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
-CARAT_EVERYWHERE int round_up(int value, int step) { return divide_up(value, step) * step; }
+CARAT_EVERYWHERE int round_up(int value, int multiple) {
+  return divide_up(value, multiple) * multiple;
+}
 
 CARAT_EVERYWHERE int chunk_count(int columns) {
   return static_cast<int>(static_cast<unsigned>(columns + tile_columns - 1) / tile_columns);
@@ -24,7 +26,7 @@ constexpr bool is_quantised(Format format) { return kernels::format_info(format)
 constexpr int tile_bytes(Format format) {
   const kernels::FormatInfo& info = kernels::format_info(format);
   if (info.weights <= 32) return strip_rows * tile_columns / info.weights * info.block_bytes;
-  // The rest are half of a block of 256, and repeat its f16 factors.
+  // The other formats' tiles hold half of a block of 256, and repeat its f16 factors.
   const int groups = tile_columns / info.group;
   if (const kernels::Grid& grid = info.grid; grid.point_weights > 0) {
     const int index_bits = tile_columns / grid.point_weights * grid.index_bits;
@@ -46,11 +48,11 @@ CARAT_EVERYWHERE int operand_row_bytes(Form form, int width) {
   return (chunk_count(width) | 1) * static_cast<int>(sizeof(Q8Chunk));
 }
 
-/// Products are compiled for blocks of 8, 16 and 32 rows.
+/// Matmuls are compiled for blocks of 8, 16 and 32 rows.
 CARAT_EVERYWHERE int compiled_rows(int block_rows) { return block_rows <= 8 ? 8 : block_rows; }
 
-/// A product's shared memory holds every warp's sums, then the operand unless it is read in place.
-CARAT_EVERYWHERE int product_sums_bytes(int block_rows) {
+/// A matmul's shared memory holds every warp's sums, then the operand unless it is read in place.
+CARAT_EVERYWHERE int matmul_sums_bytes(int block_rows) {
   return block_warps * compiled_rows(block_rows) * strip_rows * 4;
 }
 
@@ -74,8 +76,8 @@ CARAT_EVERYWHERE int attention_shared_bytes(int query_tiles, int head_size, int 
 /// splits gain nothing, and neither does splitting a single pass.
 inline constexpr int smallest_split = 128;
 
-/// The keys that a row sees, and how they are dealt to blocks. It depends on that row alone, which
-/// keeps its bits the same in any small batch.
+/// The keys that a row sees, and how they are split among blocks. This depends on that row alone,
+/// which keeps its bits the same in any small batch.
 struct KeySplits {
   int first;  ///< the first visible position
   int start;  ///< that, rounded down to a run
@@ -96,13 +98,14 @@ CARAT_EVERYWHERE KeySplits key_splits(int position, int last_visible, int window
 inline constexpr int select_list_keys = 2048;
 inline constexpr int select_shared_bytes = 8 * (select_list_keys + 2 * kernels::max_candidates + 1);
 inline constexpr int combine_shared_bytes = 16 * block_threads;
-inline constexpr int leader_blocks = 32;  ///< for each row
-inline constexpr int leaders_shared_bytes = 8 * block_threads;
+inline constexpr int partial_top_k_blocks = 32;  ///< for each row
+inline constexpr int partial_top_k_shared_bytes = 8 * block_threads;
 inline constexpr int prepare_shared_bytes = 2 * block_warps * 4;
-inline constexpr int blend_shared_bytes = 2 * block_warps * 4;
+inline constexpr int norm_add_shared_bytes = 2 * block_warps * 4;
 inline constexpr int route_shared_bytes = 2 * kernels::max_experts * 4;
 
-/// A warp blends a run of this many columns in two trips to L2; a longer one gets a whole block.
+/// In NormAdd, a warp handles a run of this many columns in two trips to L2. A longer run gets a
+/// whole block.
 inline constexpr int longest_warp_run = 512;
 
 /// How many rows a block normalises at once.

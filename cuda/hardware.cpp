@@ -34,11 +34,11 @@ cudaDeviceProp first_device() {
   return device;
 }
 
-/// A build for older cards only still runs on a newer one, without the resident kernel.
+/// A build for older cards alone still runs on a newer one, without the persistent kernel.
 Family best_built_family(const cudaDeviceProp& device) {
   const Family best = best_family(device.name, 10 * device.major + device.minor);
-  const bool has_resident = prepare_resident(static_cast<int>(device.sharedMemPerBlockOptin));
-  return best == Family::resident && !has_resident ? Family::mma : best;
+  const bool has_persistent = prepare_persistent(static_cast<int>(device.sharedMemPerBlockOptin));
+  return best == Family::persistent && !has_persistent ? Family::mma : best;
 }
 
 std::vector<std::string> names_down_from(Family family) {
@@ -54,7 +54,7 @@ Family best_family(std::string_view name, int capability) {
     throw Error(fmt::format("the {} has compute capability {}.{}, and carat needs 7.5 or more",
                             name, capability / 10, capability % 10));
   }
-  if (capability >= 90) return Family::resident;
+  if (capability >= 90) return Family::persistent;
   // Only the name tells a Turing with tensor cores from one that emulates them slowly.
   const bool has_tensor_cores =
       capability > 75 || name.find("RTX") != std::string_view::npos || name.ends_with(" T4");

@@ -10,9 +10,11 @@ namespace carat::cuda {
 
 /// Kernel families. A card that runs one runs those before it too.
 enum class Family : std::uint8_t {
-  dp4a,      ///< no tensor cores: GTX 16xx
-  mma,       ///< tensor cores, and a graph of launches: RTX 20 to 40, A100
-  resident,  ///< tensor cores, and one kernel for a whole decoding step: Hopper and later
+  dp4a,  ///< no tensor cores: GTX 16xx
+  mma,   ///< tensor cores, and a graph of launches: RTX 20 to 40, A100
+  /// Tensor cores, and one kernel for a whole decode step: Hopper and later.
+  /// Flags and descriptions call this family "resident".
+  persistent,
 };
 
 struct Hardware {

@@ -1,4 +1,4 @@
-// The host's way into the kernels.
+// The functions with which the host launches kernels.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -12,13 +12,13 @@ namespace carat::cuda {
 
 using Task = std::variant<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask,
                           GatherTask, CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask,
-                          SelectTask, ExpandTask, FinishTask>;
+                          SelectTask, DequantiseTask, EpilogueTask>;
 
 /// Runs one task as a kernel of its own.
 void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);
 
-/// A task as the resident kernel reads it.
-struct ResidentTask {
+/// A task as the persistent kernel reads it.
+struct PersistentTask {
   int kind;  ///< the index in Task
   int blocks;
   alignas(16) std::byte payload[240];
@@ -29,9 +29,9 @@ struct alignas(128) TaskCounter {
   unsigned finished;
 };
 
-/// Consecutive tasks for one launch of the resident kernel, which keeps them in shared memory.
-struct ResidentRun {
-  const ResidentTask* tasks;
+/// Consecutive tasks for one launch of the persistent kernel, which keeps them in shared memory.
+struct PersistentRun {
+  const PersistentTask* tasks;
   TaskCounter* counters;
   int count;
   int task_shared_bytes;  ///< the most that any of them needs
@@ -39,12 +39,12 @@ struct ResidentRun {
   unsigned repeat;
 };
 
-/// Lets the resident kernel have that much shared memory. Returns false if the build lacks it, and
-/// throws Error if the build has no code for the card at all.
-bool prepare_resident(int shared_bytes);
+/// Lets the persistent kernel have that much shared memory. Returns false if the build lacks the
+/// kernel, and throws Error if the build has no code for the card at all.
+bool prepare_persistent(int shared_bytes);
 
 /// Returns false if the GPU, being shared, cannot hold a block on each multiprocessor at once.
-bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream);
+bool launch_persistent(const PersistentRun& run, int multiprocessors, cudaStream_t stream);
 
 /// Rearranges `strips` strips of file rows on the device into the tiles of `to`. They land from
 /// `first_strip` on, and `gap` strips are left free after every two.

@@ -11,21 +11,21 @@ using MatMulKernel = void (*)(MatMulTask);
 
 template <Format format, int tokens, bool tensor_cores>
 __global__ __launch_bounds__(block_threads,
-                             1) void product_kernel(const __grid_constant__ MatMulTask task) {
+                             1) void matmul_kernel(const __grid_constant__ MatMulTask task) {
   auto block = LaunchedBlock<tensor_cores>::begin();
-  run_product<format, tokens>(task, block);
+  run_matmul<format, tokens>(task, block);
 }
 
 template <Format format>
 MatMulKernel kernel_for(int block_rows, Family family) {
   if constexpr (!Quantised<BlockOf<format>>) {
-    return product_kernel<format, 8, false>;
+    return matmul_kernel<format, 8, false>;
   } else if (family == Family::dp4a) {
-    return block_rows <= 8 ? product_kernel<format, 8, false> : product_kernel<format, 16, false>;
+    return block_rows <= 8 ? matmul_kernel<format, 8, false> : matmul_kernel<format, 16, false>;
   } else {
-    return block_rows <= 8    ? product_kernel<format, 8, true>
-           : block_rows == 16 ? product_kernel<format, 16, true>
-                              : product_kernel<format, 32, true>;
+    return block_rows <= 8    ? matmul_kernel<format, 8, true>
+           : block_rows == 16 ? matmul_kernel<format, 16, true>
+                              : matmul_kernel<format, 32, true>;
   }
 }
 

@@ -19,22 +19,22 @@ int most_block_rows(Format format, int rows, const Hardware& hardware) {
 }
 
 /// A block must finish whole runs of 32 outputs if it gates or quantises them.
-int strip_multiple(const Finish& finish) {
+int strip_multiple(const Epilogue& epilogue) {
   constexpr int run_strips = gate_run / strip_rows;
-  if (finish.epilogue == Epilogue::gate_pair) return 2 * run_strips;
-  return finish.output.operand.form == Form::none ? 1 : run_strips;
+  if (epilogue.kind == EpilogueKind::gate_pair) return 2 * run_strips;
+  return epilogue.output.operand.form == Form::none ? 1 : run_strips;
 }
 
 int staged_bytes(const MatMulTask& task) {
-  return product_sums_bytes(task.block_rows) +
+  return matmul_sums_bytes(task.block_rows) +
          std::min(task.block_rows, task.rows) * task.operand.row_bytes;
 }
 
 bool can_stage(const MatMulTask& task, const Hardware& hardware) {
   // Past this the L1 cache, which shares the memory, is too small for the weights in flight.
   const int most = (task.block_rows <= 8 ? 120 : 160) << 10;
-  // The resident kernel also keeps its list of tasks there.
-  const int reserved = hardware.family == Family::resident && task.block_rows <= 8 ? 32 << 10 : 0;
+  // The persistent kernel also keeps its list of tasks there.
+  const int reserved = hardware.family == Family::persistent && task.block_rows <= 8 ? 32 << 10 : 0;
   return staged_bytes(task) <= std::min(most, hardware.shared_bytes - reserved);
 }
 
@@ -48,7 +48,7 @@ int deal_strips(MatMulTask& task, int sharers, const Hardware& hardware) {
   const int strips = task.weights.strips;
   const int blocks = std::max(1, hardware.multiprocessors / sharers);
   const int rounds = divide_up(strips, blocks * block_warps);
-  task.round_strips = round_up(divide_up(strips, blocks * rounds), strip_multiple(task.finish));
+  task.round_strips = round_up(divide_up(strips, blocks * rounds), strip_multiple(task.epilogue));
   const int chunks = chunk_count(task.weights.columns);
   const unsigned ways = std::min(block_warps / task.round_strips, 2 * chunks - 1);
   task.way_shift = static_cast<int>(std::bit_width(ways)) - 1;
@@ -71,7 +71,7 @@ void count_blocks(MatMulTask& task, int row_groups, int blocks, const Hardware& 
 
 }  // namespace
 
-void spread_product(MatMulTask& task, const Hardware& hardware) {
+void spread_matmul(MatMulTask& task, const Hardware& hardware) {
   task.block_rows = most_block_rows(task.weights.format, task.rows, hardware);
   const int blocks = deal_strips(task, divide_up(task.rows, task.block_rows), hardware);
   // The kernels for few rows read only shared memory, so rows that do not fit go to other blocks.
@@ -89,7 +89,7 @@ int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& har
   return size;
 }
 
-void spread_product(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware) {
+void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware) {
   task.block_rows = expert_group_rows(experts, task.rows, hardware);
   const int groups = experts.max_groups(task.rows, task.block_rows);
   // A few rows split their sums as one row does.
@@ -136,7 +136,7 @@ void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardwar
 }
 
 int shared_bytes(const MatMulTask& task) {
-  return task.feed == Feed::direct ? product_sums_bytes(task.block_rows) : staged_bytes(task);
+  return task.feed == Feed::direct ? matmul_sums_bytes(task.block_rows) : staged_bytes(task);
 }
 
 int shared_bytes(const AttentionTask& task, const Hardware& hardware) {

@@ -1,4 +1,5 @@
-// How products and attention are spread over a card. Pure arithmetic, testable without one.
+// How matmuls and attention are spread over a card's blocks. This is pure arithmetic, which is
+// tested without a card.
 #pragma once
 
 #include "cuda/hardware.h"
@@ -6,15 +7,15 @@
 
 namespace carat::cuda {
 
-/// Deals out a task's weights and rows, and chooses between a staged and a direct feed. Up to
-/// max_exact_rows, the row count does not change the order of any sum.
-void spread_product(MatMulTask& task, const Hardware& hardware);
+/// Divides a task's weights and rows among blocks, and chooses between a staged and a direct feed.
+/// Up to max_exact_rows, the row count does not change the order of any sum.
+void spread_matmul(MatMulTask& task, const Hardware& hardware);
 
 /// The most rows of one expert that a block takes, in a batch of `rows`.
 int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware);
 
-/// The same for one of the products of `experts`.
-void spread_product(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware);
+/// Spreads one of the matmuls of a MoE op.
+void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware);
 
 /// Whether every block may as well prepare the input for itself, which saves a task.
 bool should_fuse(const MatMulTask& task);

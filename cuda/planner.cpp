@@ -6,7 +6,7 @@
 
 #include "cuda/geometry.h"
 #include "cuda/layout.h"
-#include "cuda/steps.h"
+#include "cuda/workspace.h"
 
 namespace carat::cuda {
 namespace {
@@ -18,7 +18,7 @@ bool same(Buffer a, Buffer b) {
   return a.slot == b.slot && a.offset == b.offset && a.width == b.width;
 }
 
-Finish plainly(const Destination& output) { return {Epilogue::none, 0, {}, output}; }
+Epilogue no_epilogue(const Destination& output) { return {EpilogueKind::none, 0, {}, output}; }
 
 /// An operand in f32 is written as plain floats.
 Destination destination(const Operand& operand, int width) {
@@ -28,23 +28,24 @@ Destination destination(const Operand& operand, int width) {
 
 class Planner : Resources {
  public:
-  Planner(const Resources& resources, const Shape& shape) : Resources(resources), shape_(shape) {}
+  Planner(const Resources& resources, const BatchShape& shape)
+      : Resources(resources), shape_(shape) {}
 
   Plan make(int stage) && {
     rows_ = shape_.rows;
     for (int i = 0; program.is_entry(stage) && i < std::ssize(program.ropes); ++i) {
       const std::vector<float>& frequencies = program.ropes[i].frequencies;
       add(CosSinTask{rows_, staging.rows(), weights.vector(frequencies),
-                     static_cast<int>(frequencies.size()), workspace.turns[i]});
+                     static_cast<int>(frequencies.size()), workspace.cos_sin[i]});
     }
-    const std::span<const kernels::Op> steps = program.ops_of(stage);
-    step_ = static_cast<int>(steps.data() - program.ops.data());
-    for (end_step_ = step_ + static_cast<int>(steps.size()); step_ < end_step_; ++step_) {
-      const kernels::Op& step = program.ops[step_];
-      rows_ = shape_.count(step.rows);
-      prepared_ = std::exchange(handed_on_, {});
-      if (rows_ > 0 || std::holds_alternative<kernels::PagedAttention>(step.kind)) {
-        std::visit([this](const auto& operation) { this->lower(operation); }, step.kind);
+    const std::span<const kernels::Op> ops = program.ops_of(stage);
+    op_ = static_cast<int>(ops.data() - program.ops.data());
+    for (end_op_ = op_ + static_cast<int>(ops.size()); op_ < end_op_; ++op_) {
+      const kernels::Op& op = program.ops[op_];
+      rows_ = shape_.count(op.rows);
+      prepared_ = std::exchange(next_prepared_, {});
+      if (rows_ > 0 || std::holds_alternative<kernels::PagedAttention>(op.kind)) {
+        std::visit([this](const auto& kind) { this->lower(kind); }, op.kind);
       }
     }
     return std::move(plan_);
@@ -53,76 +54,79 @@ class Planner : Resources {
  private:
   void lower(const kernels::Gather& gather) {
     const int width = gather.table.columns;
-    add(GatherTask{rows_ * divide_up(width, 4 * block_threads), staging.table_rows(step_),
+    add(GatherTask{rows_ * divide_up(width, 4 * block_threads), staging.table_rows(op_),
                    static_cast<int>(gather.table.row_bytes()), gather.table.format, gather.scale,
                    floats(gather.output), width, gather.stand_in ? nullptr : staging.rows()});
   }
 
-  void lower(const kernels::NormAdd& blend) {
-    const int run = static_cast<int>(blend.norm.size());
-    const int runs = rows_ * (blend.output.width / run);
+  void lower(const kernels::NormAdd& norm_add) {
+    const int run = static_cast<int>(norm_add.norm.size());
+    const int runs = rows_ * (norm_add.output.width / run);
     add(NormAddTask{run > longest_warp_run ? runs : divide_up(runs, block_warps),
-                    floats(blend.source), floats(blend.branch), weights.vector(blend.source_norm),
-                    weights.vector(blend.norm), blend.branch_scale, blend.scale, program.epsilon,
-                    run, floats(blend.output), blend.output.width, rows_},
-        blend_shared_bytes);
+                    floats(norm_add.source), floats(norm_add.branch),
+                    weights.vector(norm_add.source_norm), weights.vector(norm_add.norm),
+                    norm_add.branch_scale, norm_add.scale, program.epsilon, run,
+                    floats(norm_add.output), norm_add.output.width, rows_},
+        norm_add_shared_bytes);
   }
 
-  void lower(const kernels::MatMul& project) {
+  void lower(const kernels::MatMul& matmul) {
     int column = 0;
-    for (const Tiles& tiles : weights.matrices(step_)) {
-      const Buffer output = project.output.columns(column, tiles.strips * strip_rows);
-      multiply(tiles, project.input, plainly({floats(output), {}, output.width}));
+    for (const Tiles& tiles : weights.matrices(op_)) {
+      const Buffer output = matmul.output.columns(column, tiles.strips * strip_rows);
+      multiply(tiles, matmul.input, no_epilogue({floats(output), {}, output.width}));
       column += output.width;
     }
   }
 
   void lower(const kernels::GeGLU& gate) {
-    const std::span<const Tiles> matrices = weights.matrices(step_);
-    Finish finish{Epilogue::gate_factor, 0, {}, {floats(gate.output), {}, gate.output.width}};
+    const std::span<const Tiles> matrices = weights.matrices(op_);
+    Epilogue epilogue{
+        EpilogueKind::gate_factor, 0, {}, {floats(gate.output), {}, gate.output.width}};
     if (const auto* factor = std::get_if<Buffer>(&gate.factor)) {
-      finish.factor = floats(*factor);
+      epilogue.factor = floats(*factor);
     } else if (matrices.size() == 1) {
-      finish.epilogue = Epilogue::gate_pair;
+      epilogue.kind = EpilogueKind::gate_pair;
     } else {
-      finish.factor = {workspace.up_products, gate.output.width};
-      multiply(matrices[0], gate.input, plainly({finish.factor, {}, gate.output.width}));
+      epilogue.factor = {workspace.up_results, gate.output.width};
+      multiply(matrices[0], gate.input, no_epilogue({epilogue.factor, {}, gate.output.width}));
     }
-    multiply(matrices.back(), gate.input, finish, &gate.output);
+    multiply(matrices.back(), gate.input, epilogue, &gate.output);
   }
 
-  /// Between routing and mixing, rows are in the order of their experts.
+  /// Between routing and the weighted sum, rows are sorted by expert.
   void lower(const kernels::MoE& experts) {
     route(experts);
-    const std::span<const Tiles> matrices = weights.matrices(step_);
+    const std::span<const Tiles> matrices = weights.matrices(op_);
     const auto form_for = [&](const Tiles& tiles) {
       return operand_form(tiles.format, rows_, hardware, false);
     };
     const auto input_for = [&](const Tiles& tiles) {
       return prepare({experts.source, {}, experts.norm}, form_for(tiles), experts.used);
     };
-    const auto multiply = [&](const Tiles& tiles, const Operand& operand, const Finish& finish) {
-      MatMulTask task = product(tiles, operand, finish);
+    const auto multiply = [&](const Tiles& tiles, const Operand& operand,
+                              const Epilogue& epilogue) {
+      MatMulTask task = matmul_task(tiles, operand, epilogue);
       task.groups = workspace.expert_groups;
-      spread_product(task, experts, hardware);
+      spread_matmul(task, experts, hardware);
       add(task, shared_bytes(task));
     };
 
     const int width = experts.gate.first.rows;
-    Finish finish{Epilogue::gate_pair, 0, {}, {}};
+    Epilogue epilogue{EpilogueKind::gate_pair, 0, {}, {}};
     if (matrices.size() == 3) {
-      finish = {Epilogue::gate_factor, 0, {workspace.up_products, width}, {}};
-      multiply(matrices[0], input_for(matrices[0]), plainly({finish.factor, {}, width}));
+      epilogue = {EpilogueKind::gate_factor, 0, {workspace.up_results, width}, {}};
+      multiply(matrices[0], input_for(matrices[0]), no_epilogue({epilogue.factor, {}, width}));
     }
     const Tiles& gate = matrices[matrices.size() - 2];
     const Operand input = input_for(gate);
     const Operand hidden = new_operand(form_for(matrices.back()), width);
-    finish.output = destination(hidden, width);
-    multiply(gate, input, finish);
+    epilogue.output = destination(hidden, width);
+    multiply(gate, input, epilogue);
 
     const Buffer output = experts.output;
     const Floats results{workspace.expert_results, output.width};
-    multiply(matrices.back(), hidden, plainly({results, {}, output.width}));
+    multiply(matrices.back(), hidden, no_epilogue({results, {}, output.width}));
     add(MixTask{rows_ * divide_up(output.width, 4 * block_threads), experts.used, output.width,
                 workspace.assignments, results, floats(output)});
   }
@@ -151,72 +155,74 @@ class Planner : Resources {
   }
 
   void lower(const kernels::LmHead& head) {
-    // The cap keeps the order of logits, so candidates are capped once they are chosen.
+    // The soft cap keeps the order of logits, so the top k are capped after they are chosen.
     const bool selects = shape_.candidates > 0;
-    multiply(weights.matrices(step_)[0], head.input,
-             {selects ? Epilogue::none : Epilogue::soft_cap,
+    multiply(weights.matrices(op_)[0], head.input,
+             {selects ? EpilogueKind::none : EpilogueKind::soft_cap,
               head.soft_cap,
               {},
               {floats(head.output), {}, head.output.width},
               not_finite});
     if (selects) {
-      add(PartialTopKTask{rows_ * leader_blocks, floats(head.output), head.output.width,
-                          workspace.leaders},
-          leaders_shared_bytes);
-      add(SelectTask{rows_, floats(head.output), head.output.width, workspace.leaders,
+      add(PartialTopKTask{rows_ * partial_top_k_blocks, floats(head.output), head.output.width,
+                          workspace.maxima},
+          partial_top_k_shared_bytes);
+      add(SelectTask{rows_, floats(head.output), head.output.width, workspace.maxima,
                      std::min(shape_.candidates, head.output.width), head.soft_cap, candidates},
           select_shared_bytes);
     }
   }
 
-  void lower(const kernels::PagedAttention& attend) {
+  void lower(const kernels::PagedAttention& attention) {
     AttentionTask task{};
-    task.cache = cache_view(attend);
-    if (attend.store) {
-      task.fresh = {floats(attend.store->keys), floats(attend.store->values),
-                    weights.vector(attend.store->key_norm)};
+    task.cache = cache_view(attention);
+    if (attention.store) {
+      task.fresh = {floats(attention.store->keys), floats(attention.store->values),
+                    weights.vector(attention.store->key_norm)};
     }
-    if (attend.store && (rows_ != shape_.rows || rows_ > kernels::max_exact_rows)) {
+    if (attention.store && (rows_ != shape_.rows || rows_ > kernels::max_exact_rows)) {
       // Values are stored two bytes at a time, so the work is spread as thinly as it can be.
       const int heads = shape_.rows * task.cache.heads;
       const int block_heads = std::min(block_warps, divide_up(heads, hardware.multiprocessors));
       plan_.emplace_back(Kernel{StoreTask{divide_up(heads, block_heads), shape_.rows, block_heads,
                                           task.cache, std::exchange(task.fresh, {})},
-                                0, is_brief(shape_.rows)});
+                                0, is_latency_bound(shape_.rows)});
     }
     if (rows_ == 0) return;
 
     task.rows = rows_;
-    task.heads = attend.queries.width / task.cache.head_size;
-    task.queries = floats(attend.queries);
-    task.query_norm = weights.vector(attend.query_norm);
+    task.heads = attention.queries.width / task.cache.head_size;
+    task.queries = floats(attention.queries);
+    task.query_norm = weights.vector(attention.query_norm);
     task.partials = {workspace.partial_values, workspace.partial_statistics, 1, 1};
-    task.output = {floats(attend.output), fuse_into_next(attend.output), attend.output.width};
+    task.output = {floats(attention.output), fuse_into_next(attention.output),
+                   attention.output.width};
     spread_attention(task, shape_.keys[task.cache.pool], shape_.in_runs, hardware);
-    plan_.emplace_back(Kernel{task, shared_bytes(task, hardware), is_brief(rows_)});
+    plan_.emplace_back(Kernel{task, shared_bytes(task, hardware), is_latency_bound(rows_)});
     if (task.partials.splits > 1) {
       add(CombineTask{rows_ * task.heads, task.heads, task.cache, task.partials, task.output},
           combine_shared_bytes);
     }
   }
 
-  MatMulTask product(const Tiles& tiles, const Operand& operand, const Finish& finish) const {
+  MatMulTask matmul_task(const Tiles& tiles, const Operand& operand,
+                         const Epilogue& epilogue) const {
     MatMulTask task{};
     task.rows = rows_;
     task.weights = tiles;
     task.operand = operand;
-    task.finish = finish;
+    task.epilogue = epilogue;
     return task;
   }
 
-  /// If the result is a buffer that the next step multiplies, `result` names it.
-  void multiply(const Tiles& tiles, const Input& input, Finish finish,
+  /// If the result is a buffer that the next op may multiply, `result` names it.
+  void multiply(const Tiles& tiles, const Input& input, Epilogue epilogue,
                 const Buffer* result = nullptr) {
     const Form form = operand_form(tiles.format, rows_, hardware, has_blas);
     MatMulTask task =
-        product(tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, finish);
+        matmul_task(tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, epilogue);
 
-    spread_product(task, hardware);
+    spread_matmul(task, hardware);
 
     const bool fused = !is_plain(input) && should_fuse(task);
     if (fused) {
@@ -224,38 +230,38 @@ class Planner : Resources {
     } else {
       task.operand = prepare(input, form);
     }
-    if (result != nullptr) task.finish.output.operand = fuse_into_next(*result);
-    if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.finish);
+    if (result != nullptr) task.epilogue.output.operand = fuse_into_next(*result);
+    if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.epilogue);
 
-    spread_product(task, hardware);
+    spread_matmul(task, hardware);
     if (fused) task.feed = Feed::fused;
     add(task, shared_bytes(task));
   }
 
-  void multiply_with_blas(const Tiles& tiles, const Operand& operand, const Finish& finish) {
+  void multiply_with_blas(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
     const int slab_strips = blas_slab_rows(tiles) / strip_rows;
     for (int first = 0; first < tiles.strips; first += slab_strips) {
       const Tiles slab{tiles.data + first * strip_bytes(tiles),
                        std::min(slab_strips, tiles.strips - first), tiles.columns, tiles.format};
-      add(ExpandTask{divide_up(slab.strips * chunk_count(slab.columns), block_warps), slab,
-                     workspace.expanded_weights});
+      add(DequantiseTask{divide_up(slab.strips * chunk_count(slab.columns), block_warps), slab,
+                         workspace.dequantised_weights});
 
       const int width = slab.strips * strip_rows;
-      const Floats& output = finish.output.floats;
-      const bool finishes = finish.epilogue != Epilogue::none;
-      const Floats sums = finishes ? Floats{workspace.blas_sums, width}
-                                   : Floats{output.data + first * strip_rows, output.stride};
+      const Floats& output = epilogue.output.floats;
+      const bool has_epilogue = epilogue.kind != EpilogueKind::none;
+      const Floats sums = has_epilogue ? Floats{workspace.blas_sums, width}
+                                       : Floats{output.data + first * strip_rows, output.stride};
       plan_.emplace_back(
-          Gemm{workspace.expanded_weights, width, operand.data, rows_, slab.columns, sums});
-      if (!finishes) continue;
-      const int halving = finish.epilogue == Epilogue::gate_pair ? 2 : 1;
-      add(FinishTask{divide_up(rows_ * (width / halving / 4), block_threads), sums,
-                     first * strip_rows / halving, width / halving, rows_, finish});
+          Gemm{workspace.dequantised_weights, width, operand.data, rows_, slab.columns, sums});
+      if (!has_epilogue) continue;
+      const int halving = epilogue.kind == EpilogueKind::gate_pair ? 2 : 1;
+      add(EpilogueTask{divide_up(rows_ * (width / halving / 4), block_threads), sums,
+                       first * strip_rows / halving, width / halving, rows_, epilogue});
     }
   }
 
-  /// The input as an operand in global memory, with a copy for each of a row's experts if it has
-  /// any.
+  /// Returns the input as an operand in global memory. In a MoE op, each row is copied once for
+  /// each of its experts.
   Operand prepare(const Input& input, Form form, int experts = 0) {
     if (prepared_.form == form) return prepared_;
     if (form == Form::f32 && is_plain(input)) {
@@ -273,27 +279,27 @@ class Planner : Resources {
     return prepared_;
   }
 
-  /// If the next step multiplies `result` as it is, an operand for this step to fill as it goes.
+  /// If the next op multiplies `result` as it is, returns an operand for this op's epilogue to
+  /// fill.
   Operand fuse_into_next(Buffer result) {
-    if (step_ + 1 == end_step_) return {};
-    const kernels::Op& next = program.ops[step_ + 1];
-    const Input* input = product_input(next);
+    if (op_ + 1 == end_op_) return {};
+    const kernels::Op& next = program.ops[op_ + 1];
+    const Input* input = matmul_input(next);
     if (input == nullptr || !is_plain(*input) || !same(input->source, result) ||
-        next.rows != program.ops[step_].rows) {
+        next.rows != program.ops[op_].rows) {
       return {};
     }
-    const Form form =
-        operand_form(weights.matrices(step_ + 1)[0].format, rows_, hardware, has_blas);
-    if (form != Form::f32) handed_on_ = new_operand(form, result.width);
-    return handed_on_;
+    const Form form = operand_form(weights.matrices(op_ + 1)[0].format, rows_, hardware, has_blas);
+    if (form != Form::f32) next_prepared_ = new_operand(form, result.width);
+    return next_prepared_;
   }
 
   Operand new_operand(Form form, int width) {
     return {workspace.operands[operands_made_++ % 2], operand_row_bytes(form, width), form};
   }
 
-  Source source(const Input& input) const {
-    Source from{
+  DeviceInput source(const Input& input) const {
+    DeviceInput from{
         floats(input.source), {}, {}, nullptr, weights.vector(input.norm), 1, program.epsilon,
         input.source.width};
     if (input.residual) {
@@ -305,39 +311,39 @@ class Planner : Resources {
     return from;
   }
 
-  CacheView cache_view(const kernels::PagedAttention& attend) const {
-    const kernels::Cache& cache = program.caches[attend.cache];
+  CacheView cache_view(const kernels::PagedAttention& attention) const {
+    const kernels::Cache& cache = program.caches[attention.cache];
     return {.batch = staging.rows(),
             .pages = staging.pages(),
-            .page_offset = program.page_offset(attend.cache),
+            .page_offset = program.page_offset(attention.cache),
             .page_shift = std::countr_zero(static_cast<unsigned>(program.page_tokens)),
             .pool = cache.pool,
             .window = program.pools[cache.pool].window,
             .heads = cache.heads,
             .head_size = cache.head_size,
-            .turns = workspace.turns[attend.rope],
+            .cos_sin = workspace.cos_sin[attention.rope],
             .epsilon = program.epsilon};
   }
 
-  static bool is_brief(int rows) { return rows <= kernels::max_exact_rows; }
+  static bool is_latency_bound(int rows) { return rows <= kernels::max_exact_rows; }
   Floats floats(Buffer buffer) const { return workspace.floats(buffer); }
   void add(const Task& task, int shared = 0) {
-    plan_.emplace_back(Kernel{task, shared, is_brief(rows_)});
+    plan_.emplace_back(Kernel{task, shared, is_latency_bound(rows_)});
   }
 
-  const Shape& shape_;
+  const BatchShape& shape_;
   Plan plan_;
-  int step_ = 0;
-  int end_step_ = 0;
-  int rows_ = 0;         ///< of the current step
-  Operand prepared_{};   ///< the current step's input, if a task has already rounded it
-  Operand handed_on_{};  ///< the next step's
+  int op_ = 0;
+  int end_op_ = 0;
+  int rows_ = 0;             ///< of the current op
+  Operand prepared_{};       ///< the current op's input, if a task has already quantised it
+  Operand next_prepared_{};  ///< the same for the next op
   int operands_made_ = 0;
 };
 
 }  // namespace
 
-Plan make_plan(const Resources& resources, const Shape& shape, int stage) {
+Plan make_plan(const Resources& resources, const BatchShape& shape, int stage) {
   return Planner(resources, shape).make(stage);
 }
 

@@ -1,4 +1,4 @@
-// Cuts a program into tasks for batches of one shape.
+// Lowers a program's ops to tasks, for batches of one shape.
 #pragma once
 
 #include <variant>
@@ -15,8 +15,8 @@ namespace carat::cuda {
 struct Kernel {
   Task task;
   int shared_bytes = 0;
-  /// Whether latency, not throughput, sets its time; the resident kernel takes only those.
-  bool brief = false;
+  /// Whether latency rather than throughput sets its time. The persistent kernel takes only those.
+  bool latency_bound = false;
 };
 
 using Plan = std::vector<std::variant<Kernel, Gemm>>;
@@ -25,7 +25,7 @@ using Plan = std::vector<std::variant<Kernel, Gemm>>;
 struct Resources {
   const kernels::Program& program;
   const Hardware& hardware;
-  const Weights& weights;
+  const DeviceWeights& weights;
   const Workspace& workspace;
   const Staging& staging;
   kernels::TokenLogit* candidates;
@@ -33,6 +33,6 @@ struct Resources {
   bool has_blas;
 };
 
-Plan make_plan(const Resources& resources, const Shape& shape, int stage);
+Plan make_plan(const Resources& resources, const BatchShape& shape, int stage);
 
 }  // namespace carat::cuda

@@ -41,13 +41,13 @@ void PinnedResource::do_deallocate(void* memory, std::size_t bytes, std::size_t 
   cudaFreeHost(memory);
 }
 
-Stream make_stream() {
+CudaStream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-  return Stream(stream);
+  return CudaStream(stream);
 }
 
-Graph capture(cudaStream_t stream, const std::function<void()>& queue) {
+CudaGraph capture(cudaStream_t stream, const std::function<void()>& queue) {
   const auto end_capture = [&] {
     cudaGraph_t graph = nullptr;
     cudaStreamEndCapture(stream, &graph);
@@ -62,7 +62,7 @@ Graph capture(cudaStream_t stream, const std::function<void()>& queue) {
   }
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiate(&graph, end_capture().get()), "building a graph");
-  return Graph(graph);
+  return CudaGraph(graph);
 }
 
 void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {

@@ -28,16 +28,16 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
 
 using DeviceMemory = Owned<std::byte*, cudaFree>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
-using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+using CudaStream = Owned<cudaStream_t, cudaStreamDestroy>;
+using CudaGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 DeviceMemory allocate_device(std::size_t bytes, std::string_view purpose);
 /// Host memory that the device can read and write at the same address.
 PinnedMemory allocate_pinned(std::size_t bytes);
-Stream make_stream();
+CudaStream make_stream();
 
 /// Records what `queue` puts on the stream, without running it.
-Graph capture(cudaStream_t stream, const std::function<void()>& queue);
+CudaGraph capture(cudaStream_t stream, const std::function<void()>& queue);
 
 void copy_to_device(void* to, const void* from, std::size_t bytes, cudaStream_t stream);
 void synchronise(cudaStream_t stream);

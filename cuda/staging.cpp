@@ -23,8 +23,8 @@ int coarse_keys(int keys) {
                   std::max(128, static_cast<int>(std::bit_floor(static_cast<unsigned>(keys))) / 4));
 }
 
-Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int entry) {
-  Shape shape{entry, batch.count(kernels::Rows::all), batch.num_outputs, batch.candidates};
+BatchShape shape_of(const kernels::Program& program, const kernels::Batch& batch, int entry) {
+  BatchShape shape{entry, batch.count(kernels::Rows::all), batch.num_outputs, batch.candidates};
   int runs = 0;
   const kernels::Row* previous = nullptr;
   for (const kernels::Row& row : batch.rows) {
@@ -47,9 +47,9 @@ Shape shape_of(const kernels::Program& program, const kernels::Batch& batch, int
 Staging::Staging(const kernels::Program& program)
     : program_(program), gather_ops_(program.stage_count()), gather_offsets_(program.ops.size()) {
   for (int index = 0, entry = 0; index < std::ssize(program.ops); ++index) {
-    const kernels::Op& step = program.ops[index];
-    if (program.is_entry(step.stage)) entry = step.stage;
-    if (std::holds_alternative<kernels::Gather>(step.kind)) gather_ops_[entry].push_back(index);
+    const kernels::Op& op = program.ops[index];
+    if (program.is_entry(op.stage)) entry = op.stage;
+    if (std::holds_alternative<kernels::Gather>(op.kind)) gather_ops_[entry].push_back(index);
   }
   for (int pool = 0; pool < std::ssize(program.pools); ++pool) {
     pools_.emplace_back(program.page_bytes(pool));
@@ -61,9 +61,9 @@ Staging::Staging(const kernels::Program& program)
 std::size_t Staging::device_bytes(const kernels::Program& program) {
   std::size_t bytes =
       aligned(program.max_rows * sizeof(DeviceRow)) + expected_pages * sizeof(void*);
-  for (const kernels::Op& step : program.ops) {
-    if (const auto* gather = std::get_if<kernels::Gather>(&step.kind)) {
-      bytes += aligned(program.capacity(step.rows) * gather->table.row_bytes());
+  for (const kernels::Op& op : program.ops) {
+    if (const auto* gather = std::get_if<kernels::Gather>(&op.kind)) {
+      bytes += aligned(program.capacity(op.rows) * gather->table.row_bytes());
     }
   }
   return bytes;
@@ -79,14 +79,14 @@ void Staging::reserve(std::size_t bytes) {
   capacity_ = bytes;
 }
 
-Shape Staging::upload(const kernels::Batch& batch, int entry, cudaStream_t stream) {
+BatchShape Staging::upload(const kernels::Batch& batch, int entry, cudaStream_t stream) {
   list_pages(batch);
   pages_offset_ = aligned(batch.rows.size() * sizeof(DeviceRow));
   for (const int index : gather_ops_[entry]) {
-    const kernels::Op& step = program_.ops[index];
-    const std::size_t row_bytes = std::get<kernels::Gather>(step.kind).table.row_bytes();
+    const kernels::Op& op = program_.ops[index];
+    const std::size_t row_bytes = std::get<kernels::Gather>(op.kind).table.row_bytes();
     gather_offsets_[index] = pages_offset_;
-    pages_offset_ += aligned(batch.count(step.rows) * row_bytes);
+    pages_offset_ += aligned(batch.count(op.rows) * row_bytes);
   }
   const std::size_t bytes = pages_offset_ + addresses_.size() * sizeof(void*);
   reserve(bytes);
@@ -136,11 +136,11 @@ void Staging::list_pages(const kernels::Batch& batch) {
 
 void Staging::copy_table_rows(const kernels::Batch& batch, int entry) {
   for (const int index : gather_ops_[entry]) {
-    const kernels::Op& step = program_.ops[index];
-    const auto& gather = std::get<kernels::Gather>(step.kind);
+    const kernels::Op& op = program_.ops[index];
+    const auto& gather = std::get<kernels::Gather>(op.kind);
     const kernels::Matrix& table = gather.table;
     std::byte* const to = host_.get() + gather_offsets_[index];
-    const int rows = batch.count(step.rows);
+    const int rows = batch.count(op.rows);
     const std::size_t row_bytes = table.row_bytes();
     // Most of the time goes to page faults in the mapped file, which threads can take side by side.
 #pragma omp parallel for if (rows >= 32) num_threads(std::min(omp_get_max_threads(), 8))

@@ -1,5 +1,5 @@
-// What the device is asked to do. The planner cuts each step of a program into tasks; a task is a
-// number of independent thread blocks that may start once the task before it is complete.
+// The tasks that the GPU runs. The planner lowers each op of a program to tasks. A task is a number
+// of independent thread blocks, which may start once the task before it is complete.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@ namespace carat::cuda {
 
 using kernels::Format;
 
-/// Every task has this block size, so that one resident kernel can run them all. With 128
+/// Every task has this block size, so that one persistent kernel can run them all. With 128
 /// registers a thread, a block fills a multiprocessor.
 inline constexpr int block_threads = 512;
 inline constexpr int block_warps = block_threads / 32;
@@ -21,7 +21,8 @@ inline constexpr int block_warps = block_threads / 32;
 inline constexpr int strip_rows = 16;
 inline constexpr int tile_columns = 128;
 
-/// A matrix on the device: strips one after another, each a run of tiles. See device/tiles.cuh.
+/// A matrix on the GPU: its strips lie one after another, and each is a run of tiles. The layout is
+/// described in kernels/tiles.cuh.
 struct Tiles {
   std::byte* data;
   int strips;
@@ -34,7 +35,7 @@ struct Floats {
   int stride;
 };
 
-/// How the activations that a product multiplies are rounded and ordered.
+/// How the activations of a matmul are quantised and ordered.
 enum class Form : std::uint8_t { none, f32, bf16, q8_mma, q8_dp4a };
 
 /// 128 activations in eight bits, with a scale for each 32. Lane t of four reads words 8t to 8t+7.
@@ -51,15 +52,15 @@ struct Operand {
   Form form;
 };
 
-/// Results go to a buffer, or straight into the operand of the next product, or both.
+/// Results go to a buffer, or straight into the operand of the next matmul, or to both.
 struct Destination {
   Floats floats;
   Operand operand;
   int width;
 };
 
-/// kernels::Input with device addresses; what is absent is null.
-struct Source {
+/// A kernels::Input with device addresses. The parts that are absent are null.
+struct DeviceInput {
   Floats source;
   Floats branch;
   Floats sum;
@@ -79,7 +80,7 @@ struct DeviceRow {
   int last_visible[kernels::max_pools];
   int sequence;
   bool has_token;
-  /// Per pool, where in the batch's list of page addresses this sequence's page 0 would be.
+  /// For each pool, where this sequence's page 0 would be in the batch's list of page addresses.
   int table[kernels::max_pools];
 };
 
@@ -95,7 +96,7 @@ struct GatherTask {
   const DeviceRow* batch;  ///< if present, its rows without a token are left alone
 };
 
-/// Tabulates the cosine and sine of each row's angles, once for all layers.
+/// Computes the cosines and sines of RoPE for each row, once for all layers.
 struct CosSinTask {
   int blocks;
   const DeviceRow* batch;
@@ -119,10 +120,10 @@ struct NormAddTask {
   int rows;
 };
 
-/// Turns an Input into an operand.
+/// Adds the residual, applies RMSNorm and quantises, which turns an input into a matmul's operand.
 struct PrepareTask {
   int blocks;
-  Source input;
+  DeviceInput input;
   int rows;
   int rows_per_block;
   Destination output;
@@ -131,8 +132,8 @@ struct PrepareTask {
   int copies = 0;
 };
 
-/// Assigns rows to experts, a warp for each. Sorting takes one block and every row's choice, so a
-/// larger batch does it in a second task.
+/// MoE routing: assigns rows to experts, with a warp for each row. Sorting by expert takes a single
+/// block and needs every row's choice, so a larger batch sorts in a second task.
 struct RouteTask {
   int blocks;
   bool chooses;
@@ -159,19 +160,21 @@ struct MixTask {
   Floats output;
 };
 
-/// What becomes of a product's sums. `gate_pair` matrices alternate 32 gate and 32 up rows.
-enum class Epilogue : std::uint8_t { none, soft_cap, gate_pair, gate_factor };
+/// What is fused onto the end of a matmul. The two gated kinds are GeGLU: the matrix of a
+/// `gate_pair` alternates 32 gate rows and 32 up rows, and a `gate_factor` reads its factors from a
+/// buffer.
+enum class EpilogueKind : std::uint8_t { none, soft_cap, gate_pair, gate_factor };
 inline constexpr int gate_run = 32;
 
-struct Finish {
-  Epilogue epilogue;
+struct Epilogue {
+  EpilogueKind kind;
   float soft_cap;
   Floats factor;
   Destination output;
   int* not_finite = nullptr;  ///< with a soft cap: set to 1 unless every result is finite
 };
 
-/// Where a product's blocks get their operand.
+/// Where the blocks of a matmul get their operand.
 enum class Feed : std::uint8_t {
   fused,   ///< each prepares the input in its shared memory
   staged,  ///< each copies the operand there
@@ -192,30 +195,30 @@ struct MatMulTask {
   Feed feed;
   Tiles weights;
   Operand operand;
-  Source input;
-  Finish finish;
+  DeviceInput input;
+  Epilogue epilogue;
   /// If present, they say which rows each row group has, and whose `weights` it multiplies.
   const kernels::ExpertGroup* groups;
 };
 
-/// Writes strips out as a plain bf16 matrix for cuBLAS.
-struct ExpandTask {
+/// Dequantises strips to a plain bf16 matrix for cuBLAS.
+struct DequantiseTask {
   int blocks;
   Tiles weights;
   std::byte* output;
 };
 
 /// Applies an epilogue to `width` outputs, from `first_column` on, whose sums cuBLAS has left.
-struct FinishTask {
+struct EpilogueTask {
   int blocks;
   Floats sums;
   int first_column;
   int width;
   int rows;
-  Finish finish;
+  Epilogue epilogue;
 };
 
-/// One layer's part of the pages. See device/cache.cuh.
+/// One layer's part of the KV cache. The layout of a page is described in kernels/cache.cuh.
 struct CacheView {
   const DeviceRow* batch;
   std::byte* const* pages;
@@ -225,7 +228,7 @@ struct CacheView {
   int window;
   int heads;
   int head_size;
-  Floats turns;
+  Floats cos_sin;
   float epsilon;
 };
 
@@ -243,7 +246,7 @@ struct StoreTask {
   FreshKeys fresh;
 };
 
-/// The results of attention over parts of the keys, by row, head and split.
+/// Split-K attention's results over parts of the keys, by row, head and split.
 struct Partials {
   float* values;
   float* statistics;  ///< pairs: the largest score, and the sum of weights relative to it
@@ -251,8 +254,8 @@ struct Partials {
   int max_splits;     ///< the limit from which a row derives its own split size
 };
 
-/// A block takes `group` query heads of one cache head for `tokens` rows, which fill
-/// `query_tiles` tiles of eight queries, and one split of the keys.
+/// A block takes one split of the keys, and the `group` query heads that share a KV head (GQA) for
+/// `tokens` rows. Those queries fill `query_tiles` tiles of eight.
 struct AttentionTask {
   int blocks;
   int rows;
@@ -280,20 +283,20 @@ struct CombineTask {
 /// Orders logits: a NaN first, then by value, then the lower token first. No two are equal.
 using RankKey = unsigned long long;
 
-/// Deals each row's logits into block_threads classes, and finds the best of each.
+/// The first pass of top-k: finds the maximum of each of block_threads strided buckets of logits.
 struct PartialTopKTask {
   int blocks;
   Floats logits;
   int width;
-  RankKey* leaders;
+  RankKey* maxima;
 };
 
-/// Finds each row's best logits.
+/// The second pass of top-k: finds each row's best logits.
 struct SelectTask {
   int blocks;
   Floats logits;
   int width;
-  const RankKey* leaders;
+  const RankKey* maxima;
   int count;
   float soft_cap;
   kernels::TokenLogit* output;  ///< max_candidates a row

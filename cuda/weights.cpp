@@ -11,70 +11,69 @@
 
 namespace carat::cuda {
 
-Weights::Weights(const kernels::Program& program, Arena& arena) {
-  for (const kernels::Rope& rotation : program.ropes) place(rotation.frequencies, arena);
-  for (const kernels::Op& step : program.ops) {
+DeviceWeights::DeviceWeights(const kernels::Program& program, Arena& arena) {
+  for (const kernels::Rope& rope : program.ropes) place(rope.frequencies, arena);
+  for (const kernels::Op& op : program.ops) {
     matrices_.emplace_back();
-    std::visit([&](const auto& operation) { this->place(operation, arena); }, step.kind);
+    std::visit([&](const auto& kind) { this->place(kind, arena); }, op.kind);
   }
 }
 
-const float* Weights::vector(kernels::Vector host) const {
+const float* DeviceWeights::vector(kernels::Vector host) const {
   return host.empty() ? nullptr : vectors_.at({host.data(), host.size()});
 }
 
-void Weights::place(const kernels::MatMul& project, Arena& arena) {
-  place(project.input, arena);
-  // Float weights meet their input unrounded.
+void DeviceWeights::place(const kernels::MatMul& matmul, Arena& arena) {
+  place(matmul.input, arena);
+  // Float weights are multiplied by unquantised activations.
   const auto format_of = [&](const kernels::Matrix& matrix) {
-    return project.sensitive && is_quantised(matrix.format) ? Format::f16 : matrix.format;
+    return matmul.sensitive && is_quantised(matrix.format) ? Format::f16 : matrix.format;
   };
-  for (auto next = project.matrices.begin(); next != project.matrices.end();) {
+  for (auto next = matmul.matrices.begin(); next != matmul.matrices.end();) {
     const Format format = format_of(*next);
     std::vector<Stack> stacks;
-    while (next != project.matrices.end() && format_of(*next) == format)
-      stacks.push_back({*next++});
+    while (next != matmul.matrices.end() && format_of(*next) == format) stacks.push_back({*next++});
     place(stacks, format, 1, false, arena);
   }
 }
 
-void Weights::place(const kernels::GeGLU& gate, Arena& arena) {
+void DeviceWeights::place(const kernels::GeGLU& gate, Arena& arena) {
   place(gate.input, arena);
   const auto* up = std::get_if<kernels::Matrix>(&gate.factor);
   const Stack ups{up != nullptr ? *up : kernels::Matrix()};
   place_gate({gate.gate}, up != nullptr ? &ups : nullptr, 1, arena);
 }
 
-void Weights::place(const kernels::MoE& experts, Arena& arena) {
+void DeviceWeights::place(const kernels::MoE& experts, Arena& arena) {
   place(kernels::Input{experts.source, {}, experts.norm}, arena);
   place(experts.scales, arena);
   place_gate(experts.gate, &experts.up, experts.count(), arena);
   place({&experts.down, 1}, experts.down.first.format, experts.count(), false, arena);
 }
 
-void Weights::place_gate(const Stack& gate, const Stack* up, int count, Arena& arena) {
+void DeviceWeights::place_gate(const Stack& gate, const Stack* up, int count, Arena& arena) {
   if (up != nullptr && up->first.format == gate.first.format)
     return place(std::array{gate, *up}, gate.first.format, count, true, arena);
   if (up != nullptr) place({up, 1}, up->first.format, count, false, arena);
   place({&gate, 1}, gate.first.format, count, false, arena);
 }
 
-void Weights::place(const kernels::NormAdd& blend, Arena& arena) {
-  place(blend.source_norm, arena);
-  place(blend.norm, arena);
+void DeviceWeights::place(const kernels::NormAdd& norm_add, Arena& arena) {
+  place(norm_add.source_norm, arena);
+  place(norm_add.norm, arena);
 }
 
-void Weights::place(const kernels::PagedAttention& attend, Arena& arena) {
-  place(attend.query_norm, arena);
-  if (attend.store) place(attend.store->key_norm, arena);
+void DeviceWeights::place(const kernels::PagedAttention& attention, Arena& arena) {
+  place(attention.query_norm, arena);
+  if (attention.store) place(attention.store->key_norm, arena);
 }
 
-void Weights::place(const kernels::LmHead& head, Arena& arena) {
+void DeviceWeights::place(const kernels::LmHead& head, Arena& arena) {
   place(head.input, arena);
   place(std::array{Stack{head.matrix}}, head.matrix.format, 1, false, arena);
 }
 
-void Weights::place(const kernels::Input& input, Arena& arena) {
+void DeviceWeights::place(const kernels::Input& input, Arena& arena) {
   constexpr int widest = block_warps * segment_columns;
   if ((input.residual || !input.norm.empty()) && input.source.width > widest) {
     throw Error(fmt::format("the GPU kernels normalise at most {} values, and the model has {}",
@@ -84,13 +83,13 @@ void Weights::place(const kernels::Input& input, Arena& arena) {
   place(input.norm, arena);
 }
 
-void Weights::place(kernels::Vector vector, Arena& arena) {
+void DeviceWeights::place(kernels::Vector vector, Arena& arena) {
   const std::pair key{vector.data(), vector.size()};
   if (!vector.empty() && !vectors_.contains(key)) vectors_[key] = arena.take<float>(vector.size());
 }
 
-void Weights::place(std::span<const Stack> stacks, Format format, int count, bool interleaved,
-                    Arena& arena) {
+void DeviceWeights::place(std::span<const Stack> stacks, Format format, int count, bool interleaved,
+                          Arena& arena) {
   Tiles tiles{nullptr, 0, stacks[0].first.columns, format};
   for (const Stack& stack : stacks) tiles.strips += stack.first.rows / strip_rows;
   tiles.data = arena.take(count * tiles.strips * strip_bytes(tiles));
@@ -99,23 +98,23 @@ void Weights::place(std::span<const Stack> stacks, Format format, int count, boo
   constexpr int run_strips = gate_run / strip_rows;
   int first_strip = 0;
   for (const Stack& stack : stacks) {
-    placements_.push_back({stack, count, tiles, first_strip, interleaved ? run_strips : 0});
+    uploads_.push_back({stack, count, tiles, first_strip, interleaved ? run_strips : 0});
     first_strip += interleaved ? run_strips : stack.first.rows / strip_rows;
   }
 }
 
-void Weights::upload(const Hardware& hardware, cudaStream_t stream) const {
+void DeviceWeights::upload(const Hardware& hardware, cudaStream_t stream) const {
   for (const auto& [host, device] : vectors_) {
     copy_to_device(device, host.first, host.second * sizeof(float), stream);
   }
 
   // Rows pass through a buffer that is smaller than the scratch memory allocated after it.
   std::size_t buffer_bytes = 4 << 20;
-  for (const Placement& placement : placements_) {
-    buffer_bytes = std::max(buffer_bytes, gate_run * placement.passing_bytes());
+  for (const Upload& upload : uploads_) {
+    buffer_bytes = std::max(buffer_bytes, gate_run * upload.passing_bytes());
   }
   const DeviceMemory buffer = allocate_device(buffer_bytes, "uploading weights");
-  const auto upload = [&](const kernels::Matrix& matrix, const Placement& to, int first_strip) {
+  const auto copy = [&](const kernels::Matrix& matrix, const Upload& to, int first_strip) {
     const int piece = static_cast<int>(buffer_bytes / to.passing_bytes()) / gate_run * gate_run;
     for (int row = 0; row < matrix.rows; row += piece) {
       const int rows = std::min(piece, matrix.rows - row);
@@ -136,9 +135,9 @@ void Weights::upload(const Hardware& hardware, cudaStream_t stream) const {
                     stream);
     }
   };
-  for (const Placement& placement : placements_) {
-    for (int i = 0; i < placement.count; ++i)
-      upload(placement.stack[i], placement, placement.first_strip + i * placement.tiles.strips);
+  for (const Upload& upload : uploads_) {
+    for (int i = 0; i < upload.count; ++i)
+      copy(upload.stack[i], upload, upload.first_strip + i * upload.tiles.strips);
   }
   synchronise(stream);
 }

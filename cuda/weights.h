@@ -11,16 +11,17 @@
 
 namespace carat::cuda {
 
-class Weights {
+class DeviceWeights {
  public:
   /// Gives everything its place in `arena`, and copies nothing yet.
-  Weights(const kernels::Program& program, Arena& arena);
+  DeviceWeights(const kernels::Program& program, Arena& arena);
 
   void upload(const Hardware& hardware, cudaStream_t stream) const;
 
-  /// A step's matrices. Neighbours of one format are joined, and a gate is interleaved with its up.
-  /// For Experts they are the first expert's, with down last; the others' follow each.
-  std::span<const Tiles> matrices(int step) const { return matrices_[step]; }
+  /// Returns an op's matrices. Neighbours of one format are joined, and a gate is interleaved with
+  /// its up matrix. For a MoE op they are the first expert's, with the down matrix last, and the
+  /// other experts' follow each in memory.
+  std::span<const Tiles> matrices(int op) const { return matrices_[op]; }
 
   /// Null for an empty vector.
   const float* vector(kernels::Vector host) const;
@@ -29,14 +30,14 @@ class Weights {
   /// A plain matrix is a stack of one.
   using Stack = kernels::ExpertMatrices;
 
-  struct Placement {
+  struct Upload {
     Stack stack;
     int count;
     Tiles tiles;
     int first_strip;
     int gap;
 
-    /// Of a row in f16, if it must be widened to that on its way; else 0.
+    /// The size of a row in f16, if the matrix is converted to that on its way, and otherwise 0.
     std::size_t widened_bytes() const {
       return tiles.format == stack.first.format ? 0 : sizeof(kernels::Half) * tiles.columns;
     }
@@ -44,11 +45,11 @@ class Weights {
   };
 
   void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
-  void place(const kernels::MatMul& project, Arena& arena);
+  void place(const kernels::MatMul& matmul, Arena& arena);
   void place(const kernels::GeGLU& gate, Arena& arena);
   void place(const kernels::MoE& experts, Arena& arena);
-  void place(const kernels::NormAdd& blend, Arena& arena);
-  void place(const kernels::PagedAttention& attend, Arena& arena);
+  void place(const kernels::NormAdd& norm_add, Arena& arena);
+  void place(const kernels::PagedAttention& attention, Arena& arena);
   void place(const kernels::LmHead& head, Arena& arena);
   void place(const kernels::Input& input, Arena& arena);
   void place(kernels::Vector vector, Arena& arena);
@@ -57,7 +58,7 @@ class Weights {
              Arena& arena);
 
   std::vector<std::vector<Tiles>> matrices_;
-  std::vector<Placement> placements_;
+  std::vector<Upload> uploads_;
   std::map<std::pair<const float*, std::size_t>, float*> vectors_;
 };
 

@@ -3,16 +3,15 @@
 #include <algorithm>
 
 #include "cuda/geometry.h"
-#include "cuda/steps.h"
 
 namespace carat::cuda {
 namespace {
 
-/// The sizes, in bytes, of the buffers that all products share.
+/// The sizes, in bytes, of the buffers that all matmuls share.
 struct MatMulNeeds {
   std::size_t operand = 0;
-  std::size_t up_products = 0;
-  std::size_t expanded_weights = 0;
+  std::size_t up_results = 0;
+  std::size_t dequantised_weights = 0;
   std::size_t blas_sums = 0;
   std::size_t assignments = 0;  ///< a count
   std::size_t expert_results = 0;
@@ -28,36 +27,36 @@ void add_expert_needs(const kernels::MoE& experts, int places, std::span<const T
     const Form form = operand_form(tiles.format, places, hardware, false);
     raise(needs.operand, places, operand_row_bytes(form, tiles.columns));
   }
-  if (matrices.size() == 3) raise(needs.up_products, places, sizeof(float) * experts.up.first.rows);
+  if (matrices.size() == 3) raise(needs.up_results, places, sizeof(float) * experts.up.first.rows);
   raise(needs.assignments, places, 1);
   raise(needs.expert_results, places, sizeof(float) * experts.output.width);
 }
 
-MatMulNeeds product_needs(const kernels::Program& program, const Weights& weights,
-                          const Hardware& hardware) {
+MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& weights,
+                         const Hardware& hardware) {
   MatMulNeeds needs;
   for (int index = 0; index < std::ssize(program.ops); ++index) {
-    const kernels::Op& step = program.ops[index];
-    const int rows = program.capacity(step.rows);
-    if (const auto* experts = std::get_if<kernels::MoE>(&step.kind)) {
+    const kernels::Op& op = program.ops[index];
+    const int rows = program.capacity(op.rows);
+    if (const auto* experts = std::get_if<kernels::MoE>(&op.kind)) {
       add_expert_needs(*experts, rows * experts->used, weights.matrices(index), hardware, needs);
       continue;
     }
     for (const Tiles& tiles : weights.matrices(index)) {
       for (const bool has_blas : {false, true}) {
         const Form form = operand_form(tiles.format, rows, hardware, has_blas);
-        if (form == Form::f32 && is_plain(*product_input(step))) continue;
+        if (form == Form::f32 && is_plain(*matmul_input(op))) continue;
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
         if (form != Form::bf16) continue;
-        raise(needs.expanded_weights, blas_slab_rows(tiles), 2 * tiles.columns);
-        if (!std::holds_alternative<kernels::MatMul>(step.kind)) {
+        raise(needs.dequantised_weights, blas_slab_rows(tiles), 2 * tiles.columns);
+        if (!std::holds_alternative<kernels::MatMul>(op.kind)) {
           raise(needs.blas_sums, rows, sizeof(float) * blas_slab_rows(tiles));
         }
       }
     }
-    const auto* gate = std::get_if<kernels::GeGLU>(&step.kind);
+    const auto* gate = std::get_if<kernels::GeGLU>(&op.kind);
     if (gate != nullptr && weights.matrices(index).size() == 2) {
-      raise(needs.up_products, rows, sizeof(float) * gate->output.width);
+      raise(needs.up_results, rows, sizeof(float) * gate->output.width);
     }
   }
   return needs;
@@ -81,27 +80,28 @@ int blas_slab_rows(const Tiles& tiles) {
   return std::min(rows, round_up(divide_up(rows, divide_up(rows, most)), 256));
 }
 
-Workspace::Workspace(const kernels::Program& program, const Weights& weights,
+Workspace::Workspace(const kernels::Program& program, const DeviceWeights& weights,
                      const Hardware& hardware, Arena& arena) {
   for (const kernels::Slot& slot : program.slots) {
     slots.push_back({arena.take<float>(program.slot_bytes(slot) / sizeof(float)), slot.width});
   }
-  for (const kernels::Rope& rotation : program.ropes) {
-    const int width = 2 * static_cast<int>(rotation.frequencies.size());
-    turns.push_back({arena.take<float>(static_cast<std::size_t>(program.max_rows) * width), width});
+  for (const kernels::Rope& rope : program.ropes) {
+    const int width = 2 * static_cast<int>(rope.frequencies.size());
+    cos_sin.push_back(
+        {arena.take<float>(static_cast<std::size_t>(program.max_rows) * width), width});
   }
 
-  const MatMulNeeds needs = product_needs(program, weights, hardware);
+  const MatMulNeeds needs = matmul_needs(program, weights, hardware);
   for (std::byte*& operand : operands) operand = arena.take(needs.operand);
-  up_products = arena.take<float>(needs.up_products / sizeof(float));
-  expanded_weights = arena.take(needs.expanded_weights);
-  if (needs.expanded_weights > 0) {
+  up_results = arena.take<float>(needs.up_results / sizeof(float));
+  dequantised_weights = arena.take(needs.dequantised_weights);
+  if (needs.dequantised_weights > 0) {
     blas_workspace_bytes =
-        hardware.family == Family::resident ? 32 << 20 : 4 << 20;  // NVIDIA's advice
+        hardware.family == Family::persistent ? 32 << 20 : 4 << 20;  // NVIDIA's advice
   }
   blas_workspace = arena.take(blas_workspace_bytes);
 
-  // Each block of split attention leaves up to eight heads. No product runs meanwhile.
+  // Each block of split-K attention leaves up to eight heads. No matmul runs meanwhile.
   constexpr int largest_head = 512;
   const std::size_t partials =
       program.caches.empty() ? 0 : kernels::max_exact_rows * attention_blocks(hardware) * 8;
@@ -111,15 +111,15 @@ Workspace::Workspace(const kernels::Program& program, const Weights& weights,
   blas_sums = expert_results = partial_values;
   assignments = arena.take<kernels::Assignment>(needs.assignments);
   expert_groups = arena.take<kernels::ExpertGroup>(needs.assignments);
-  leaders = arena.take<RankKey>(program.max_outputs * block_threads);
+  maxima = arena.take<RankKey>(program.max_outputs * block_threads);
 
-  if (hardware.family == Family::resident) {
-    constexpr int most_in_a_step = 7;  // Experts whose gate and up differ in format
-    resident_capacity =
-        static_cast<int>(most_in_a_step * program.ops.size() + program.ropes.size());
+  if (hardware.family == Family::persistent) {
+    constexpr int most_tasks_of_an_op = 7;  // a MoE op whose gate and up differ in format
+    persistent_capacity =
+        static_cast<int>(most_tasks_of_an_op * program.ops.size() + program.ropes.size());
   }
-  resident_tasks = arena.take<ResidentTask>(resident_capacity);
-  resident_counters = arena.take<TaskCounter>(resident_capacity);
+  persistent_tasks = arena.take<PersistentTask>(persistent_capacity);
+  persistent_counters = arena.take<TaskCounter>(persistent_capacity);
 }
 
 }  // namespace carat::cuda

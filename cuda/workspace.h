@@ -8,23 +8,40 @@
 #include "cuda/launch.h"
 #include "cuda/runtime.h"
 #include "cuda/weights.h"
+#include "kernels/ops.h"
 
 namespace carat::cuda {
 
-/// From this many rows on, writing the weights out as bf16 for cuBLAS costs less than it saves.
+/// Returns the input of an op that multiplies matrices, and null for the other ops.
+inline const kernels::Input* matmul_input(const kernels::Op& op) {
+  return std::visit(
+      [](const auto& kind) -> const kernels::Input* {
+        if constexpr (requires { kind.input; }) {
+          return &kind.input;
+        } else {
+          return nullptr;
+        }
+      },
+      op.kind);
+}
+
+/// Whether the input is its source, unchanged.
+inline bool is_plain(const kernels::Input& input) { return !input.residual && input.norm.empty(); }
+
+/// From this many rows on, dequantising the weights to bf16 for cuBLAS costs less than it saves.
 inline constexpr int blas_rows = 224;
 
 /// The most blocks over which one row's attention is spread.
 int attention_blocks(const Hardware& hardware);
 
-/// How the operand of a product over `rows` rows is rounded; bf16 means that cuBLAS multiplies.
+/// How the activations of a matmul over `rows` rows are quantised. bf16 means that cuBLAS is used.
 Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas);
 
 /// The most weight rows that cuBLAS takes in one call.
 int blas_slab_rows(const Tiles& tiles);
 
 struct Workspace {
-  Workspace(const kernels::Program& program, const Weights& weights, const Hardware& hardware,
+  Workspace(const kernels::Program& program, const DeviceWeights& weights, const Hardware& hardware,
             Arena& arena);
 
   Floats floats(kernels::Buffer buffer) const {
@@ -32,26 +49,26 @@ struct Workspace {
   }
 
   std::vector<Floats> slots;
-  std::vector<Floats> turns;  ///< for each rotation
-  /// Two, so that a product can read one while it fills the other for the next.
+  std::vector<Floats> cos_sin;  ///< for each RoPE
+  /// There are two, so that a matmul can read one while it fills the other for the next.
   std::array<std::byte*, 2> operands{};
-  float* up_products = nullptr;  ///< where a gate and its up differ in format
+  float* up_results = nullptr;  ///< where a gate and its up differ in format
   float* partial_values = nullptr;
   float* partial_statistics = nullptr;
-  RankKey* leaders = nullptr;
+  RankKey* maxima = nullptr;
 
   kernels::Assignment* assignments = nullptr;
   kernels::ExpertGroup* expert_groups = nullptr;
   float* expert_results = nullptr;
 
-  std::byte* expanded_weights = nullptr;
+  std::byte* dequantised_weights = nullptr;
   float* blas_sums = nullptr;
   std::byte* blas_workspace = nullptr;
   std::size_t blas_workspace_bytes = 0;  ///< 0 if cuBLAS is never used
 
-  int resident_capacity = 0;
-  ResidentTask* resident_tasks = nullptr;
-  TaskCounter* resident_counters = nullptr;
+  int persistent_capacity = 0;
+  PersistentTask* persistent_tasks = nullptr;
+  TaskCounter* persistent_counters = nullptr;
 };
 
 }  // namespace carat::cuda

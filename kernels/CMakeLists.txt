@@ -4,13 +4,11 @@ find_package(xsimd REQUIRED)
 carat_library(kernels
   cpu/attention.cpp
   cpu/backend.cpp
-  cpu/instruction_sets.cpp
   cpu/matmul.cpp
   cpu/moe.cpp
   cpu/residency.cpp
   cpu/row_ops.cpp
   cpu/system.cpp
-  cpu/topology.cpp
   cpu/work_stealing.cpp
   cpu/workspace.cpp
   cpu/encoder/attention.cpp
@@ -18,7 +16,6 @@ carat_library(kernels
   cpu/encoder/matmul.cpp
   cpu/encoder/row_ops.cpp
   split/backend.cpp
-  split/operands.cpp
   split/plan.cpp)
 target_link_libraries(carat_kernels PRIVATE OpenMP::OpenMP_CXX)
 # Only the headers: Debian's xsimd target also names xtl, which is neither needed nor installed.

@@ -69,7 +69,7 @@ struct MatMul {
 
 /// RMSNorm, or LayerNorm if `centred`: y = x / sqrt(mean(x^2) + epsilon) * weights + bias. The
 /// output may be the input.
-struct RmsNorm {
+struct Norm {
   Buffer input;
   bool centred = false;  ///< x is the input less its mean, rather than the input
   float epsilon = 0;
@@ -111,7 +111,7 @@ struct Pool {
   Buffer output = {};
 };
 
-using Op = std::variant<Patchify, MatMul, RmsNorm, AddPositions, Attention, Pool>;
+using Op = std::variant<Patchify, MatMul, Norm, AddPositions, Attention, Pool>;
 
 inline Buffer output_of(const Op& op) {
   return std::visit([](const auto& kind) { return kind.output; }, op);
@@ -147,7 +147,7 @@ struct Program {
     const auto each = [&](const auto&... weights) { (visit(weights), ...); };
     for (const Op& op : ops) {
       if (const auto* s = std::get_if<MatMul>(&op)) each(s->matrix, s->bias);
-      if (const auto* s = std::get_if<RmsNorm>(&op)) each(s->weights, s->bias);
+      if (const auto* s = std::get_if<Norm>(&op)) each(s->weights, s->bias);
       if (const auto* s = std::get_if<AddPositions>(&op)) each(s->across, s->down);
       if (const auto* s = std::get_if<Attention>(&op)) each(s->query_weights, s->key_weights);
       if (const auto* s = std::get_if<Pool>(&op)) each(s->centre, s->weights);
@@ -155,19 +155,19 @@ struct Program {
   }
 };
 
-/// How far a backend has got with a picture.
+/// How far a backend has got with an image.
 struct Progress {
   std::size_t next_op = 0;
-  std::shared_ptr<void> scratch;  ///< memory that the backend needs for this picture only
+  std::shared_ptr<void> scratch;  ///< memory that the backend needs for this image only
 };
 
-/// Runs one program, which outlives it, for one thread and one picture at a time.
+/// Runs one program, which outlives it, for one thread and one image at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   /// Runs the next piece of the program, about a layer, so that the caller can do other work in
-  /// between. Returns true once it has written the result's rows, packed. After a stop, the picture
+  /// between. Returns true once it has written the result's rows, packed. After a stop, the image
   /// has to begin again with a new Progress.
   virtual bool run_piece(const Pixels& pixels, std::span<float> result, Progress& progress,
                          const std::stop_token& stop) = 0;

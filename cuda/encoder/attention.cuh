@@ -1,4 +1,5 @@
-// Attention with a running softmax: scores exist only in registers.
+// The encoder's attention, in the manner of FlashAttention: with an online softmax, scores exist
+// only in registers.
 #pragma once
 
 #include "cuda/encoder/fragments.cuh"
@@ -22,8 +23,8 @@ struct alignas(128) HeadTile {
   /// Has the block start copying.
   __device__ void fetch(const Half* from) {
 #pragma unroll
-    for (int turn = 0; turn < rows * head_stride(size); turn += 8 * attention_threads) {
-      const int index = turn + 8 * threadIdx.x;
+    for (int offset = 0; offset < rows * head_stride(size); offset += 8 * attention_threads) {
+      const int index = offset + 8 * threadIdx.x;
       if (index < rows * head_stride(size)) start_copy(halves + index, from + index);
     }
   }
@@ -75,7 +76,7 @@ struct QueryStrip {
     }
   }
 
-  /// Sums leave the tensor cores in the very lanes where the next product wants them.
+  /// Sums leave the tensor cores in the very lanes where the next matmul wants them.
   __device__ __forceinline__ Fragment weights(int index) const {
     const float4 left = scores[2 * index];
     const float4 right = scores[2 * index + 1];
@@ -84,7 +85,7 @@ struct QueryStrip {
   }
 
   template <int size>
-  __device__ __forceinline__ void write(const Squares& output, int first_row, int head) const {
+  __device__ __forceinline__ void write(const PatchRows& output, int first_row, int head) const {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const float factor = 1 / lane_sum<4>(totals[side]);

@@ -6,78 +6,77 @@
 namespace carat::cuda::encoder {
 namespace {
 
-namespace steps = kernels::encoder;
+namespace ops = kernels::encoder;
 
-/// Queues the kernels of a step.
+/// Queues the kernels of an op.
 struct Launcher {
   const Memory& memory;
-  const steps::Pixels& pixels;
+  const ops::Pixels& pixels;
   cudaStream_t stream;
-  const steps::Op* previous = nullptr;
+  const ops::Op* previous = nullptr;
 
-  Squares at(steps::Buffer buffer) const { return memory.squares(buffer, pixels); }
+  PatchRows at(ops::Buffer buffer) const { return memory.patch_rows(buffer, pixels); }
 
-  void operator()(const steps::Patchify& step) const {
+  void operator()(const ops::Patchify& op) const {
     copy_to_device(memory.rgb(), pixels.rgb, std::size_t{3} * pixels.width * pixels.height, stream);
-    launch(PatchifyTask{memory.rgb(), step.scale, step.shift, at(step.output)}, stream);
+    launch(PatchifyTask{memory.rgb(), op.scale, op.shift, at(op.output)}, stream);
   }
 
-  void operator()(const steps::MatMul& step) const {
-    const HalfRows input = memory.rounded(at(step.input));
-    const auto* const last = std::get_if<steps::MatMul>(previous);
-    const bool is_rounded = last != nullptr && last->input.slot == step.input.slot &&
-                            last->input_bounds == step.input_bounds;
-    if (!is_rounded) launch(RoundTask{at(step.input), step.input_bounds, input}, stream);
-    launch(MatMulTask{input, memory[step.matrix], memory[step.bias], step.output_bounds, step.gated,
-                      at(step.output).data},
+  void operator()(const ops::MatMul& op) const {
+    const HalfRows input = memory.rounded(at(op.input));
+    const auto* const last = std::get_if<ops::MatMul>(previous);
+    const bool is_rounded = last != nullptr && last->input.slot == op.input.slot &&
+                            last->input_bounds == op.input_bounds;
+    if (!is_rounded) launch(RoundTask{at(op.input), op.input_bounds, input}, stream);
+    launch(MatMulTask{input, memory[op.matrix], memory[op.bias], op.output_bounds, op.gated,
+                      at(op.output).data},
            stream);
   }
 
-  void operator()(const steps::RmsNorm& step) const {
-    launch(RmsNormTask{at(step.input), step.centred, step.epsilon, memory[step.weights],
-                       memory[step.bias], step.adds, at(step.output).data},
+  void operator()(const ops::Norm& op) const {
+    launch(NormTask{at(op.input), op.centred, op.epsilon, memory[op.weights], memory[op.bias],
+                    op.adds, at(op.output).data},
            stream);
   }
 
-  void operator()(const steps::AddPositions& step) const {
-    launch(PositionsTask{memory[step.across], memory[step.down], at(step.output)}, stream);
+  void operator()(const ops::AddPositions& op) const {
+    launch(PositionsTask{memory[op.across], memory[op.down], at(op.output)}, stream);
   }
 
-  void operator()(const steps::Attention& step) const {
-    launch(AttentionTask{at(step.output), at(step.keys).data, at(step.values).data, step.head_size,
-                         step.epsilon, memory[step.query_weights], memory[step.key_weights],
-                         step.rope_base, memory.prepared_heads()},
+  void operator()(const ops::Attention& op) const {
+    launch(AttentionTask{at(op.output), at(op.keys).data, at(op.values).data, op.head_size,
+                         op.epsilon, memory[op.query_weights], memory[op.key_weights], op.rope_base,
+                         memory.prepared_heads()},
            stream);
   }
 
-  void operator()(const steps::Pool& step) const {
-    launch(PoolTask{at(step.input), step.factor, memory[step.centre], memory[step.weights],
-                    at(step.output)},
+  void operator()(const ops::Pool& op) const {
+    launch(PoolTask{at(op.input), op.factor, memory[op.centre], memory[op.weights], at(op.output)},
            stream);
   }
 };
 
-class EncoderBackend final : public steps::Backend {
+class EncoderBackend final : public ops::Backend {
  public:
-  EncoderBackend(const steps::Program& program, const kernels::Footprint& sizes)
+  EncoderBackend(const ops::Program& program, const kernels::Footprint& sizes)
       : program_(program),
         allocation_(allocate_device(sizes.weights + sizes.scratch, "the image encoder")),
         memory_(program, allocation_.get()) {
     memory_.upload(stream_.get());
   }
 
-  bool run_piece(const steps::Pixels& pixels, std::span<float> result, steps::Progress& progress,
+  bool run_piece(const ops::Pixels& pixels, std::span<float> result, ops::Progress& progress,
                  const std::stop_token& /*stop*/) override {
     Launcher launcher = {memory_, pixels, stream_.get()};
     const std::size_t end = program_.next_attention(progress.next_op);
     for (; progress.next_op < end; ++progress.next_op) {
-      const steps::Op& op = program_.ops[progress.next_op];
+      const ops::Op& op = program_.ops[progress.next_op];
       std::visit(launcher, op);
       launcher.previous = &op;
     }
     const bool is_last = end == program_.ops.size();
     if (is_last) {
-      check(cudaMemcpyAsync(result.data(), launcher.at(steps::output_of(program_.ops.back())).data,
+      check(cudaMemcpyAsync(result.data(), launcher.at(ops::output_of(program_.ops.back())).data,
                             result.size_bytes(), cudaMemcpyDeviceToHost, stream_.get()),
             "copying from the GPU");
     }
@@ -86,8 +85,8 @@ class EncoderBackend final : public steps::Backend {
   }
 
  private:
-  const steps::Program& program_;
-  Stream stream_ = make_stream();
+  const ops::Program& program_;
+  CudaStream stream_ = make_stream();
   DeviceMemory allocation_;
   Memory memory_;
 };

@@ -1,4 +1,4 @@
-// Dense programs on the GPU.
+// Runs the vision encoder's programs on the GPU.
 #pragma once
 
 #include <memory>

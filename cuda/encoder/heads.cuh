@@ -18,9 +18,10 @@ __device__ inline Half* prepared_row(const AttentionTask& task, int part, int he
 
 inline constexpr int prepare_warps = 8;
 
-/// Normalises, turns and rounds. A warp has a row of one part, and four heads of it at a time; each
-/// of eight lanes has the same pairs in every head, so it works out their turns once. A pair is
-/// stored side by side: that queries and keys are shuffled alike changes no score.
+/// Applies RMSNorm and RoPE, and rounds to f16. A warp has one row of the queries, keys or values,
+/// and takes four heads of it at a time. Each of eight lanes has the same pairs in every head, so
+/// it computes their angles once. A pair is stored side by side: since queries and keys are
+/// shuffled alike, no score changes.
 template <int size>
 __global__ void prepare_heads_kernel(const AttentionTask task) {
   constexpr int quarter = size / 4;

@@ -36,14 +36,14 @@ auto round_weights_kernel_of(Format format, std::index_sequence<formats...>) {
 }  // namespace
 
 void launch(const PatchifyTask& task, cudaStream_t stream) {
-  launch_rows(cut_kernel, task, task.output.rows, stream);
+  launch_rows(patchify_kernel, task, task.output.rows, stream);
 }
 
 void launch(const RoundTask& task, cudaStream_t stream) {
   launch_rows(round_kernel, task, task.output.rows, stream);
 }
 
-void launch(const RmsNormTask& task, cudaStream_t stream) {
+void launch(const NormTask& task, cudaStream_t stream) {
   launch_rows(normalise_kernel, task, task.input.rows, stream);
 }
 
@@ -63,13 +63,13 @@ void launch(const RoundWeightsTask& task, cudaStream_t stream) {
 }
 
 void launch(const MatMulTask& task, cudaStream_t stream) {
-  constexpr int shared_bytes = product_stages * sizeof(ProductStage);
-  check(cudaFuncSetAttribute(product_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+  constexpr int shared_bytes = matmul_stages * sizeof(MatMulStage);
+  check(cudaFuncSetAttribute(matmul_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              shared_bytes),
         "reserving shared memory");
-  const dim3 blocks(divide_up(task.weights.rows, product_side),
-                    divide_up(task.input.rows, product_side));
-  product_kernel<<<blocks, product_threads, shared_bytes, stream>>>(task);
+  const dim3 blocks(divide_up(task.weights.rows, matmul_side),
+                    divide_up(task.input.rows, matmul_side));
+  matmul_kernel<<<blocks, matmul_threads, shared_bytes, stream>>>(task);
   check_launch();
 }
 

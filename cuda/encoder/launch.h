@@ -1,5 +1,5 @@
-// The kernels of dense programs, as the host sees them. All pointers are the device's, and a null
-// one stands for an empty Vector. Buffers are packed rows of f32.
+// The encoder's kernels, as the host sees them. All pointers are the device's, and a null one
+// stands for an empty Vector. Buffers are packed rows of f32.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,8 +11,8 @@ namespace carat::cuda::encoder {
 using kernels::Half;
 using kernels::encoder::Bounds;
 
-/// The columns that a product takes at a time: a cache line of halves.
-inline constexpr int product_depth = 64;
+/// The columns that a matmul takes at a time: a cache line of halves.
+inline constexpr int matmul_depth = 64;
 
 /// What tensor cores multiply, weights and activations alike: row r is scales[r] times its halves.
 /// Each scale is a power of two that brings its row into range, so nothing overflows, and f16 keeps
@@ -21,15 +21,15 @@ struct HalfRows {
   Half* halves;
   float* scales;
   int rows;
-  int stride;  ///< the columns, and zeros up to a multiple of product_depth
+  int stride;  ///< the columns, and zeros up to a multiple of matmul_depth
 };
 
-/// A buffer, for the picture at hand.
-struct Squares {
+/// A buffer with a row for each patch of the current image.
+struct PatchRows {
   float* data;
   int width;
   int side;
-  int columns;  ///< squares across the picture
+  int columns;  ///< patches across the image
   int rows;
 };
 
@@ -37,12 +37,12 @@ struct PatchifyTask {
   const std::uint8_t* rgb;
   float scale;
   float shift;
-  Squares output;
+  PatchRows output;
 };
 
 /// Clamps and rounds activations.
 struct RoundTask {
-  Squares input;
+  PatchRows input;
   Bounds bounds;
   HalfRows output;
 };
@@ -62,8 +62,8 @@ struct MatMulTask {
   float* output;
 };
 
-struct RmsNormTask {
-  Squares input;
+struct NormTask {
+  PatchRows input;
   bool centred;
   float epsilon;
   const float* weights;
@@ -75,7 +75,7 @@ struct RmsNormTask {
 struct PositionsTask {
   HalfRows across;
   HalfRows down;
-  Squares output;
+  PatchRows output;
 };
 
 /// Heads are padded with zeros to whole fragments.
@@ -87,7 +87,7 @@ constexpr int head_stride(int size) { return padded_head(size) + 8; }
 inline constexpr int block_queries = 128;
 
 struct AttentionTask {
-  Squares queries;  ///< and the output
+  PatchRows queries;  ///< and the output
   const float* keys;
   const float* values;
   int head_size;
@@ -99,18 +99,18 @@ struct AttentionTask {
 };
 
 struct PoolTask {
-  Squares input;
+  PatchRows input;
   float factor;
   const float* centre;
   const float* weights;
-  Squares output;
+  PatchRows output;
 };
 
 void launch(const PatchifyTask& task, cudaStream_t stream);
 void launch(const RoundTask& task, cudaStream_t stream);
 void launch(const RoundWeightsTask& task, cudaStream_t stream);
 void launch(const MatMulTask& task, cudaStream_t stream);
-void launch(const RmsNormTask& task, cudaStream_t stream);
+void launch(const NormTask& task, cudaStream_t stream);
 void launch(const PositionsTask& task, cudaStream_t stream);
 void launch(const AttentionTask& task, cudaStream_t stream);
 void launch(const PoolTask& task, cudaStream_t stream);

@@ -1,23 +1,23 @@
-// A product on tensor cores, with all that follows it done before the sums leave their registers.
+// The encoder's matmul on tensor cores. Its epilogue runs before the sums leave their registers.
 #pragma once
 
 #include "cuda/encoder/fragments.cuh"
-#include "cuda/kernels/results.cuh"
+#include "cuda/kernels/epilogue.cuh"
 
 namespace carat::cuda::encoder {
 
 /// A block computes a square of the output, and each of its warps a part of 64 x 32, which leaves
 /// registers for two blocks on a multiprocessor.
-inline constexpr int product_side = 128;
+inline constexpr int matmul_side = 128;
 inline constexpr int warp_rows = 64;
 inline constexpr int warp_outputs = 32;
-inline constexpr int warps_across = product_side / warp_outputs;
-inline constexpr int product_threads = 32 * warps_across * product_side / warp_rows;
+inline constexpr int warps_across = matmul_side / warp_outputs;
+inline constexpr int matmul_threads = 32 * warps_across * matmul_side / warp_rows;
 
 /// The 16-byte pieces of a row are permuted by its number, so that those of any eight rows lie on
 /// different banks.
-struct alignas(128) ProductTile {
-  Half halves[product_side][product_depth];
+struct alignas(128) MatMulTile {
+  Half halves[matmul_side][matmul_depth];
 
   __device__ static int place(unsigned row, int column) { return column ^ row % 8 * 8; }
   __device__ const Half* at(unsigned row, int column) const {
@@ -28,8 +28,8 @@ struct alignas(128) ProductTile {
   __device__ void fetch(const HalfRows& matrix, int first_row, int first_column) {
     const int column = threadIdx.x % 8 * 8;
 #pragma unroll
-    for (int turn = 0; turn < product_side; turn += product_threads / 8) {
-      const unsigned row = turn + threadIdx.x / 8;
+    for (int offset = 0; offset < matmul_side; offset += matmul_threads / 8) {
+      const unsigned row = offset + threadIdx.x / 8;
       const int from_row = min(first_row + static_cast<int>(row), matrix.rows - 1);
       start_copy(&halves[row][place(row, column)],
                  matrix.halves + from_row * matrix.stride + column + first_column);
@@ -38,10 +38,10 @@ struct alignas(128) ProductTile {
 };
 
 /// One is multiplied while the others arrive. Two fill Turing's 64 KiB.
-inline constexpr int product_stages = 2;
-struct ProductStage {
-  ProductTile input;
-  ProductTile weights;
+inline constexpr int matmul_stages = 2;
+struct MatMulStage {
+  MatMulTile input;
+  MatMulTile weights;
 };
 
 __device__ inline float clamp(float value, Bounds bounds) {
@@ -93,30 +93,30 @@ __device__ __forceinline__ void write_outputs(const MatMulTask& task, const Warp
   }
 }
 
-__global__ __launch_bounds__(product_threads, 2) void product_kernel(const MatMulTask task) {
-  extern __shared__ ProductStage stages[];
-  const int first_row = blockIdx.y * product_side;
-  const int first_column = blockIdx.x * product_side;
+__global__ __launch_bounds__(matmul_threads, 2) void matmul_kernel(const MatMulTask task) {
+  extern __shared__ MatMulStage stages[];
+  const int first_row = blockIdx.y * matmul_side;
+  const int first_column = blockIdx.x * matmul_side;
   const int warp_row = threadIdx.x / 32 / warps_across * warp_rows;
   const int warp_column = threadIdx.x / 32 % warps_across * warp_outputs;
-  const int steps = task.input.stride / product_depth;
+  const int steps = task.input.stride / matmul_depth;
   const auto fetch = [&](int step) {
     if (step < steps) {
-      ProductStage& stage = stages[step % product_stages];
-      stage.input.fetch(task.input, first_row, step * product_depth);
-      stage.weights.fetch(task.weights, first_column, step * product_depth);
+      MatMulStage& stage = stages[step % matmul_stages];
+      stage.input.fetch(task.input, first_row, step * matmul_depth);
+      stage.weights.fetch(task.weights, first_column, step * matmul_depth);
     }
     end_copy_group();
   };
 
   WarpSums sums = {};
-  for (int step = 0; step < product_stages - 1; ++step) fetch(step);
+  for (int step = 0; step < matmul_stages - 1; ++step) fetch(step);
   for (int step = 0; step < steps; ++step) {
-    await_copies<product_stages - 2>();
-    fetch(step + product_stages - 1);
-    const ProductStage& stage = stages[step % product_stages];
+    await_copies<matmul_stages - 2>();
+    fetch(step + matmul_stages - 1);
+    const MatMulStage& stage = stages[step % matmul_stages];
 #pragma unroll
-    for (int k = 0; k < product_depth; k += 16) {
+    for (int k = 0; k < matmul_depth; k += 16) {
       Fragment weights[warp_outputs / 16];
 #pragma unroll
       for (int j = 0; j < warp_outputs / 16; ++j)

@@ -13,7 +13,7 @@ Memory::Memory(const kernels::encoder::Program& program, std::byte* base) : prog
 }
 
 void Memory::place(const kernels::Matrix& matrix, Arena& arena) {
-  const int stride = round_up(matrix.columns, product_depth);
+  const int stride = round_up(matrix.columns, matmul_depth);
   matrices_[matrix.data] = {arena.take<Half>(static_cast<std::size_t>(matrix.rows) * stride),
                             arena.take<float>(matrix.rows), matrix.rows, stride};
 }
@@ -29,13 +29,13 @@ void Memory::place_scratch(Arena& arena) {
 
   std::size_t most_halves = 0;
   std::size_t most_rows = 0;
-  for (const kernels::encoder::Op& step : program_.ops) {
+  for (const kernels::encoder::Op& op : program_.ops) {
     const std::size_t rows =
-        round_up(program_.max_rows(kernels::encoder::output_of(step)), block_queries);
+        round_up(program_.max_rows(kernels::encoder::output_of(op)), block_queries);
     int columns = 0;
-    if (const auto* product = std::get_if<kernels::encoder::MatMul>(&step))
-      columns = round_up(product->input.width, product_depth);
-    if (const auto* attend = std::get_if<kernels::encoder::Attention>(&step))
+    if (const auto* product = std::get_if<kernels::encoder::MatMul>(&op))
+      columns = round_up(product->input.width, matmul_depth);
+    if (const auto* attend = std::get_if<kernels::encoder::Attention>(&op))
       columns = 3 * attend->keys.width / attend->head_size * head_stride(attend->head_size);
     most_halves = std::max(most_halves, rows * columns);
     most_rows = std::max(most_rows, rows);
@@ -67,14 +67,14 @@ void Memory::upload(kernels::Vector vector, cudaStream_t stream) const {
   copy_to_device(vectors_.at(vector.data()), vector.data(), vector.size_bytes(), stream);
 }
 
-Squares Memory::squares(kernels::encoder::Buffer buffer,
-                        const kernels::encoder::Pixels& pixels) const {
+PatchRows Memory::patch_rows(kernels::encoder::Buffer buffer,
+                             const kernels::encoder::Pixels& pixels) const {
   return {slots_[buffer.slot], buffer.width, buffer.side, pixels.columns(buffer),
           pixels.rows(buffer)};
 }
 
-HalfRows Memory::rounded(const Squares& input) const {
-  return {halves_, scales_, input.rows, round_up(input.width, product_depth)};
+HalfRows Memory::rounded(const PatchRows& input) const {
+  return {halves_, scales_, input.rows, round_up(input.width, matmul_depth)};
 }
 
 }  // namespace carat::cuda::encoder

@@ -26,10 +26,11 @@ class Memory {
   }
 
   std::uint8_t* rgb() const { return rgb_; }
-  Squares squares(kernels::encoder::Buffer buffer, const kernels::encoder::Pixels& pixels) const;
+  PatchRows patch_rows(kernels::encoder::Buffer buffer,
+                       const kernels::encoder::Pixels& pixels) const;
 
   // These share their room.
-  HalfRows rounded(const Squares& input) const;
+  HalfRows rounded(const PatchRows& input) const;
   Half* prepared_heads() const { return halves_; }
 
  private:

@@ -1,4 +1,5 @@
-// The steps that take a row at a time. A block has one, and each thread four columns of every 512.
+// The encoder's ops that take a row at a time. A block has one row, and each thread four columns of
+// every 512.
 #pragma once
 
 #include "cuda/encoder/matmul.cuh"
@@ -15,7 +16,7 @@ __device__ void for_own_columns(int width, const Body& body) {
   for (int column = 4 * threadIdx.x; column < width; column += 4 * row_threads) body(column);
 }
 
-__device__ inline float* own_row(const Squares& buffer) {
+__device__ inline float* own_row(const PatchRows& buffer) {
   return buffer.data + blockIdx.x * buffer.width;
 }
 
@@ -72,7 +73,7 @@ __global__ void round_weights_kernel(const RoundWeightsTask task, std::size_t ro
   });
 }
 
-__global__ void cut_kernel(const PatchifyTask task) {
+__global__ void patchify_kernel(const PatchifyTask task) {
   const int side = task.output.side;
   const int pitch = side * task.output.columns;
   const int x = blockIdx.x % task.output.columns;
@@ -86,7 +87,7 @@ __global__ void cut_kernel(const PatchifyTask task) {
   }
 }
 
-__global__ void normalise_kernel(const RmsNormTask task) {
+__global__ void normalise_kernel(const NormTask task) {
   const int width = task.input.width;
   const float* const input = own_row(task.input);
   float4 mean = {};

@@ -1,7 +1,7 @@
-// The two passes on either side of a cuBLAS product.
+// The passes on either side of a cuBLAS matmul: dequantising the weights, and the epilogue.
 #pragma once
 
-#include "cuda/kernels/results.cuh"
+#include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/tiles.cuh"
 
 namespace carat::cuda {
@@ -24,7 +24,7 @@ __device__ float4 dequantise(const typename Tile<format>::Share& share, int side
 }
 
 template <class Block>
-__device__ void run(const ExpandTask& task, Block& block) {
+__device__ void run(const DequantiseTask& task, Block& block) {
   const int columns = task.weights.columns;
   const int chunks = chunk_count(columns);
   const int tile = block.index * block_warps + warp();
@@ -50,12 +50,12 @@ __device__ void run(const ExpandTask& task, Block& block) {
 }
 
 template <class Block>
-__device__ void run(const FinishTask& task, Block& block) {
+__device__ void run(const EpilogueTask& task, Block& block) {
   const int item = block.index * block_threads + thread();
   const int row = item / (task.width / 4);
   const int read_row = min(row, task.rows - 1);
   block.wait();
-  finish_outputs(task.finish, read_row, task.first_column, item % (task.width / 4) * 4,
+  apply_epilogue(task.epilogue, read_row, task.first_column, item % (task.width / 4) * 4,
                  row < task.rows, [&](int index) { return load4(at(task.sums, read_row, index)); });
 }
 

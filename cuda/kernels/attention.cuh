@@ -1,18 +1,18 @@
-// Paged attention for prompts and for decoding. A block holds 8 to 64 queries of one cache head in
-// shared memory and streams keys past them, 256 a pass, in three phases:
+// Paged attention for prefill and decode, with an online softmax. A block holds 8 to 64 queries of
+// one KV head in shared memory and streams keys past them, 256 a pass, in three phases:
 //
 //   score   a warp takes 16 keys and all queries
 //   weigh   a warp takes whole queries: the running softmax
 //   mix     a warp takes a sixteenth of the value columns and all queries
 //
-// Dealing out the value columns is what lets heads of 512 fit in registers.
+// Dividing the value columns among warps is what lets heads of 512 fit in registers.
 #pragma once
 
 #include <cfloat>
 
 #include "cuda/kernels/cache.cuh"
+#include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/half_sums.cuh"
-#include "cuda/kernels/results.cuh"
 
 namespace carat::cuda {
 
@@ -34,17 +34,17 @@ class Attention {
   template <class Block>
   __device__ void run(Block& block) {
     const CacheView& cache = task_.cache;
-    const DeviceRow& leader = cache.batch[first_row_];
+    const DeviceRow& maximum = cache.batch[first_row_];
     const int last_visible = cache.batch[row_of(queries_ - 1)].last_visible[cache.pool];
     const KeySplits splits =
-        key_splits(leader.position, last_visible, cache.window, task_.partials.max_splits);
+        key_splits(maximum.position, last_visible, cache.window, task_.partials.max_splits);
     if (split_ >= splits.count) return block.wait();
     const int start = splits.start + split_ * splits.size;
     first_key_ = max(start, splits.first);
     last_key_ = min(start + splits.size - 1, last_visible);
 
     // Lane i knows where run i % 8 of a pass is, a pass before it is needed.
-    const int table = leader.table[cache.pool];
+    const int table = maximum.table[cache.pool];
     const int cache_head = first_head_ * cache.heads / task_.heads;
     const auto find_runs = [&](int pass) {
       return find_run(cache, table, cache_head, min(pass + lane() % 8 * key_run, last_key_));
@@ -65,7 +65,7 @@ class Attention {
       runs = next_runs;
     }
     __syncthreads();
-    finish();
+    epilogue();
   }
 
  private:
@@ -143,7 +143,7 @@ class Attention {
       if (own_query(i) >= capacity) break;
       const int query = min(own_query(i), queries_ - 1);  // spare places repeat the last one
       WarpHead<head_size> head(at(task_.queries, row_of(query), head_of(query) * head_size));
-      head.normalise_and_rotate(task_.query_norm, at(cache.turns, row_of(query), 0), cache.epsilon);
+      head.norm_and_rope(task_.query_norm, at(cache.cos_sin, row_of(query), 0), cache.epsilon);
       head.store(reinterpret_cast<Element*>(query_row(own_query(i))));
     }
   }
@@ -277,8 +277,8 @@ class Attention {
 
   __device__ static int first_column(int strip) { return (warp() * warp_strips + strip) * 16; }
 
-  /// Turns the fragments into rows, over the queries and scores, and sends them off.
-  __device__ void finish() const {
+  /// Turns the fragments into rows, in the memory of the queries and scores, and stores them.
+  __device__ void epilogue() const {
     auto* const results = reinterpret_cast<float*>(shared_);
     auto* const statistics = reinterpret_cast<float2*>(notes());
 #pragma unroll

@@ -19,7 +19,7 @@ __device__ inline __half* find_run(const CacheView& cache, int table, int head, 
   return reinterpret_cast<__half*>(page + cache.page_offset) + 2 * token * cache.head_size;
 }
 
-/// One head, spread over a warp so that a lane holds both elements of each pair that turns.
+/// One head, spread over a warp so that a lane holds both elements of each RoPE pair.
 template <int head_size>
 class WarpHead {
  public:
@@ -37,12 +37,12 @@ class WarpHead {
     for (float4& part : parts_) part = part * inverse;
   }
 
-  /// rotate(norm(head, weights)), with `turns` a row of cosine and sine pairs.
-  __device__ void normalise_and_rotate(const float* weights, const float* turns, float epsilon) {
+  /// Applies RMSNorm and then RoPE. `cos_sin` is a row of cosine and sine pairs.
+  __device__ void norm_and_rope(const float* weights, const float* cos_sin, float epsilon) {
     const WarpHead norm(weights);
     float4 angles[count];
 #pragma unroll
-    for (int i = 0; i < count; ++i) angles[i] = load4(turns + 2 * column(i / 2) + i % 2 * 4);
+    for (int i = 0; i < count; ++i) angles[i] = load4(cos_sin + 2 * column(i / 2) + i % 2 * 4);
     normalise(epsilon);
 #pragma unroll
     for (int i = 0; i < count / 2; ++i) {
@@ -83,7 +83,7 @@ __device__ void store_head(const CacheView& cache, const FreshKeys& fresh, int r
                            int position, __half* run) {
   WarpHead<head_size> key(at(fresh.keys, row, head * head_size));
   WarpHead<head_size> value(at(fresh.values, row, head * head_size));
-  key.normalise_and_rotate(fresh.norm, at(cache.turns, row, 0), cache.epsilon);
+  key.norm_and_rope(fresh.norm, at(cache.cos_sin, row, 0), cache.epsilon);
   value.normalise(cache.epsilon);
   key.store(run + position % key_run * head_size);
   value.store_strided(run + key_run * head_size + position % key_run, key_run);

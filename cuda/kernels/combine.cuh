@@ -1,9 +1,9 @@
-// Merges the results of attention over splits of the keys.
+// The last pass of split-K attention, which merges the results over splits of the keys.
 #pragma once
 
 #include <cfloat>
 
-#include "cuda/kernels/results.cuh"
+#include "cuda/kernels/epilogue.cuh"
 
 namespace carat::cuda {
 

@@ -1,6 +1,6 @@
-// A warp's 16 x 8 running product for attention: 16 rows of keys or values, in registers, times
-// eight rows of queries or weights, in shared memory. Both arithmetics begin and end with a
-// fragment: rows g and g + 8 by columns 2t and 2t + 1.
+// A warp's 16 x 8 accumulator for attention: 16 rows of keys or values, in registers, times eight
+// rows of queries or weights, in shared memory. With or without tensor cores, it begins and ends as
+// a fragment: rows g and g + 8 by columns 2t and 2t + 1.
 #pragma once
 
 #include "cuda/kernels/primitives.cuh"

@@ -1,4 +1,4 @@
-// What precedes the first layer: embedding rows, angles, and per-layer inputs.
+// What precedes the first layer: the embedding gather, RoPE's angles, and the per-layer inputs.
 #pragma once
 
 #include "cuda/kernels/file_rows.cuh"

@@ -41,7 +41,7 @@ void launch_kernel(void (*kernel)(AnyTask), const AnyTask& task, int shared_byte
                                   static_cast<std::size_t>(shared_bytes),
                                   stream,
                                   &overlap,
-                                  family == Family::resident ? 1U : 0U};
+                                  family == Family::persistent ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, task), "launching a kernel");
 }
 

@@ -1,4 +1,4 @@
-// Matrix products for decoding, small batches, and every batch where cuBLAS does not serve.
+// The matmul for decode, for small batches, and for every batch that cuBLAS does not take.
 #pragma once
 
 #include "cuda/kernels/prepare.cuh"
@@ -41,12 +41,12 @@ __device__ __forceinline__ void feed_operand(const MatMulTask& task, int first_r
   __syncthreads();
 }
 
-/// Waits for the warps' sums for a round's strips, adds them up, and finishes them.
+/// Waits for the warps' sums for a round's strips, adds them up, and applies the epilogue.
 template <int tokens>
 __device__ __forceinline__ void finish_round(const MatMulTask& task, const float* sums,
                                              int first_strip, int first_row, int rows) {
-  const Finish finish = task.finish;
-  const int halving = finish.epilogue == Epilogue::gate_pair ? 1 : 0;
+  const Epilogue epilogue = task.epilogue;
+  const int halving = epilogue.kind == EpilogueKind::gate_pair ? 1 : 0;
   const int width =
       min(task.round_strips, task.weights.strips - first_strip) * strip_rows >> halving;
   const int way_shift = task.way_shift;
@@ -71,7 +71,7 @@ __device__ __forceinline__ void finish_round(const MatMulTask& task, const float
       }
       return sum;
     };
-    finish_outputs(finish, first_row + token, first_strip * strip_rows >> halving,
+    apply_epilogue(epilogue, first_row + token, first_strip * strip_rows >> halving,
                    present ? column : 0, present, total);
   }
 }
@@ -122,7 +122,7 @@ __device__ __forceinline__ void multiply(const MatMulTask& task, Block& block) {
   // Weights depend on no other task, so they travel while the block waits.
   begin_round();
   auto* const block_sums = reinterpret_cast<float*>(block.shared);
-  std::byte* const copy = block.shared + product_sums_bytes(tokens);
+  std::byte* const copy = block.shared + matmul_sums_bytes(tokens);
   feed_operand<few>(task, first_row, rows, copy, block);
 
   while (true) {
@@ -158,7 +158,7 @@ __device__ __forceinline__ void multiply(const MatMulTask& task, Block& block) {
 
 /// The arithmetic for a format, on a card with or without tensor cores.
 template <Format format, int tokens, class Block>
-__device__ __forceinline__ void run_product(const MatMulTask& task, Block& block) {
+__device__ __forceinline__ void run_matmul(const MatMulTask& task, Block& block) {
   if constexpr (!Quantised<BlockOf<format>>) {
     multiply<format, FloatSums, tokens>(task, block);
   } else if constexpr (Block::tensor_cores) {

@@ -1,4 +1,4 @@
-// The tasks on either side of the experts' products: routing rows to them, and mixing the results.
+// The MoE tasks on either side of the experts' matmuls: routing, and the weighted sum of results.
 #pragma once
 
 #include "cuda/kernels/top_k.cuh"

@@ -1,7 +1,7 @@
-// From an Input to an operand: the residual sum, its norms, and rounding.
+// Prepares a matmul's operand: the residual sum, RMSNorm, and quantisation of the activations.
 #pragma once
 
-#include "cuda/kernels/results.cuh"
+#include "cuda/kernels/epilogue.cuh"
 
 namespace carat::cuda {
 
@@ -10,9 +10,9 @@ namespace carat::cuda {
 /// neighbours.
 class Normaliser {
  public:
-  /// Loads the norm weights, so it can be made before the previous task is complete. Decoding waits
-  /// for what follows, so everything that can be is worked out here.
-  __device__ Normaliser(const Source& input, int first_row, int end_row, bool keeps_sum)
+  /// Loads the norm weights, so it can be made before the previous task is complete. A decode step
+  /// waits for what follows, so as much as possible is computed here.
+  __device__ Normaliser(const DeviceInput& input, int first_row, int end_row, bool keeps_sum)
       : input_(input),
         width_(input.width),
         segments_(static_cast<unsigned>(width_ + segment_columns - 1) / segment_columns),
@@ -60,11 +60,11 @@ class Normaliser {
     source_ = at(input_.source, round_ + own_row_, 0);
   }
 
-  __device__ Segment load(const float* row, bool num_outputs) const {
+  __device__ Segment load(const float* row, bool enabled) const {
     Segment segment;
 #pragma unroll
     for (int i = 0; i < parts; ++i) {
-      segment.part[i] = load4_if(num_outputs && column_ + i * tile_columns < width_,
+      segment.part[i] = load4_if(enabled && column_ + i * tile_columns < width_,
                                  row + column_ + i * tile_columns);
     }
     return segment;
@@ -100,7 +100,7 @@ class Normaliser {
     if (keeps_sum_) emit({input_.sum, {}, width_}, round_ + own_row_, column_, value);
   }
 
-  const Source& input_;
+  const DeviceInput& input_;
   const int width_;
   const int segments_;  ///< of a row
   const bool has_branch_;
@@ -122,7 +122,7 @@ template <class Block>
 __device__ void run(const PrepareTask& task, Block& block) {
   const int first_row = block.index * task.rows_per_block;
   const int end_row = min(task.rows, first_row + task.rows_per_block);
-  const Source& input = task.input;
+  const DeviceInput& input = task.input;
   const Destination output = task.output;
   if (input.branch_norm != nullptr || input.norm != nullptr) {
     Normaliser normaliser(input, first_row, end_row, true);

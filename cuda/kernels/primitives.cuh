@@ -13,8 +13,8 @@ namespace carat::cuda {
 
 inline constexpr unsigned all_lanes = ~0U;
 
-/// Opaque to the optimiser, which would otherwise hoist every task's index arithmetic out of the
-/// resident kernel's loop, and spill it.
+/// The optimiser cannot see through this. It would otherwise hoist every task's index arithmetic
+/// out of the persistent kernel's loop, and spill it.
 __device__ inline unsigned thread() {
   unsigned index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
@@ -79,12 +79,13 @@ __device__ inline float* at(const Floats& floats, int row, int column) {
 __device__ inline float4 load4(const float* from) {
   return __ldcg(reinterpret_cast<const float4*>(from));
 }
-/// Zeros unless `wanted`. The compiler would branch around each load, and so keep them apart.
-__device__ inline float4 load4_if(bool num_outputs, const float* from) {
+/// Returns zeros unless `enabled`. The compiler would branch around each load, and so keep them
+/// apart.
+__device__ inline float4 load4_if(bool enabled, const float* from) {
   float4 v{};
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.f32 {%0,%1,%2,%3}, [%4];}"
                : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-               : "l"(from), "r"(static_cast<int>(num_outputs)));
+               : "l"(from), "r"(static_cast<int>(enabled)));
   return v;
 }
 __device__ inline void store4(float* to, float4 value) { *reinterpret_cast<float4*>(to) = value; }

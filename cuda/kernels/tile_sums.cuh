@@ -1,5 +1,6 @@
-// A warp's running products of one strip with up to `tokens` operand rows, in three arithmetics.
-// Each has add(share, operand, chunk) for a tile, and write(sums) to store [token][16 rows].
+// A warp's accumulators for one strip and up to `tokens` operand rows: on tensor cores, with dp4a,
+// and in floats. Each has add(share, operand, chunk) for a tile, and write(sums) to store
+// [token][16 rows].
 #pragma once
 
 #include "cuda/kernels/tiles.cuh"
@@ -182,7 +183,7 @@ class Dp4aSums : QuadSums<tokens> {
   }
 };
 
-/// Float weights meet unrounded activations.
+/// Float weights are multiplied by unquantised activations.
 template <class Share, int tokens>
 class FloatSums : QuadSums<tokens> {
  public:

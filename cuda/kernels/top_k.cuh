@@ -1,15 +1,16 @@
-// The best k logits of a row, in order.
+// Top-k: the best k logits of a row, in order.
 //
-// Groups of four logits are dealt in turn to 512 classes, and the best of each class is found. Only
-// the k classes with the best leaders can hold any of the row's best k, and the k-th leader is a
-// floor that nearly all other logits are under.
+// It takes two passes. The first finds the maximum of each of 512 strided buckets, which take
+// groups of four logits in turn. Only the k buckets with the largest maxima can hold any of the
+// row's best k, and the k-th maximum is a floor that nearly all other logits are under. The second
+// pass sorts what is left.
 #pragma once
 
-#include "cuda/kernels/results.cuh"
+#include "cuda/kernels/epilogue.cuh"
 
 namespace carat::cuda {
 
-/// The logits of one turn of the deal.
+/// The stride between a bucket's groups of logits.
 inline constexpr int sweep = 4 * block_threads;
 
 __device__ inline std::uint32_t ordered_bits(float logit) {
@@ -39,19 +40,19 @@ __device__ inline void rank_keys(const RankKey* keys, int size, int count, RankK
   __syncthreads();
 }
 
-/// A block takes 16 classes of a row, with 32 threads on each.
+/// A block takes 16 buckets of a row, with 32 threads on each.
 template <class Block>
 __device__ void run(const PartialTopKTask& task, Block& block) {
-  constexpr int classes = block_threads / leader_blocks;
-  const int row = block.index / leader_blocks;
-  const int first_class = block.index % leader_blocks * classes;
+  constexpr int buckets = block_threads / partial_top_k_blocks;
+  const int row = block.index / partial_top_k_blocks;
+  const int first_bucket = block.index % partial_top_k_blocks * buckets;
   const float* logits = at(task.logits, row, 0);
   block.wait();
 
   RankKey best = 0;
 #pragma unroll 4
-  for (int token = thread() / classes * sweep + 4 * (first_class + thread() % classes);
-       token < task.width; token += leader_blocks * sweep) {
+  for (int token = thread() / buckets * sweep + 4 * (first_bucket + thread() % buckets);
+       token < task.width; token += partial_top_k_blocks * sweep) {
     const float4 four = load4(logits + token);
 #pragma unroll
     for (int i = 0; i < 4; ++i) best = max(best, rank_key(component(four, i), token + i));
@@ -59,13 +60,13 @@ __device__ void run(const PartialTopKTask& task, Block& block) {
   auto* const keys = reinterpret_cast<RankKey*>(block.shared);
   keys[thread()] = best;
   __syncthreads();
-  best = lane_max(keys[lane() * classes + warp()]);
-  if (lane() == 0) task.leaders[row * block_threads + first_class + warp()] = best;
+  best = lane_max(keys[lane() * buckets + warp()]);
+  if (lane() == 0) task.maxima[row * block_threads + first_bucket + warp()] = best;
 }
 
-/// A warp appends to `list` the keys of the class that begins at `first_token`, from `floor` up.
-__device__ inline void list_class(const float* logits, int width, int first_token, RankKey floor,
-                                  RankKey* list, int* listed) {
+/// A warp appends to `list` the keys of the bucket that begins at `first_token`, from `floor` up.
+__device__ inline void list_bucket(const float* logits, int width, int first_token, RankKey floor,
+                                   RankKey* list, int* listed) {
   constexpr int depth = 4;
   for (int first = first_token + lane() * sweep; first < width; first += depth * 32 * sweep) {
     float4 fours[depth];
@@ -86,22 +87,22 @@ __device__ inline void list_class(const float* logits, int width, int first_toke
 template <class Block>
 __device__ void run(const SelectTask& task, Block& block) {
   auto* const list = reinterpret_cast<RankKey*>(block.shared);
-  RankKey* const leaders = list + select_list_keys;
-  RankKey* const best = leaders + kernels::max_candidates;
+  RankKey* const maxima = list + select_list_keys;
+  RankKey* const best = maxima + kernels::max_candidates;
   auto* const listed = reinterpret_cast<int*>(best + kernels::max_candidates);
   const float* logits = at(task.logits, block.index, 0);
   block.wait();
 
-  list[thread()] = __ldcg(task.leaders + block.index * block_threads + thread());
-  rank_keys(list, block_threads, task.count, leaders);
+  list[thread()] = __ldcg(task.maxima + block.index * block_threads + thread());
+  rank_keys(list, block_threads, task.count, maxima);
 
   // If the list overflows, the k-th of what it caught is a higher floor for another try.
 
-  for (RankKey floor = leaders[task.count - 1];; floor = best[task.count - 1]) {
+  for (RankKey floor = maxima[task.count - 1];; floor = best[task.count - 1]) {
     if (thread() == 0) *listed = 0;
     __syncthreads();
-    for (int rank = warp(); rank < task.count && leaders[rank] != 0; rank += block_warps) {
-      list_class(logits, task.width, key_token(leaders[rank]) % sweep / 4 * 4, floor, list, listed);
+    for (int rank = warp(); rank < task.count && maxima[rank] != 0; rank += block_warps) {
+      list_bucket(logits, task.width, key_token(maxima[rank]) % sweep / 4 * 4, floor, list, listed);
     }
     __syncthreads();
     const int size = *listed;

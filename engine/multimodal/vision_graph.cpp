@@ -116,7 +116,7 @@ class EncoderGraph {
   }
 
   Buffer norm(Slot slot, Buffer input, const std::string& weights = {}) {
-    return add(encoder::RmsNorm{
+    return add(encoder::Norm{
         .input = input,
         .epsilon = shape_.epsilon,
         .weights = weights.empty() ? kernels::Vector() : source_.vector(weights, input.width),
@@ -124,20 +124,20 @@ class EncoderGraph {
   }
 
   void add_normed(Buffer x, Buffer input, const std::string& weights) {
-    add(encoder::RmsNorm{.input = input,
-                         .epsilon = shape_.epsilon,
-                         .weights = source_.vector(weights, input.width),
-                         .adds = true,
-                         .output = x});
+    add(encoder::Norm{.input = input,
+                      .epsilon = shape_.epsilon,
+                      .weights = source_.vector(weights, input.width),
+                      .adds = true,
+                      .output = x});
   }
 
   void layer_norm(const std::string& name, Buffer x) {
-    add(encoder::RmsNorm{.input = x,
-                         .centred = true,
-                         .epsilon = layer_norm_epsilon,
-                         .weights = source_.vector(name, x.width),
-                         .bias = source_.vector(name + ".bias", x.width),
-                         .output = x});
+    add(encoder::Norm{.input = x,
+                      .centred = true,
+                      .epsilon = layer_norm_epsilon,
+                      .weights = source_.vector(name, x.width),
+                      .bias = source_.vector(name + ".bias", x.width),
+                      .output = x});
   }
 
   Buffer add(const encoder::Op& step) { return encoder::output_of(steps_.emplace_back(step)); }

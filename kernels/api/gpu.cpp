@@ -12,7 +12,7 @@
 namespace carat::kernels {
 namespace {
 
-void run_graph(const cuda::Graph& graph, const cuda::Stream& stream) {
+void run_graph(const cuda::CudaGraph& graph, const cuda::CudaStream& stream) {
   cuda::check(cudaGraphLaunch(graph.get(), stream.get()), "launching a graph");
   cuda::synchronise(stream.get());
 }
@@ -88,14 +88,14 @@ class CublasMatMul final : public Runner, public Multiplier {
   std::string gpu_name_ = cuda::find_hardware({}).name;
   int outputs_;
   int inputs_;
-  cuda::Stream stream_ = cuda::make_stream();
+  cuda::CudaStream stream_ = cuda::make_stream();
   cuda::DeviceMemory weights_;
   cuda::DeviceMemory input_;
   cuda::DeviceMemory output_;
   cuda::DeviceMemory workspace_ = cuda::allocate_device(workspace_bytes, "cuBLAS");
   std::unique_ptr<cuda::Blas> blas_ =
       cuda::Blas::load(stream_.get(), workspace_.get(), workspace_bytes);
-  std::vector<cuda::Graph> graphs_;
+  std::vector<cuda::CudaGraph> graphs_;
 };
 
 /// The two top-k passes that end the LM head, with each launch recorded as a CUDA graph.
@@ -129,17 +129,17 @@ class GpuTopK final : public TopKRunner {
     run_graph(graphs_[index], stream_);
   }
 
-  cuda::Graph record(int index) const {
-    // Before CUDA 12.3 a graph cannot hold the resident family's overlapping launches.
+  cuda::CudaGraph record(int index) const {
+    // Before CUDA 12.3 a graph cannot hold the persistent family's overlapping launches.
     const cuda::Family family = CUDART_VERSION >= 12030 ? hardware_.family : cuda::Family::mma;
     auto* const maxima = reinterpret_cast<cuda::RankKey*>(bucket_maxima_.get());
-    const cuda::Stream stream = cuda::make_stream();
+    const cuda::CudaStream stream = cuda::make_stream();
     return cuda::capture(stream.get(), [&] {
       for (int i = 0; i < options_.copies.in_each; ++i) {
         const cuda::Floats logits{address(index * options_.copies.in_each + i), vocabulary_};
         cuda::launch(
-            cuda::PartialTopKTask{rows_ * cuda::leader_blocks, logits, vocabulary_, maxima},
-            cuda::leaders_shared_bytes, family, stream.get());
+            cuda::PartialTopKTask{rows_ * cuda::partial_top_k_blocks, logits, vocabulary_, maxima},
+            cuda::partial_top_k_shared_bytes, family, stream.get());
         cuda::launch(cuda::SelectTask{rows_, logits, vocabulary_, maxima, count_, 0, candidates()},
                      cuda::select_shared_bytes, family, stream.get());
       }
@@ -153,12 +153,12 @@ class GpuTopK final : public TopKRunner {
   TokenLogit* candidates() const override { return reinterpret_cast<TokenLogit*>(best_.get()); }
 
   cuda::Hardware hardware_;
-  cuda::Stream stream_ = cuda::make_stream();
+  cuda::CudaStream stream_ = cuda::make_stream();
   cuda::DeviceMemory bucket_maxima_;
   cuda::PinnedMemory best_;
   cuda::DeviceMemory logits_;
   std::size_t copy_bytes_ = 0;
-  std::vector<cuda::Graph> graphs_;
+  std::vector<cuda::CudaGraph> graphs_;
 };
 
 }  // namespace

@@ -8,11 +8,45 @@
 
 #include "carat/error.h"
 #include "carat/limits.h"
-#include "kernels/cpu/instruction_sets.h"
-#include "kernels/cpu/topology.h"
-#include "kernels/cpu/worker.h"
+#include "kernels/cpu/batch_thread.h"
+#include "kernels/cpu/system.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 namespace carat::kernels::cpu {
+
+#ifdef __x86_64__
+namespace {
+
+/// Not every compiler knows this one by name.
+bool has_avx_vnni() {
+  unsigned features = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
+         (features & bit_AVXVNNI) != 0;
+}
+
+}  // namespace
+#endif
+
+std::vector<InstructionSet> supported_sets() {
+  std::vector<InstructionSet> sets;
+#if defined(__x86_64__)
+  // Every processor with these two has F16C; every one with VNNI and BW has the rest of AVX-512.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"))
+      sets.push_back({"avx512", &avx512_kernels});
+    if (has_avx_vnni()) sets.push_back({"avx-vnni", &avx_vnni_kernels});
+    sets.push_back({"avx2", &avx2_kernels});
+  }
+#elif defined(__aarch64__)
+  if (has_arm_dot_product()) sets.push_back({"neon", &neon_kernels});
+#endif
+  sets.push_back({"portable", &portable_kernels});
+  return sets;
+}
+
 namespace {
 
 class CpuBackend final : public Backend {
@@ -23,8 +57,8 @@ class CpuBackend final : public Backend {
         threads_(choose_threads(options)),
         workspace_(program, *set_.kernels, threads_),
         tables_(program) {
-    for (const Op& step : program.ops) {
-      if (const auto* head = std::get_if<LmHead>(&step.kind)) vocabulary_ = head->matrix.rows;
+    for (const Op& op : program.ops) {
+      if (const auto* head = std::get_if<LmHead>(&op.kind)) vocabulary_ = head->matrix.rows;
     }
   }
 
@@ -35,9 +69,9 @@ class CpuBackend final : public Backend {
   void run(const Batch& batch, int stage) override {
     if (program_.is_entry(stage)) reserve_pages(batch);
     candidate_count_ = std::min(batch.candidates, vocabulary_);
-    progress_.reset();
+    pool_.reset();
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
-    run_steps(batch, stage, omp_get_thread_num());
+    run_ops(batch, stage, omp_get_thread_num());
   }
 
   std::span<const TokenLogit> candidates(int row) const override {
@@ -67,17 +101,17 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void run_steps(const Batch& batch, int stage, int thread) {
-    Worker worker{.program = program_,
-                  .batch = batch,
-                  .kernels = *set_.kernels,
-                  .workspace = workspace_,
-                  .tables = tables_,
-                  .scratch = workspace_.threads[thread],
-                  .team = TeamMember(progress_, thread)};
-    if (program_.is_entry(stage) && !program_.caches.empty()) compute_cos_sin(worker);
-    for (const Op& step : program_.ops_of(stage))
-      std::visit([&](const auto& operation) { cpu::run(worker, step, operation); }, step.kind);
+  void run_ops(const Batch& batch, int stage, int index) {
+    BatchThread thread{.program = program_,
+                       .batch = batch,
+                       .kernels = *set_.kernels,
+                       .workspace = workspace_,
+                       .tables = tables_,
+                       .scratch = workspace_.threads[index],
+                       .pool = PoolThread(pool_, index)};
+    if (program_.is_entry(stage) && !program_.caches.empty()) compute_cos_sin(thread);
+    for (const Op& op : program_.ops_of(stage))
+      std::visit([&](const auto& kind) { cpu::run(thread, op, kind); }, op.kind);
   }
 
   const Program& program_;
@@ -85,7 +119,7 @@ class CpuBackend final : public Backend {
   int threads_;
   Workspace workspace_;
   SparseTables tables_;
-  TeamProgress progress_{threads_};
+  WorkStealingPool pool_{threads_};
   int vocabulary_ = 0;
   int candidate_count_ = 0;
 };

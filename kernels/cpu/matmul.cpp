@@ -1,16 +1,16 @@
-// The steps that multiply matrices by an input: Project, Gate and Head.
+// The ops that multiply matrices by an input: MatMul, GeGLU and LmHead.
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/batch_thread.h"
 #include "kernels/cpu/top_k.h"
-#include "kernels/cpu/worker.h"
 
 namespace carat::kernels::cpu {
 namespace {
 
 static_assert(max_streamed_rows >= max_exact_rows);
 
-/// Outputs [first, end) of some rows: what a thread takes of a step at a time.
+/// Outputs [first, end) of some rows, which is what a thread takes of an op at a time.
 struct Piece {
   Operands operands;
   int first_row;
@@ -19,28 +19,28 @@ struct Piece {
   int end;
 };
 
-/// One thread's part in the products of a step.
+/// One thread's part in the matmuls of an op.
 ///
 /// The threads prepare the input together, in a phase of its own. For one row that wait would cost
 /// more than the work, so each thread prepares a copy for itself.
-class Products {
+class MatMulRunner {
  public:
-  Products(Worker& worker, const Op& step, const Input& input)
-      : worker_(worker),
+  MatMulRunner(BatchThread& thread, const Op& op, const Input& input)
+      : thread_(thread),
         input_(input),
-        factors_(step),
-        rows_(worker.batch.count(step.rows)),
-        operands_(worker.kernels, factors_.all(), rows_,
-                  rows_ == 1 ? worker.scratch.operands : worker.workspace.operands) {}
+        factors_(op),
+        rows_(thread.batch.count(op.rows)),
+        operands_(thread.kernels, factors_.all(), rows_,
+                  rows_ == 1 ? thread.scratch.operands : thread.workspace.operands) {}
 
   /// Calls `work(piece)` for this thread's share of `outputs`, with the input prepared.
   template <class Work>
-  void share(int outputs, const Work& work) {
+  void parallel_ranges(int outputs, const Work& work) {
     if (rows_ == 0) return;
     const bool few_rows = rows_ <= max_streamed_rows;
     if (rows_ > 1) {
       const int run = few_rows ? 1 : prepared_together;
-      worker_.team.share_each(divide_up(rows_, run), [&](int unit) {
+      thread_.pool.parallel_for(divide_up(rows_, run), [&](int unit) {
         prepare(unit * run, std::min(run, rows_ - unit * run), true);
       });
     }
@@ -51,7 +51,7 @@ class Products {
     // A remainder of a few rows joins the part before it.
     const int parts = std::max(1, divide_up(rows_ - max_streamed_rows, part_rows));
     bool prepared = false;
-    worker_.team.share(parts * runs, [&](int unit, int end_unit) {
+    thread_.pool.parallel_ranges(parts * runs, [&](int unit, int end_unit) {
       if (rows_ == 1 && (!std::exchange(prepared, true) || unit == 0)) prepare(0, 1, unit == 0);
       for (int count = 0; unit < end_unit; unit += count) {
         count = std::min(end_unit - unit, runs - unit % runs);
@@ -65,19 +65,19 @@ class Products {
   }
 
   float* row(const Piece& piece, Buffer buffer, int index = 0) const {
-    return worker_.workspace.row(buffer, piece.first_row + index);
+    return thread_.workspace.row(buffer, piece.first_row + index);
   }
 
-  /// Multiplies rows [first, end) of one of the step's matrices.
+  /// Multiplies rows [first, end) of one of the op's matrices.
   void multiply(const Piece& piece, int index, int first, int end, float* output,
                 std::size_t stride) const {
     piece.operands.multiply(index, factors_.matrices[index]->row_range(first, end - first), output,
-                            stride, worker_.scratch.panel);
+                            stride, thread_.scratch.panel);
   }
 
   void multiply(const Piece& piece, int index, int first, int end, Buffer output) const {
     multiply(piece, index, first, end, row(piece, output) + first,
-             worker_.workspace.stride(output));
+             thread_.workspace.stride(output));
   }
 
  private:
@@ -87,7 +87,7 @@ class Products {
     constexpr int units_for_each_thread = 8;
     constexpr std::size_t cached_bytes = 512 << 10;
     constexpr int least_rows = 2 * band_multiple;
-    const int parts = std::max(divide_up(units_for_each_thread * worker_.team.threads(), runs),
+    const int parts = std::max(divide_up(units_for_each_thread * thread_.pool.threads(), runs),
                                static_cast<int>(operands_.bytes() / cached_bytes) + 1);
     return std::max(least_rows, divide_up(rows_, parts * band_multiple) * band_multiple);
   }
@@ -96,42 +96,42 @@ class Products {
   void prepare(int first, int count, bool write_sum) const {
     const float* inputs[prepared_together];
     for (int i = 0; i < count; ++i)
-      inputs[i] = normalise(first + i, write_sum, worker_.scratch.rows + i * input_.source.width);
+      inputs[i] = normalise(first + i, write_sum, thread_.scratch.rows + i * input_.source.width);
     operands_.prepare(first, std::span(inputs).first(count));
   }
 
   const float* normalise(int row, bool write_sum, float* scratch) const {
-    const Workspace& workspace = worker_.workspace;
+    const Workspace& workspace = thread_.workspace;
     const int width = input_.source.width;
 
     const float* values = workspace.row(input_.source, row);
     if (const auto& residual = input_.residual) {
       float* sum = write_sum ? workspace.row(residual->sum, row) : scratch;
-      worker_.normalise(workspace.row(residual->branch, row), residual->norm.data(), width,
+      thread_.normalise(workspace.row(residual->branch, row), residual->norm.data(), width,
                         scratch);
-      worker_.kernels.add(scratch, 1, values, residual->scale, width, sum);
+      thread_.kernels.add(scratch, 1, values, residual->scale, width, sum);
       values = sum;
     }
     if (!input_.norm.empty()) {
-      worker_.normalise(values, input_.norm.data(), width, scratch);
+      thread_.normalise(values, input_.norm.data(), width, scratch);
       values = scratch;
     }
     return values;
   }
 
-  Worker& worker_;
+  BatchThread& thread_;
   const Input& input_;
   Factors factors_;
   int rows_;
   Operands operands_;
 };
 
-void multiply_whole(Worker& worker, const Op& step, const LmHead& head, bool caps) {
-  Products products(worker, step, head.input);
-  products.share(head.matrix.rows, [&](const Piece& piece) {
-    products.multiply(piece, 0, piece.first, piece.end, head.output);
+void multiply_whole(BatchThread& thread, const Op& op, const LmHead& head, bool caps) {
+  MatMulRunner matmuls(thread, op, head.input);
+  matmuls.parallel_ranges(head.matrix.rows, [&](const Piece& piece) {
+    matmuls.multiply(piece, 0, piece.first, piece.end, head.output);
     for (int row = 0; caps && row < piece.rows; ++row) {
-      worker.kernels.soft_cap(products.row(piece, head.output, row) + piece.first, head.soft_cap,
+      thread.kernels.soft_cap(matmuls.row(piece, head.output, row) + piece.first, head.soft_cap,
                               piece.end - piece.first);
     }
   });
@@ -139,54 +139,54 @@ void multiply_whole(Worker& worker, const Op& step, const LmHead& head, bool cap
 
 }  // namespace
 
-void run(Worker& worker, const Op& step, const MatMul& project) {
-  Products products(worker, step, project.input);
-  products.share(project.output.width, [&](const Piece& piece) {
+void run(BatchThread& thread, const Op& op, const MatMul& matmul) {
+  MatMulRunner matmuls(thread, op, matmul.input);
+  matmuls.parallel_ranges(matmul.output.width, [&](const Piece& piece) {
     int index = 0;
     int start = 0;
-    for (const Matrix& matrix : project.matrices) {
+    for (const Matrix& matrix : matmul.matrices) {
       const int from = std::max(piece.first - start, 0);
       const int to = std::min(piece.end - start, matrix.rows);
       if (from < to)
-        products.multiply(piece, index, from, to, project.output.columns(start, matrix.rows));
+        matmuls.multiply(piece, index, from, to, matmul.output.columns(start, matrix.rows));
       start += matrix.rows;
       ++index;
     }
   });
 }
 
-void run(Worker& worker, const Op& step, const GeGLU& gate) {
+void run(BatchThread& thread, const Op& op, const GeGLU& gate) {
   const Buffer* ready = std::get_if<Buffer>(&gate.factor);
-  float* const second = worker.scratch.factors;
-  Products products(worker, step, gate.input);
-  products.share(gate.gate.rows, [&](const Piece& piece) {
-    // As many outputs at a time as the scratch for the second product holds.
-    const int most = worker.program.max_rows / piece.rows * panel_rows;
+  float* const second = thread.scratch.factors;
+  MatMulRunner matmuls(thread, op, gate.input);
+  matmuls.parallel_ranges(gate.gate.rows, [&](const Piece& piece) {
+    // It takes as many outputs at a time as the scratch for the second matmul holds.
+    const int most = thread.program.max_rows / piece.rows * panel_rows;
     for (int from = piece.first; from < piece.end; from += most) {
       const int count = std::min(most, piece.end - from);
-      products.multiply(piece, 0, from, from + count, gate.output);
-      if (ready == nullptr) products.multiply(piece, 1, from, from + count, second, count);
+      matmuls.multiply(piece, 0, from, from + count, gate.output);
+      if (ready == nullptr) matmuls.multiply(piece, 1, from, from + count, second, count);
       for (int row = 0; row < piece.rows; ++row) {
         const float* factors =
-            ready != nullptr ? products.row(piece, *ready, row) + from : second + row * count;
-        worker.kernels.geglu(products.row(piece, gate.output, row) + from, factors, count);
+            ready != nullptr ? matmuls.row(piece, *ready, row) + from : second + row * count;
+        thread.kernels.geglu(matmuls.row(piece, gate.output, row) + from, factors, count);
       }
     }
   });
 }
 
-void run(Worker& worker, const Op& step, const LmHead& head) {
-  const Workspace& workspace = worker.workspace;
+void run(BatchThread& thread, const Op& op, const LmHead& head) {
+  const Workspace& workspace = thread.workspace;
   const int tokens = head.matrix.rows;
-  const int candidates = std::min(worker.batch.candidates, tokens);
+  const int candidates = std::min(thread.batch.candidates, tokens);
   if (head.clusters) {
-    multiply_clusters(worker, head, *head.clusters);
+    multiply_clusters(thread, head, *head.clusters);
   } else {
-    multiply_whole(worker, step, head, candidates == 0 && head.soft_cap > 0);
+    multiply_whole(thread, op, head, candidates == 0 && head.soft_cap > 0);
   }
   if (candidates <= 0) return;
-  worker.team.share_each(worker.batch.num_outputs, [&](int row) {
-    select_candidates(worker.kernels, std::span(workspace.row(head.output, row), tokens),
+  thread.pool.parallel_for(thread.batch.num_outputs, [&](int row) {
+    select_candidates(thread.kernels, std::span(workspace.row(head.output, row), tokens),
                       head.soft_cap,
                       std::span(workspace.candidates + row * max_candidates, candidates));
   });

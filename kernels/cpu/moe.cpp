@@ -1,35 +1,35 @@
-// Experts: each row is assigned to a few, and the assignments are sorted by expert, so that an
-// expert's weights are read once for all its rows.
+// MoE routing and the experts' matmuls. Each row is routed to a few experts, and the assignments
+// are sorted by expert, so that an expert's weights are read once for all its rows.
 #include <algorithm>
 #include <bitset>
 #include <numeric>
 #include <optional>
 #include <utility>
 
-#include "kernels/cpu/worker.h"
+#include "kernels/cpu/batch_thread.h"
 
 namespace carat::kernels::cpu {
 namespace {
 
 class MoEOp {
  public:
-  MoEOp(Worker& worker, const Op& step, const MoE& experts)
-      : worker_(worker),
+  MoEOp(BatchThread& thread, const Op& op, const MoE& experts)
+      : thread_(thread),
         experts_(experts),
-        scratch_(worker.workspace.experts),
-        rows_(worker.batch.count(step.rows)),
+        scratch_(thread.workspace.experts),
+        rows_(thread.batch.count(op.rows)),
         groups_(experts.max_groups(rows_, expert_group_rows)),
         width_(experts.source.width),
         hidden_width_(experts.down.first.columns) {}
 
   void run() {
     if (rows_ == 0) return;
-    TeamMember& team = worker_.team;
-    team.share_each(rows_, [&](int row) { route(row); });
-    team.share_each(1, [&](int /*unit*/) { sort_into_groups(); });
+    PoolThread& pool = thread_.pool;
+    pool.parallel_for(rows_, [&](int row) { route(row); });
+    pool.parallel_for(1, [&](int /*unit*/) { sort_into_groups(); });
     expand();
     contract();
-    team.share_each(rows_, [&](int row) { mix(row); });
+    pool.parallel_for(rows_, [&](int row) { mix(row); });
   }
 
  private:
@@ -39,8 +39,8 @@ class MoEOp {
   }
 
   void route(int row) const {
-    const Workspace& workspace = worker_.workspace;
-    worker_.normalise(workspace.row(experts_.source, row), experts_.norm.data(), width_,
+    const Workspace& workspace = thread_.workspace;
+    thread_.normalise(workspace.row(experts_.source, row), experts_.norm.data(), width_,
                       scratch_.inputs + row * width_);
 
     const float* scores = workspace.row(experts_.scores, row);
@@ -84,20 +84,20 @@ class MoEOp {
   /// Shares out the outputs of every group's matrices, in pieces of at most `most` columns. Each
   /// thread prepares for itself the rows, `input(place)`, of the groups that it meets.
   template <class Input, class Work>
-  void share_groups(std::span<const Matrix* const> matrices, int most, const Input& input,
-                    const Work& work) {
+  void for_each_group(std::span<const Matrix* const> matrices, int most, const Input& input,
+                      const Work& work) {
     const int outputs = matrices[0]->rows;
     const int run = rows_ <= max_streamed_rows ? weight_row_multiple : panel_rows;
     const int runs = divide_up(outputs, run);
     std::optional<Operands> operands;
     int prepared = -1;
-    worker_.team.share(groups_ * runs, [&](int unit, int end_unit) {
+    thread_.pool.parallel_ranges(groups_ * runs, [&](int unit, int end_unit) {
       for (int count = 0; unit < end_unit; unit += count) {
         const ExpertGroup group = scratch_.groups[unit / runs];
         count = std::min({end_unit - unit, runs - unit % runs, most / run});
         if (group.rows == 0) return;
         if (std::exchange(prepared, unit / runs) != unit / runs) {
-          operands.emplace(worker_.kernels, matrices, group.rows, worker_.scratch.operands);
+          operands.emplace(thread_.kernels, matrices, group.rows, thread_.scratch.operands);
           const float* inputs[expert_group_rows];
           for (int i = 0; i < group.rows; ++i) inputs[i] = input(group.first + i);
           operands->prepare(0, std::span(inputs).first(group.rows));
@@ -109,9 +109,9 @@ class MoEOp {
   }
 
   void expand() {
-    const ThreadScratch& own = worker_.scratch;
-    const int most = worker_.program.max_rows / std::min(rows_, expert_group_rows) * panel_rows;
-    share_groups(
+    const ThreadScratch& own = thread_.scratch;
+    const int most = thread_.program.max_rows / std::min(rows_, expert_group_rows) * panel_rows;
+    for_each_group(
         std::array{&experts_.gate.first, &experts_.up.first}, most,
         [&](int place) { return scratch_.inputs + scratch_.rows[place] * width_; },
         [&](const ExpertGroup& group, const Operands& operands, int first, int count) {
@@ -121,17 +121,17 @@ class MoEOp {
           operands.multiply(1, experts_.up[group.expert].row_range(first, count), own.factors,
                             count, own.panel);
           for (int i = 0; i < group.rows; ++i)
-            worker_.kernels.geglu(hidden + i * hidden_width_, own.factors + i * count, count);
+            thread_.kernels.geglu(hidden + i * hidden_width_, own.factors + i * count, count);
         });
   }
 
   void contract() {
-    share_groups(
+    for_each_group(
         std::array{&experts_.down.first}, width_ + panel_rows,
         [&](int place) { return scratch_.hidden + place * hidden_width_; },
         [&](const ExpertGroup& group, const Operands& operands, int first, int count) {
           operands.multiply(0, experts_.down[group.expert].row_range(first, count),
-                            result(group.first) + first, width_, worker_.scratch.panel);
+                            result(group.first) + first, width_, thread_.scratch.panel);
         });
   }
 
@@ -140,13 +140,13 @@ class MoEOp {
   }
 
   void mix(int row) const {
-    float* output = worker_.workspace.row(experts_.output, row);
+    float* output = thread_.workspace.row(experts_.output, row);
     std::fill_n(output, width_, 0.0F);
     for (const Assignment& assignment : assignments(row, 1))
-      worker_.kernels.add(result(assignment.place), assignment.weight, output, 1, width_, output);
+      thread_.kernels.add(result(assignment.place), assignment.weight, output, 1, width_, output);
   }
 
-  Worker& worker_;
+  BatchThread& thread_;
   const MoE& experts_;
   const ExpertScratch& scratch_;
   int rows_;
@@ -157,6 +157,8 @@ class MoEOp {
 
 }  // namespace
 
-void run(Worker& worker, const Op& step, const MoE& experts) { MoEOp(worker, step, experts).run(); }
+void run(BatchThread& thread, const Op& op, const MoE& experts) {
+  MoEOp(thread, op, experts).run();
+}
 
 }  // namespace carat::kernels::cpu

@@ -11,10 +11,10 @@ namespace {
 
 std::map<const std::byte*, std::size_t> multiplied_sizes(const Program& program) {
   std::map<const std::byte*, std::size_t> sizes;
-  for (const Op& step : program.ops) {
-    const Factors factors(step);
+  for (const Op& op : program.ops) {
+    const Factors factors(op);
     for (const Matrix* matrix : factors.all()) sizes[matrix->data] = matrix->bytes();
-    if (const auto* experts = std::get_if<MoE>(&step.kind)) {
+    if (const auto* experts = std::get_if<MoE>(&op.kind)) {
       for (const ExpertMatrices& matrices : {experts->gate, experts->up, experts->down})
         sizes[matrices.first.data] = matrices.first.bytes() * experts->count();
     }
@@ -38,8 +38,8 @@ std::size_t multiplied_bytes(const Program& program) {
 
 SparseTables::SparseTables(const Program& program) {
   const auto multiplied = multiplied_sizes(program);
-  for (const Op& step : program.ops) {
-    const auto* gather = std::get_if<Gather>(&step.kind);
+  for (const Op& op : program.ops) {
+    const auto* gather = std::get_if<Gather>(&op.kind);
     if (gather == nullptr || !gather->file_backed || multiplied.contains(gather->table.data))
       continue;
     read_no_more_than_touched(bytes_of(gather->table));

@@ -1,74 +1,74 @@
-// The work that treats each row on its own: Gather, Blend, and a Head with clusters.
+// The ops that treat each row on its own: Gather, NormAdd, and an LmHead with clusters.
 #include <limits>
 
+#include "kernels/cpu/batch_thread.h"
 #include "kernels/cpu/top_k.h"
-#include "kernels/cpu/worker.h"
 
 namespace carat::kernels::cpu {
 
-void run(Worker& worker, const Op& step, const Gather& gather) {
+void run(BatchThread& thread, const Op& op, const Gather& gather) {
   const Matrix& table = gather.table;
-  const auto dequantise = kernels_for(worker.kernels, table.format).dequantise;
-  worker.team.share(worker.batch.count(step.rows), [&](int first, int end) {
+  const auto dequantise = kernels_for(thread.kernels, table.format).dequantise;
+  thread.pool.parallel_ranges(thread.batch.count(op.rows), [&](int first, int end) {
     const auto token = [&](int row) {
-      const int own = worker.batch.rows[row].token;
+      const int own = thread.batch.rows[row].token;
       return own >= 0 ? own : gather.stand_in.value_or(own);
     };
     for (int row = first; row < end; ++row) {
-      if (token(row) >= 0) worker.tables.request(table, token(row));
+      if (token(row) >= 0) thread.tables.request(table, token(row));
     }
     for (int row = first; row < end; ++row) {
       if (token(row) < 0) continue;
-      float* output = worker.workspace.row(gather.output, row);
+      float* output = thread.workspace.row(gather.output, row);
       dequantise(table.row(token(row)), table.columns, output);
-      worker.tables.release(table, token(row));
-      worker.kernels.scale(output, gather.scale, nullptr, table.columns, output);
+      thread.tables.release(table, token(row));
+      thread.kernels.scale(output, gather.scale, nullptr, table.columns, output);
     }
   });
 }
 
-void run(Worker& worker, const Op& step, const NormAdd& blend) {
-  const Workspace& workspace = worker.workspace;
-  const int size = static_cast<int>(blend.norm.size());
-  worker.team.share_each(worker.batch.count(step.rows), [&](int row) {
-    for (int column = 0; column < blend.output.width; column += size) {
-      float* output = workspace.row(blend.output, row) + column;
-      worker.normalise(workspace.row(blend.branch, row) + column, blend.norm.data(), size, output,
-                       blend.branch_scale);
-      const float* source = workspace.row(blend.source, row) + column;
-      if (!blend.source_norm.empty()) {
-        worker.normalise(source, blend.source_norm.data(), size, worker.scratch.rows);
-        source = worker.scratch.rows;
+void run(BatchThread& thread, const Op& op, const NormAdd& norm_add) {
+  const Workspace& workspace = thread.workspace;
+  const int size = static_cast<int>(norm_add.norm.size());
+  thread.pool.parallel_for(thread.batch.count(op.rows), [&](int row) {
+    for (int column = 0; column < norm_add.output.width; column += size) {
+      float* output = workspace.row(norm_add.output, row) + column;
+      thread.normalise(workspace.row(norm_add.branch, row) + column, norm_add.norm.data(), size,
+                       output, norm_add.branch_scale);
+      const float* source = workspace.row(norm_add.source, row) + column;
+      if (!norm_add.source_norm.empty()) {
+        thread.normalise(source, norm_add.source_norm.data(), size, thread.scratch.rows);
+        source = thread.scratch.rows;
       }
-      worker.kernels.add(output, 1, source, blend.scale, size, output);
+      thread.kernels.add(output, 1, source, norm_add.scale, size, output);
     }
   });
 }
 
-void multiply_clusters(Worker& worker, const LmHead& head, const Clusters& clusters) {
-  const Workspace& workspace = worker.workspace;
+void multiply_clusters(BatchThread& thread, const LmHead& head, const Clusters& clusters) {
+  const Workspace& workspace = thread.workspace;
   const Matrix& matrix = head.matrix;
-  const int rows = worker.batch.num_outputs;
+  const int rows = thread.batch.num_outputs;
   const auto chosen = [&](int row) {
     return std::span(workspace.candidates + row * max_candidates, clusters.used);
   };
-  worker.team.share_each(rows, [&](int row) {
+  thread.pool.parallel_for(rows, [&](int row) {
     const std::span scores(workspace.row(clusters.scores, row), clusters.scores.width);
-    select_candidates(worker.kernels, scores, 0, chosen(row));
+    select_candidates(thread.kernels, scores, 0, chosen(row));
     std::fill_n(workspace.row(head.output, row), matrix.rows,
                 -std::numeric_limits<float>::infinity());
   });
 
   const std::size_t size = clusters.members.size() / clusters.scores.width;
-  const auto dequantise = kernels_for(worker.kernels, matrix.format).dequantise;
-  float* const input = worker.scratch.rows;
+  const auto dequantise = kernels_for(thread.kernels, matrix.format).dequantise;
+  float* const input = thread.scratch.rows;
   float* const weights = input + matrix.columns;
-  worker.team.share_each(rows * clusters.used, [&](int unit) {
+  thread.pool.parallel_for(rows * clusters.used, [&](int unit) {
     const int row = unit / clusters.used;
     const int cluster = chosen(row)[unit % clusters.used].token;
     const auto members = clusters.members.subspan(cluster * size, size);
     for (const int member : members) __builtin_prefetch(matrix.row(member));
-    worker.normalise(workspace.row(head.input.source, row), head.input.norm.data(), matrix.columns,
+    thread.normalise(workspace.row(head.input.source, row), head.input.norm.data(), matrix.columns,
                      input);
     for (const int member : members) {
       dequantise(matrix.row(member), matrix.columns, weights);

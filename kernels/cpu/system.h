@@ -1,7 +1,8 @@
-// What running a model asks of the operating system: all the library's calls that only Linux has.
+// All of the kernels library's calls to the operating system.
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <vector>
@@ -49,5 +50,9 @@ bool has_arm_dot_product();
 
 /// The numbers of the processors that this thread may run on.
 std::vector<int> allowed_processors();
+
+/// Returns one thread for each physical core among `processors`, within the process's cgroup CPU
+/// quota. `root` holds Linux's sys and proc folders. Without them every processor counts as a core.
+int default_threads(std::span<const int> processors, const std::filesystem::path& root = "/");
 
 }  // namespace carat::kernels::cpu

@@ -23,28 +23,28 @@ void relax() {
 
 }  // namespace
 
-void TeamProgress::reset() {
+void WorkStealingPool::reset() {
   for (Counter& counter : claimed) counter.store(0, std::memory_order_relaxed);
   done.store(0, std::memory_order_relaxed);
 }
 
-bool TeamMember::report(int units) {
-  if (units == 0) return progress_.done.load() >= end_;
-  if (progress_.done.fetch_add(units) + units < end_) return false;
-  progress_.done.notify_all();
+bool PoolThread::report(int units) {
+  if (units == 0) return pool_.done.load() >= end_;
+  if (pool_.done.fetch_add(units) + units < end_) return false;
+  pool_.done.notify_all();
   return true;
 }
 
-void TeamMember::wait() {
+void PoolThread::wait() {
   const auto start = Clock::now();
-  for (int done = progress_.done.load(); done < end_; done = progress_.done.load()) {
+  for (int done = pool_.done.load(); done < end_; done = pool_.done.load()) {
     const auto waited = Clock::now() - start;
     if (waited < spin_time) {
       relax();
     } else if (waited < yield_time) {
       std::this_thread::yield();
     } else {
-      progress_.done.wait(done);
+      pool_.done.wait(done);
     }
   }
 }

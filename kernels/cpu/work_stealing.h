@@ -1,4 +1,4 @@
-// How threads share the work of a batch.
+// A work-stealing pool, by which threads share the work of a batch.
 //
 // Every thread walks the same list of phases. A phase is over when its units are done, not when
 // all threads have arrived, so a thread that is slow or off its core holds up nothing but the units
@@ -18,10 +18,10 @@ constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) /
 /// Apart from others by two cache lines, since processors fetch them in pairs.
 struct alignas(128) Counter : std::atomic<int> {};
 
-struct TeamProgress {
-  explicit TeamProgress(int threads) : claimed(threads) {}
+struct WorkStealingPool {
+  explicit WorkStealingPool(int threads) : claimed(threads) {}
 
-  /// Between batches.
+  /// Must be called between batches.
   void reset();
 
   std::vector<Counter> claimed;  ///< of each thread's share
@@ -29,25 +29,25 @@ struct TeamProgress {
 };
 
 /// One thread's place in the list of phases.
-class TeamMember {
+class PoolThread {
  public:
-  TeamMember(TeamProgress& progress, int thread) : progress_(progress), thread_(thread) {}
+  PoolThread(WorkStealingPool& pool, int thread) : pool_(pool), thread_(thread) {}
 
-  int threads() const { return static_cast<int>(progress_.claimed.size()); }
+  int threads() const { return static_cast<int>(pool_.claimed.size()); }
 
   /// Calls `work(first, end)` for this thread's share of `units`, and returns once all are done.
   /// A thread may be many phases behind, so it may touch shared data only inside `work`.
   template <class Work>
-  void share(int units, const Work& work) {
+  void parallel_ranges(int units, const Work& work) {
     const int start = end_;
     end_ += units;
     const auto border = [&](int thread) {
       return start + static_cast<int>(std::int64_t{units} * thread / threads());
     };
-    for (int turn = 0; turn < threads(); ++turn) {
-      const int owner = (thread_ + turn) % threads();
+    for (int i = 0; i < threads(); ++i) {
+      const int owner = (thread_ + i) % threads();
       const int end = border(owner + 1);
-      Counter& claimed = progress_.claimed[owner];
+      Counter& claimed = pool_.claimed[owner];
       int finished = 0;
       for (int seen = claimed.load(std::memory_order_relaxed);;) {
         const int first = std::max(seen, border(owner));
@@ -64,10 +64,10 @@ class TeamMember {
     wait();
   }
 
-  /// The same, with a call of `work(unit)` for each.
+  /// The same, with a call of `work(unit)` for each unit.
   template <class Work>
-  void share_each(int units, const Work& work) {
-    share(units, [&](int first, int end) {
+  void parallel_for(int units, const Work& work) {
+    parallel_ranges(units, [&](int first, int end) {
       for (int unit = first; unit < end; ++unit) work(unit);
     });
   }
@@ -77,7 +77,7 @@ class TeamMember {
   bool report(int units);
   void wait();
 
-  TeamProgress& progress_;
+  WorkStealingPool& pool_;
   int thread_;
   int end_ = 0;
 };

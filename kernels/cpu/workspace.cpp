@@ -7,7 +7,7 @@
 namespace carat::kernels::cpu {
 namespace {
 
-/// The most that any step needs of each kind of scratch.
+/// The most that any op needs of each kind of scratch.
 struct Needs {
   std::size_t row_floats = 0;
   std::size_t own_operand_bytes = 0;
@@ -27,16 +27,16 @@ Needs find_needs(const Program& program, const Kernels& kernels) {
   const auto operand_bytes = [&](std::span<const Matrix* const> matrices, int rows) {
     return Operands(kernels, matrices, rows, nullptr).bytes();
   };
-  for (const Op& step : program.ops) {
-    const Factors factors(step);
-    const int rows = program.capacity(step.rows);
+  for (const Op& op : program.ops) {
+    const Factors factors(op);
+    const int rows = program.capacity(op.rows);
     for (const Matrix* matrix : factors.all())
       at_least(needs.row_floats, prepared_together * matrix->columns);
     at_least(needs.own_operand_bytes, operand_bytes(factors.all(), 1));
     at_least(needs.shared_operand_bytes, operand_bytes(factors.all(), rows));
-    if (const auto* blend = std::get_if<NormAdd>(&step.kind))
-      at_least(needs.row_floats, blend->source_norm.size());
-    if (const auto* experts = std::get_if<MoE>(&step.kind)) {
+    if (const auto* norm_add = std::get_if<NormAdd>(&op.kind))
+      at_least(needs.row_floats, norm_add->source_norm.size());
+    if (const auto* experts = std::get_if<MoE>(&op.kind)) {
       const std::array expanding = {&experts->gate.first, &experts->up.first};
       const std::array contracting = {&experts->down.first};
       at_least(needs.own_operand_bytes, operand_bytes(expanding, expert_group_rows));
@@ -45,9 +45,9 @@ Needs find_needs(const Program& program, const Kernels& kernels) {
       at_least(needs.expert_width, experts->source.width);
       at_least(needs.expert_hidden_width, experts->down.first.columns);
     }
-    if (const auto* attend = std::get_if<PagedAttention>(&step.kind)) {
-      const Cache& cache = program.caches[attend->cache];
-      const int floats = key_parts(program, cache) * max_split_rows * attend->queries.width;
+    if (const auto* attention = std::get_if<PagedAttention>(&op.kind)) {
+      const Cache& cache = program.caches[attention->cache];
+      const int floats = key_parts(program, cache) * max_split_rows * attention->queries.width;
       at_least(needs.row_floats, 2 * cache.head_size);
       at_least(needs.head_size, cache.head_size);
       at_least(needs.part_floats, floats);
@@ -59,13 +59,13 @@ Needs find_needs(const Program& program, const Kernels& kernels) {
 
 }  // namespace
 
-Factors::Factors(const Op& step) {
-  if (const auto* project = std::get_if<MatMul>(&step.kind)) {
-    for (const Matrix& matrix : project->matrices) matrices.at(count++) = &matrix;
-  } else if (const auto* gate = std::get_if<GeGLU>(&step.kind)) {
+Factors::Factors(const Op& op) {
+  if (const auto* matmul = std::get_if<MatMul>(&op.kind)) {
+    for (const Matrix& matrix : matmul->matrices) matrices.at(count++) = &matrix;
+  } else if (const auto* gate = std::get_if<GeGLU>(&op.kind)) {
     matrices[count++] = &gate->gate;
     if (const auto* matrix = std::get_if<Matrix>(&gate->factor)) matrices[count++] = matrix;
-  } else if (const auto* head = std::get_if<LmHead>(&step.kind)) {
+  } else if (const auto* head = std::get_if<LmHead>(&op.kind)) {
     matrices[count++] = &head->matrix;
   }
 }
@@ -99,8 +99,8 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
 
   for (const Slot& slot : program_.slots)
     take(slots_.emplace_back(), stride(slot) * program_.capacity(slot.rows));
-  for (const Rope& rotation : program_.ropes)
-    take(cos_sin_.emplace_back(), rows * 2 * rotation.frequencies.size());
+  for (const Rope& rope : program_.ropes)
+    take(cos_sin_.emplace_back(), rows * 2 * rope.frequencies.size());
   take(operands, needs.shared_operand_bytes);
   take(part_sums, needs.part_floats);
   take(part_softmax, needs.part_heads);

@@ -4,19 +4,44 @@
 #include <array>
 #include <vector>
 
+#include <bit>
 #include "kernels/backend.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/page_pool.h"
 #include "kernels/cpu/system.h"
 
 namespace carat::kernels::cpu {
 
-/// The matrices that a step multiplies by its input.
+/// The memory behind one pool's pages. Slab i holds 2^i of them, so pages never move, the address
+/// space stays within twice what is used, and only what is written is committed.
+class PagePool {
+ public:
+  explicit PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {}
+
+  /// Makes every page up to `last` addressable.
+  void reserve(PageId last) {
+    for (; slab_count_ <= slab_of(last); ++slab_count_)
+      slabs_[slab_count_] = LazyMemory(page_bytes_ << slab_count_);
+  }
+
+  std::byte* page(PageId id) const {
+    const int slab = slab_of(id);
+    return slabs_[slab].data() + (id + 1U - (1U << slab)) * page_bytes_;
+  }
+
+ private:
+  static int slab_of(PageId id) { return static_cast<int>(std::bit_width(id + 1U)) - 1; }
+
+  std::size_t page_bytes_;
+  std::array<LazyMemory, 32> slabs_;
+  int slab_count_ = 0;
+};
+
+/// The matrices that an op multiplies by its input.
 struct Factors {
   std::array<const Matrix*, max_fused_matrices> matrices{};
   int count = 0;
 
-  explicit Factors(const Op& step);
+  explicit Factors(const Op& op);
   std::span<const Matrix* const> all() const { return std::span(matrices).first(count); }
 };
 
@@ -41,8 +66,8 @@ struct ExpertScratch {
 struct ThreadScratch {
   float* rows;          ///< prepared_together inputs, or two heads
   std::byte* operands;  ///< the prepared input of one row, or of an expert's group
-  std::byte* panel;     ///< see ProductTask
-  float* factors;       ///< [max_rows][panel_rows] of a Gate's second product
+  std::byte* panel;     ///< see MatMulTask
+  float* factors;       ///< [max_rows][panel_rows] of a GeGLU's second matmul
   float* queries;       ///< [max_tile_queries][head_size]
   float* sums;          ///< as `queries`
 };
@@ -59,9 +84,9 @@ class Workspace {
   }
   std::size_t stride(Buffer buffer) const { return stride(program_.slots[buffer.slot]); }
 
-  /// The cosines and sines of a row's position.
-  float* cos_sin(int rotation, int row) const {
-    return cos_sin_[rotation] + row * 2 * program_.ropes[rotation].frequencies.size();
+  /// RoPE's cosines and sines for a row's position.
+  float* cos_sin(int rope, int row) const {
+    return cos_sin_[rope] + row * 2 * program_.ropes[rope].frequencies.size();
   }
 
   std::vector<ThreadScratch> threads;
@@ -70,7 +95,7 @@ class Workspace {
   std::byte* operands = nullptr;     ///< the prepared input of several rows
   float* part_sums = nullptr;        ///< [parts][cache heads][rows][group][head_size]
   Softmax* part_softmax = nullptr;   ///< [parts][cache heads][rows][group]
-  TokenLogit* candidates = nullptr;  ///< [max_wanted][max_candidates]
+  TokenLogit* candidates = nullptr;  ///< [max_outputs][max_candidates]
 
  private:
   explicit Workspace(const Program& program) : program_(program) {}

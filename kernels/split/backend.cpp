@@ -11,7 +11,7 @@ class SplitBackend final : public Backend {
       : plan_(std::move(plan)),
         backends_{make_part(host, plan_.parts[host].program),
                   make_part(gpu, plan_.parts[gpu].program)},
-        last_(plan_.turns.back().side),
+        last_(plan_.segments.back().side),
         crossing_(plan_.crossing_floats, backends_[gpu]->host_memory()) {
     for (const Side side : sides) tables_[side].reserve(plan_.parts[side].program.max_rows);
   }
@@ -22,10 +22,10 @@ class SplitBackend final : public Backend {
 
   void run(const Batch& batch, int stage) override {
     const std::array batches = {batch_for(host, batch), batch_for(gpu, batch)};
-    for (const Turn& turn : plan_.turns) {
-      if (turn.pass != stage) continue;
-      for (const Buffer buffer : turn.crossing) copy_to(turn.side, buffer, batch);
-      backends_[turn.side]->run(batches[turn.side], turn.stage);
+    for (const Segment& segment : plan_.segments) {
+      if (segment.pass != stage) continue;
+      for (const Buffer buffer : segment.crossing) copy_to(segment.side, buffer, batch);
+      backends_[segment.side]->run(batches[segment.side], segment.stage);
     }
   }
 

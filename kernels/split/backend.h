@@ -10,8 +10,8 @@ namespace carat::kernels::split {
 
 using MakePart = std::function<std::unique_ptr<Backend>(Side, const Program&)>;
 
-/// Runs `whole` with each step on its side. If all are on one, that side's backend is the result.
-/// Buffers are read and written on the side of the last step.
+/// Runs `whole` with each op on its side. If all are on one side, that side's backend is returned.
+/// Buffers are read and written on the side of the last op.
 std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> op_sides,
                                       const MakePart& make_part);
 

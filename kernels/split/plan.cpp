@@ -4,9 +4,67 @@
 #include <utility>
 
 #include "carat/error.h"
-#include "kernels/split/operands.h"
 
 namespace carat::kernels::split {
+namespace {
+
+void add(Operands& operands, Input& input) {
+  operands.read.push_back(&input.source);
+  if (!input.residual) return;
+  operands.read.push_back(&input.residual->branch);
+  operands.written.push_back(&input.residual->sum);
+}
+
+void add(Operands&, Gather&) {}
+
+void add(Operands& operands, MatMul& matmul) {
+  add(operands, matmul.input);
+  operands.multiplied = matmul.matrices;
+}
+
+void add(Operands& operands, GeGLU& gate) {
+  add(operands, gate.input);
+  operands.multiplied = {gate.gate};
+  if (auto* factor = std::get_if<Buffer>(&gate.factor)) {
+    operands.read.push_back(factor);
+  } else {
+    operands.multiplied.push_back(std::get<Matrix>(gate.factor));
+  }
+}
+
+void add(Operands& operands, MoE& experts) {
+  operands.read = {&experts.source, &experts.scores};
+  operands.multiplied = {experts.gate.first, experts.up.first, experts.down.first};
+}
+
+void add(Operands& operands, NormAdd& norm_add) {
+  operands.read = {&norm_add.source, &norm_add.branch};
+}
+
+void add(Operands& operands, PagedAttention& attention) {
+  operands.read = {&attention.queries};
+  if (!attention.store) return;
+  operands.read.push_back(&attention.store->keys);
+  operands.read.push_back(&attention.store->values);
+}
+
+void add(Operands& operands, LmHead& head) {
+  add(operands, head.input);
+  if (head.clusters) operands.read.push_back(&head.clusters->scores);
+  operands.multiplied = {head.matrix};
+}
+
+}  // namespace
+
+Operands::Operands(Op& op) {
+  std::visit(
+      [this](auto& kind) {
+        add(*this, kind);
+        written.push_back(&kind.output);
+      },
+      op.kind);
+}
+
 namespace {
 
 int end_of(Buffer buffer) { return buffer.offset + buffer.width; }
@@ -67,7 +125,7 @@ int adopt(const std::vector<T>& whole, int index, std::vector<T>& own, std::vect
   return found;
 }
 
-/// Collects one side's steps, and renumbers what they refer to.
+/// Collects one side's ops, and renumbers what they refer to.
 class PartBuilder {
  public:
   explicit PartBuilder(const Program& whole) : whole_(whole), part_{whole, {}, {}, {}} {
@@ -80,16 +138,16 @@ class PartBuilder {
     program.entries.clear();
   }
 
-  void add(Op step, int stage) {
-    const Operands operands(step);
+  void add(Op op, int stage) {
+    const Operands operands(op);
     for (Buffer* buffer : operands.read) renumber(*buffer);
     for (Buffer* buffer : operands.written) renumber(*buffer);
-    if (auto* attend = std::get_if<PagedAttention>(&step.kind)) renumber(*attend);
+    if (auto* attention = std::get_if<PagedAttention>(&op.kind)) renumber(*attention);
     part_.multiplied.insert(part_.multiplied.end(), operands.multiplied.begin(),
                             operands.multiplied.end());
-    if (std::exchange(pass_, step.stage) != step.stage) part_.program.entries.push_back(stage);
-    step.stage = stage;
-    part_.program.ops.push_back(std::move(step));
+    if (std::exchange(pass_, op.stage) != op.stage) part_.program.entries.push_back(stage);
+    op.stage = stage;
+    part_.program.ops.push_back(std::move(op));
   }
 
   Part finish() {
@@ -109,16 +167,16 @@ class PartBuilder {
     width = std::max(buffer.slot == known ? 0 : width, needed * dimension_multiple);
   }
 
-  void renumber(PagedAttention& attend) {
-    if (!attend.store && index_in(caches_, attend.cache) == std::ssize(caches_))
-      throw Error("a step attends to a cache that is filled on another device");
-    attend.cache = adopt(whole_.caches, attend.cache, part_.program.caches, caches_);
-    attend.rope = adopt(whole_.ropes, attend.rope, part_.program.ropes, ropes_);
+  void renumber(PagedAttention& attention) {
+    if (!attention.store && index_in(caches_, attention.cache) == std::ssize(caches_))
+      throw Error("an op attends to a cache that is filled on another device");
+    attention.cache = adopt(whole_.caches, attention.cache, part_.program.caches, caches_);
+    attention.rope = adopt(whole_.ropes, attention.rope, part_.program.ropes, ropes_);
   }
 
   const Program& whole_;
   Part part_;
-  int pass_ = -1;  ///< of the last step
+  int pass_ = -1;  ///< of the last op
   std::vector<int> caches_;
   std::vector<int> ropes_;
 };
@@ -147,14 +205,14 @@ Plan divide(const Program& whole, std::span<const Side> op_sides) {
 
   for (std::size_t i = 0; i < whole.ops.size(); ++i) {
     const Side side = op_sides[i];
-    Op step = whole.ops[i];
-    const bool begins_pass = plan.turns.empty() || plan.turns.back().pass != step.stage;
+    Op op = whole.ops[i];
+    const bool begins_pass = plan.segments.empty() || plan.segments.back().pass != op.stage;
     if (begins_pass) stale = {};
-    if (begins_pass || plan.turns.back().side != side) {
-      plan.turns.push_back({step.stage, side, stages[side]++, {}});
+    if (begins_pass || plan.segments.back().side != side) {
+      plan.segments.push_back({op.stage, side, stages[side]++, {}});
       crossing = {};
     }
-    const Operands operands(step);
+    const Operands operands(op);
     for (const Buffer* buffer : operands.read) {
       for (const Buffer missing : stale[side].remove(*buffer)) crossing.add(missing);
     }
@@ -162,13 +220,13 @@ Plan divide(const Program& whole, std::span<const Side> op_sides) {
       stale[side].remove(*buffer);
       stale[other(side)].add(*buffer);
     }
-    plan.turns.back().crossing = crossing.ranges();
-    builders[side].add(std::move(step), plan.turns.back().stage);
+    plan.segments.back().crossing = crossing.ranges();
+    builders[side].add(std::move(op), plan.segments.back().stage);
   }
 
   for (const Side side : sides) plan.parts[side] = builders[side].finish();
-  for (const Turn& turn : plan.turns) {
-    for (const Buffer buffer : turn.crossing) {
+  for (const Segment& segment : plan.segments) {
+    for (const Buffer buffer : segment.crossing) {
       const std::size_t rows = whole.capacity(whole.slots[buffer.slot].rows);
       plan.crossing_floats = std::max(plan.crossing_floats, rows * buffer.width);
     }

@@ -1,9 +1,10 @@
-// Cuts a program in two. Each device gets a program of its own, and a batch takes turns on them:
+// Offloading: cuts a program in two. Each device gets a program of its own, and a batch runs a
+// segment at a time on each:
 //
-//   step      0  1  2 | 3 | 4  5 | 6
+//   op        0  1  2 | 3 | 4  5 | 6
 //   GPU       stage 0 |   | stage 1
 //   host              | 0 |      | 1
-//                     ^ before a turn, what it reads of the other's results is copied across
+//                     ^ first, what a segment reads of the other side's results is copied
 #pragma once
 
 #include <array>
@@ -15,12 +16,21 @@
 
 namespace carat::kernels::split {
 
+/// The buffers and matrices that an op touches, as pointers into the op.
+struct Operands {
+  explicit Operands(Op& op);
+
+  std::vector<Buffer*> read;
+  std::vector<Buffer*> written;
+  std::vector<Matrix> multiplied;  ///< of experts, the first one's
+};
+
 enum Side : std::uint8_t { host, gpu };
 inline constexpr std::array sides = {host, gpu};
 
 constexpr Side other(Side side) { return side == host ? gpu : host; }
 
-/// One device's share. It has only the slots, caches and pools that its steps use.
+/// One device's share. It has only the slots, caches and pools that its ops use.
 struct Part {
   Program program;
   // For each of its slots and pools, the index in the whole program.
@@ -39,7 +49,7 @@ struct Part {
   std::size_t page_bytes(int whole_pool) const;
 };
 
-struct Turn {
+struct Segment {
   int pass = 0;  ///< the stage of the whole program that it belongs to
   Side side = host;
   int stage = 0;
@@ -48,12 +58,12 @@ struct Turn {
 
 struct Plan {
   std::array<Part, sides.size()> parts;
-  std::vector<Turn> turns;
+  std::vector<Segment> segments;
   std::size_t crossing_floats = 0;  ///< in the largest copy
 };
 
-/// `whole` has one stage in each pass, and `step_sides` a side for each step. A cache is kept on
-/// every side that attends to it; throws Error if one of them never stores to it.
+/// `whole` has one stage in each pass, and `op_sides` has a side for each op. A KV cache is kept on
+/// every side that attends to it. Throws Error if one of those sides never stores to it.
 Plan divide(const Program& whole, std::span<const Side> op_sides);
 
 }  // namespace carat::kernels::split

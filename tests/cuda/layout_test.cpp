@@ -11,7 +11,7 @@ namespace {
 const std::vector<Hardware> cards = {{"GTX 1650 Ti", Family::dp4a, 16, 64 << 10, 1 << 20},
                                      {"RTX 2060", Family::mma, 30, 64 << 10, 3 << 20},
                                      {"RTX 4090", Family::mma, 128, 99 << 10, 72 << 20},
-                                     {"H100", Family::resident, 132, 227 << 10, 50 << 20}};
+                                     {"H100", Family::persistent, 132, 227 << 10, 50 << 20}};
 
 TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
   CHECK(best_family("NVIDIA GeForce GTX 1650 Ti", 75) == Family::dp4a);
@@ -19,7 +19,7 @@ TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
   CHECK(best_family("NVIDIA GeForce RTX 2060", 75) == Family::mma);
   CHECK(best_family("Tesla T4", 75) == Family::mma);
   CHECK(best_family("NVIDIA A100", 80) == Family::mma);
-  CHECK(best_family("NVIDIA H100", 90) == Family::resident);
+  CHECK(best_family("NVIDIA H100", 90) == Family::persistent);
   CHECK_THROWS_WITH(best_family("GTX 1080", 61),
                     "the GTX 1080 has compute capability 6.1, and carat needs 7.5 or more");
 }
@@ -29,11 +29,11 @@ MatMulTask spread(const Hardware& card, int outputs, int columns, int rows) {
   task.rows = rows;
   task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
   task.operand = {nullptr, operand_row_bytes(card.q8_form(), columns), card.q8_form()};
-  spread_product(task, card);
+  spread_matmul(task, card);
   return task;
 }
 
-TEST_CASE("every product of the five sizes is covered, and fits each card", "[layout]") {
+TEST_CASE("every matmul of the five sizes is covered, and fits each card", "[layout]") {
   const Hardware card = GENERATE(from_range(cards));
   for (const int columns : {256, 704, 1536, 2816, 3840, 12288, 21504}) {
     for (const int outputs : {256, 1536, 5376, 43008, 262144}) {

@@ -7,7 +7,7 @@
 #include "engine/model/weights.h"
 #include "engine/multimodal/vision_graph.h"
 #include "examples/carat/synth/model.h"
-#include "kernels/split/operands.h"
+#include "kernels/split/plan.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace carat::fuzz {

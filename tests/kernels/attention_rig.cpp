@@ -16,8 +16,8 @@ float short_frequency(double frequency) {
   return static_cast<float>(std::ldexp(std::round(std::ldexp(frequency, -exponent)), exponent));
 }
 
-Rope make_rotation(int head_size) {
-  // As in Gemma 4, only a quarter of a large head turns.
+Rope make_rope(int head_size) {
+  // As in Gemma 4, only a quarter of a large head gets RoPE.
   Rope rope{std::vector<float>(head_size / 2)};
   for (int i = 0; i < (head_size == 512 ? 64 : 128); ++i)
     rope.frequencies[i] = short_frequency(std::pow(1e4, -2.0 * i / head_size));
@@ -48,7 +48,7 @@ void AttentionRig::build_program() {
   program_.page_tokens = shape_.page_tokens;
   program_.pools = {{0}, {shape_.window}};
   program_.caches = {{0, 1, 256}, {pool, 1, 512}, {pool, shape_.cache_heads, size}};
-  program_.ropes = {make_rotation(768 - size), make_rotation(size)};
+  program_.ropes = {make_rope(768 - size), make_rope(size)};
   input_ = program_.add_buffer(queries + 2 * cached);
   output_ = program_.add_buffer(2 * queries);
 
@@ -151,7 +151,7 @@ Table AttentionRig::expected(const Row& row) const {
     const Table normalised = reference::norm(inputs(row).column_range(0, layer.queries.width),
                                              layer.query_norm, program_.epsilon);
     const Table queries = reference::rotate(normalised, program_.ropes[1], {&row.position, 1});
-    output.append(reference::attend(queries, keys, values, shape_.head_size));
+    output.append(reference::attention(queries, keys, values, shape_.head_size));
   }
   Table side_by_side(1, output_.width);
   side_by_side.values = output.values;

@@ -26,7 +26,7 @@ void check_chunks(const Target& target, const AttentionShape& shape,
   }
 }
 
-TEST_CASE("attention is right for every head size and grouping", "[attend]") {
+TEST_CASE("attention is right for every head size and grouping", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const int head_size = GENERATE(256, 512);
   const int group = GENERATE(1, 2, 4, 8, 16);
@@ -40,12 +40,12 @@ TEST_CASE("attention is right for every head size and grouping", "[attend]") {
                {1, 2, 67, 1, 8, 9, 17});
 }
 
-TEST_CASE("attention is right with many cache heads", "[attend]") {
+TEST_CASE("attention is right with many cache heads", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   check_chunks(target, {.cache_heads = 16, .group = 2, .window = 48}, {70, 1, 3});
 }
 
-TEST_CASE("attention is right at the edges of pages and windows", "[attend]") {
+TEST_CASE("attention is right at the edges of pages and windows", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const int window = GENERATE(0, 1, 20, 64, 65);
   const int page_tokens = GENERATE(32, 128);
@@ -54,7 +54,7 @@ TEST_CASE("attention is right at the edges of pages and windows", "[attend]") {
                {19, 1, 1, 10, 1, 1, 30, 1, 1, 1, 61, 1, 1, 130, 5, 16, 33, 64, 300, 1});
 }
 
-TEST_CASE("attention is right deep into a context", "[attend]") {
+TEST_CASE("attention is right deep into a context", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.head_size = 512, .group = 2, .rows = Rows::outputs};
   AttentionRig rig(target, shape);
@@ -65,7 +65,7 @@ TEST_CASE("attention is right deep into a context", "[attend]") {
   CHECK(rig.error(rows_from(0, 4612, 40), 40) < shape.tolerance());
 }
 
-TEST_CASE("rotation is right at the last position of the longest context", "[attend]") {
+TEST_CASE("rotation is right at the last position of the longest context", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.window = 40, .rows = Rows::outputs};
   AttentionRig rig(target, shape);
@@ -77,12 +77,12 @@ TEST_CASE("rotation is right at the last position of the longest context", "[att
   CHECK(rig.error(rows_from(0, 262143, 1), 1) < shape.tolerance());
 }
 
-TEST_CASE("scores far past the range of exp are safe", "[attend][emulated]") {
+TEST_CASE("scores far past the range of exp are safe", "[attention][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   check_chunks(target, {.group = 8, .score_spread = 60}, {150, 1, 4});
 }
 
-TEST_CASE("a batch mixes sequences, in any order", "[attend][emulated]") {
+TEST_CASE("a batch mixes sequences, in any order", "[attention][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.cache_heads = 2, .window = GENERATE(0, 50)};
   AttentionRig rig(target, shape);
@@ -99,7 +99,7 @@ TEST_CASE("a batch mixes sequences, in any order", "[attend][emulated]") {
   CHECK(rig.error(rows) < shape.tolerance());
 }
 
-TEST_CASE("rows may see later rows of their batch", "[attend]") {
+TEST_CASE("rows may see later rows of their batch", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.group = 4, .window = GENERATE(0, 30)};
   const int count = GENERATE(6, 90);
@@ -112,7 +112,7 @@ TEST_CASE("rows may see later rows of their batch", "[attend]") {
   CHECK(rig.error(rows) < shape.tolerance());
 }
 
-TEST_CASE("a step for wanted rows still stores every row", "[attend]") {
+TEST_CASE("an op for the output rows still stores every row", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape{.group = 8, .rows = Rows::outputs};
   AttentionRig rig(target, shape);
@@ -123,7 +123,7 @@ TEST_CASE("a step for wanted rows still stores every row", "[attend]") {
   CHECK(rig.error(join({rows_from(0, 150, 30), rows_from(0, 140, 10)}), 30) < shape.tolerance());
 }
 
-TEST_CASE("shuffled pages give the bits of ordered ones", "[attend]") {
+TEST_CASE("shuffled pages give the bits of ordered ones", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   AttentionRig shuffled(target, {.page_tokens = 32, .shuffled_pages = true});
   AttentionRig ordered(target, {.page_tokens = 32, .shuffled_pages = false});
@@ -132,7 +132,7 @@ TEST_CASE("shuffled pages give the bits of ordered ones", "[attend]") {
     CHECK(worst_row_error(shuffled.run(rows), ordered.run(rows)) == 0);
 }
 
-TEST_CASE("a few rows of attention get the bits that they get one at a time", "[attend]") {
+TEST_CASE("a few rows of attention get the bits that they get one at a time", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape = GENERATE(
       AttentionShape{.group = 8, .window = 126}, AttentionShape{.head_size = 512, .group = 16},

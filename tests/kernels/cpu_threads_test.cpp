@@ -8,7 +8,7 @@
 
 #include "carat/error.h"
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/topology.h"
+#include "kernels/cpu/system.h"
 #include "kernels/cpu/work_stealing.h"
 #include "tests/kernels/small_model.h"
 #include "tests/support/catch.h"
@@ -56,22 +56,22 @@ TEST_CASE("candidates have the bits of the whole row", "[cpu]") {
 }
 
 TEST_CASE("a thread that never arrives holds nobody up", "[cpu]") {
-  cpu::TeamProgress progress(4);
+  cpu::WorkStealingPool pool(4);
   int units_done = 0;
   for (int thread = 0; thread < 4; ++thread) {
-    cpu::TeamMember member(progress, 3 - thread);
-    for (const int units : {100, 0, 7}) member.share_each(units, [&](int) { ++units_done; });
+    cpu::PoolThread pool_thread(pool, 3 - thread);
+    for (const int units : {100, 0, 7}) pool_thread.parallel_for(units, [&](int) { ++units_done; });
     CHECK(units_done == 107);
   }
 }
 
 TEST_CASE("a stalled thread keeps only its claim, and the phase waits for it", "[cpu]") {
-  cpu::TeamProgress progress(2);
+  cpu::WorkStealingPool pool(2);
   std::promise<void> claimed;
   std::atomic<int> done_by_other = 0;
   std::atomic<bool> stalled = true;
   std::jthread slow([&] {
-    cpu::TeamMember(progress, 0).share(100, [&](int first, int end) {
+    cpu::PoolThread(pool, 0).parallel_ranges(100, [&](int first, int end) {
       claimed.set_value();
       while (done_by_other < 100 - (end - first)) std::this_thread::yield();
       // Long enough for the other to fall asleep.
@@ -80,7 +80,7 @@ TEST_CASE("a stalled thread keeps only its claim, and the phase waits for it", "
     });
   });
   claimed.get_future().wait();
-  cpu::TeamMember(progress, 1).share_each(100, [&](int) { ++done_by_other; });
+  cpu::PoolThread(pool, 1).parallel_for(100, [&](int) { ++done_by_other; });
   CHECK(!stalled);
   CHECK(done_by_other == 75);
 }

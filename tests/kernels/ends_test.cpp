@@ -1,4 +1,4 @@
-// The steps at either end of a model: Gather, Blend and Head.
+// The ops at either end of a model: Gather, NormAdd and LmHead.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -53,7 +53,7 @@ TEST_CASE("every finite f16 is widened exactly", "[gather]") {
   CHECK(worst_row_error(rig.read(output, table.rows), reference::dequantise(table)) == 0);
 }
 
-TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
+TEST_CASE("NormAdd normalises each run of columns on its own", "[norm_add]") {
   const Target target = GENERATE(from_range(targets()));
   const int run = GENERATE(32, 256);
   // The smaller branch is below epsilon once scaled, so the order of scale and norm shows.
@@ -62,27 +62,28 @@ TEST_CASE("Blend normalises each run of columns on its own", "[blend]") {
   const int width = 5 * run;
   Random random;
   Program program;
-  const NormAdd blend{.source = program.add_buffer(width),
-                      .source_norm = both ? random.norm(run, 2) : Vector(),
-                      .branch = program.add_buffer(width),
-                      .branch_scale = 0.03125F,
-                      .norm = random.norm(run, 3),
-                      .scale = 0.75F,
-                      .output = program.add_buffer(width)};
-  program.ops.push_back({blend});
+  const NormAdd norm_add{.source = program.add_buffer(width),
+                         .source_norm = both ? random.norm(run, 2) : Vector(),
+                         .branch = program.add_buffer(width),
+                         .branch_scale = 0.03125F,
+                         .norm = random.norm(run, 3),
+                         .scale = 0.75F,
+                         .output = program.add_buffer(width)};
+  program.ops.push_back({norm_add});
   Rig rig(target, program);
 
   for (const int rows : {1, 9, 130}) {
     const Table source = random.table(rows, width);
     const Table branch = random.table(rows, width, size);
-    rig.write(blend.source, source);
-    rig.write(blend.branch, branch);
+    rig.write(norm_add.source, source);
+    rig.write(norm_add.branch, branch);
     rig.run(rows);
     const Table normalised = reference::norm(reference::combine(branch, 0.03125, branch, 0),
-                                             blend.norm, program.epsilon);
-    const Table added = both ? reference::norm(source, blend.source_norm, program.epsilon) : source;
+                                             norm_add.norm, program.epsilon);
+    const Table added =
+        both ? reference::norm(source, norm_add.source_norm, program.epsilon) : source;
     CAPTURE(target.name, run, size, both, rows);
-    CHECK(worst_row_error(rig.read(blend.output, rows),
+    CHECK(worst_row_error(rig.read(norm_add.output, rows),
                           reference::combine(normalised, 0.75, added, 0.75)) < float_tolerance);
   }
 }

@@ -11,9 +11,9 @@ namespace {
 /// Either side of every count at which a backend changes its path or its tiles.
 const std::vector<int> row_counts = {300, 130, 64, 33, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
 
-/// A program of one Project.
-struct Projection {
-  explicit Projection(const std::vector<Matrix>& matrices) {
+/// A program of one MatMul.
+struct MatMulRig {
+  explicit MatMulRig(const std::vector<Matrix>& matrices) {
     int width = 0;
     for (const Matrix& matrix : matrices) width += matrix.rows;
     input = program.add_buffer(matrices[0].columns);
@@ -32,16 +32,16 @@ struct Projection {
   Buffer output;
 };
 
-Table expected_product(const Target& target, const Table& input, const Matrix& matrix) {
+Table expected_matmul(const Target& target, const Table& input, const Matrix& matrix) {
   return reference::product(input, matrix, target.rounding(matrix.format, input.rows));
 }
 
-void check_products(const Target& target, const Matrix& matrix, const std::vector<int>& counts,
-                    Random& random) {
-  const Projection projection({matrix});
-  Rig rig(target, projection.program);
+void check_matmuls(const Target& target, const Matrix& matrix, const std::vector<int>& counts,
+                   Random& random) {
+  const MatMulRig matmul({matrix});
+  Rig rig(target, matmul.program);
   // Whatever scratch the backend has is left full of NaN.
-  projection.run(rig, Table(counts.front(), matrix.columns, not_a_number));
+  matmul.run(rig, Table(counts.front(), matrix.columns, not_a_number));
   const Table inputs = random.exact_table(counts.front(), matrix.columns);
   std::map<Rounding, Table> expected;
   for (const int rows : counts) {
@@ -51,35 +51,35 @@ void check_products(const Target& target, const Matrix& matrix, const std::vecto
       expected.emplace(rounding, reference::product(inputs, matrix, rounding));
     // The last rows, so that no result is left over from the run before.
     const int first = inputs.rows - rows;
-    CHECK(worst_row_error(projection.run(rig, inputs.row_range(first, rows)),
+    CHECK(worst_row_error(matmul.run(rig, inputs.row_range(first, rows)),
                           expected.at(rounding).row_range(first, rows)) < float_tolerance);
   }
 }
 
-TEST_CASE("products match the reference for every format and row count", "[product][emulated]") {
+TEST_CASE("matmuls match the reference for every format and row count", "[matmul][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   for (const Format format : all_formats) {
     for (const int columns : {32, 96, 256, 704, 1536}) {
       if (columns % format_info(format).weights == 0)
-        check_products(target, random.matrix(format, 96, columns), row_counts, random);
+        check_matmuls(target, random.matrix(format, 96, columns), row_counts, random);
     }
   }
 }
 
-TEST_CASE("products match the reference for wide and for tall matrices", "[product]") {
+TEST_CASE("matmuls match the reference for wide and for tall matrices", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   for (const Format format : all_formats) {
     for (const int columns : {2112, 3840, 21504}) {
       if (columns % format_info(format).weights == 0)
-        check_products(target, random.matrix(format, 32, columns), {67, 9, 8, 1}, random);
+        check_matmuls(target, random.matrix(format, 32, columns), {67, 9, 8, 1}, random);
     }
-    check_products(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
+    check_matmuls(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
   }
 }
 
-TEST_CASE("inputs are rounded to nearest, ties to even", "[product][emulated]") {
+TEST_CASE("inputs are rounded to nearest, ties to even", "[matmul][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(1, 130);
   Random random;
@@ -90,14 +90,14 @@ TEST_CASE("inputs are rounded to nearest, ties to even", "[product][emulated]") 
   for (const Format format : all_formats) {
     CAPTURE(target.name, rows, format_info(format).name);
     const Matrix matrix = random.matrix(format, 32, 256);
-    const Projection projection({matrix});
-    Rig rig(target, projection.program);
-    CHECK(worst_row_error(projection.run(rig, input), expected_product(target, input, matrix)) <
+    const MatMulRig matmul({matrix});
+    Rig rig(target, matmul.program);
+    CHECK(worst_row_error(matmul.run(rig, input), expected_matmul(target, input, matrix)) <
           float_tolerance);
   }
 }
 
-TEST_CASE("the largest integers do not overflow a sum", "[product][emulated]") {
+TEST_CASE("the largest integers do not overflow a sum", "[matmul][emulated]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(2, 130);
   Table input(rows, 256, 127);
@@ -113,14 +113,14 @@ TEST_CASE("the largest integers do not overflow a sum", "[product][emulated]") {
       set_scale(format, &bytes[i], 1);
     matrix.data = bytes.data();
     CAPTURE(target.name, rows, format_info(format).name);
-    const Projection projection({matrix});
-    Rig rig(target, projection.program);
-    CHECK(worst_row_error(projection.run(rig, input), expected_product(target, input, matrix)) <
+    const MatMulRig matmul({matrix});
+    Rig rig(target, matmul.program);
+    CHECK(worst_row_error(matmul.run(rig, input), expected_matmul(target, input, matrix)) <
           float_tolerance);
   }
 }
 
-TEST_CASE("a NaN or an infinity reaches its own row's output and no other", "[product]") {
+TEST_CASE("a NaN or an infinity reaches its own row's output and no other", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(3, 130);
   Random random;
@@ -129,16 +129,16 @@ TEST_CASE("a NaN or an infinity reaches its own row's output and no other", "[pr
   input(2, 200) = std::numeric_limits<double>::infinity();
   for (const Format format : all_formats) {
     CAPTURE(target.name, rows, format_info(format).name);
-    const Projection projection({random.matrix(format, 32, 256)});
-    Rig rig(target, projection.program);
-    const Table output = projection.run(rig, input);
+    const MatMulRig matmul({random.matrix(format, 32, 256)});
+    Rig rig(target, matmul.program);
+    const Table output = matmul.run(rig, input);
     CHECK(!std::isfinite(output(0, 0)));
     CHECK(std::isfinite(output(1, 0)));
     CHECK(!std::isfinite(output(2, 0)));
   }
 }
 
-TEST_CASE("one Project mixes formats", "[product]") {
+TEST_CASE("one MatMul mixes formats", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   using Formats = std::array<Format, 3>;
   const Formats formats = GENERATE(Formats{Format::q4_0, Format::q4_0, Format::q6_k},
@@ -148,35 +148,34 @@ TEST_CASE("one Project mixes formats", "[product]") {
   const std::vector matrices = {random.matrix(formats[0], 160, 512),
                                 random.matrix(formats[1], 32, 512),
                                 random.matrix(formats[2], 96, 512)};
-  const Projection projection(matrices);
-  Rig rig(target, projection.program);
+  const MatMulRig matmul(matrices);
+  Rig rig(target, matmul.program);
   for (const int rows : {1, 5, 17, 130}) {
     const Table input = random.exact_table(rows, 512);
-    const Table output = projection.run(rig, input);
+    const Table output = matmul.run(rig, input);
     int first = 0;
     for (const Matrix& matrix : matrices) {
       CAPTURE(target.name, rows, first, format_info(matrix.format).name);
       CHECK(worst_row_error(output.column_range(first, matrix.rows),
-                            expected_product(target, input, matrix)) < float_tolerance);
+                            expected_matmul(target, input, matrix)) < float_tolerance);
       first += matrix.rows;
     }
   }
 }
 
-TEST_CASE("a sensitive Project keeps its input unrounded where the weights are copied",
-          "[product]") {
+TEST_CASE("a sensitive MatMul keeps its input unrounded where the weights are copied", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   // More rows than a GPU uploads at once.
   const std::vector matrices = {random.matrix(Format::q4_0, 4096, 512),
                                 random.matrix(Format::q5_k, 32, 512)};
-  Projection projection(matrices);
-  std::get<MatMul>(projection.program.ops[0].kind).sensitive = true;
-  Rig rig(target, projection.program);
+  MatMulRig matmul(matrices);
+  std::get<MatMul>(matmul.program.ops[0].kind).sensitive = true;
+  Rig rig(target, matmul.program);
   for (const int rows : {1, 17}) {
     const Table input =
         target.widens_sensitive ? random.table(rows, 512) : random.exact_table(rows, 512);
-    const Table output = projection.run(rig, input);
+    const Table output = matmul.run(rig, input);
     int first = 0;
     for (const Matrix& matrix : matrices) {
       CAPTURE(target.name, rows, first);
@@ -184,14 +183,14 @@ TEST_CASE("a sensitive Project keeps its input unrounded where the weights are c
       if (target.widens_sensitive) {
         CHECK(worst_row_error(got, reference::product(input, matrix, Rounding::none)) < 0x1p-11);
       } else {
-        CHECK(worst_row_error(got, expected_product(target, input, matrix)) < float_tolerance);
+        CHECK(worst_row_error(got, expected_matmul(target, input, matrix)) < float_tolerance);
       }
       first += matrix.rows;
     }
   }
 }
 
-TEST_CASE("a residual and a norm come before the product", "[product]") {
+TEST_CASE("a residual and a norm come before the matmul", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   const bool normalised = GENERATE(false, true);
   // The second is a residual stream near 1e4 with norm weights near 1e3.
@@ -239,29 +238,29 @@ TEST_CASE("a residual and a norm come before the product", "[product]") {
     const Table input =
         normalised ? reference::norm(expected_sum, norm, program.epsilon) : expected_sum;
     CHECK(worst_row_error(rig.read(sum, rows), expected_sum) < float_tolerance);
-    CHECK(worst_row_error(rig.read(output, rows), expected_product(target, input, matrix)) <
+    CHECK(worst_row_error(rig.read(output, rows), expected_matmul(target, input, matrix)) <
           float_tolerance);
   }
 }
 
-TEST_CASE("a norm adds epsilon to the mean square", "[product]") {
+TEST_CASE("a norm adds epsilon to the mean square", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(1, 130);
   Random random;
   const Matrix matrix = random.matrix(Format::q8_0, 32, 256);
   const Vector norm = random.block_norm(256);
-  Projection projection({matrix});
-  std::get<MatMul>(projection.program.ops[0].kind).input.norm = norm;
-  projection.program.epsilon = 3;
-  Rig rig(target, projection.program);
+  MatMulRig matmul({matrix});
+  std::get<MatMul>(matmul.program.ops[0].kind).input.norm = norm;
+  matmul.program.epsilon = 3;
+  Rig rig(target, matmul.program);
   const Table input = random.exact_table(rows, 256);
   CAPTURE(target.name, rows);
-  CHECK(worst_row_error(projection.run(rig, input),
-                        expected_product(target, reference::norm(input, norm, 3), matrix)) <
+  CHECK(worst_row_error(matmul.run(rig, input),
+                        expected_matmul(target, reference::norm(input, norm, 3), matrix)) <
         float_tolerance);
 }
 
-TEST_CASE("a Gate multiplies by a second product or by ready values", "[product]") {
+TEST_CASE("a GeGLU multiplies by a second matmul or by ready values", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   const bool ready = GENERATE(false, true);
   // With the larger gain, gate products pass 65,504 and the cube in GELU passes 1e9.
@@ -291,18 +290,18 @@ TEST_CASE("a Gate multiplies by a second product or by ready values", "[product]
     rig.write(factors, factor_values);
     rig.run(rows);
     const Table expected =
-        reference::gate(expected_product(target, values, gate),
-                        ready ? factor_values : expected_product(target, values, up));
+        reference::gate(expected_matmul(target, values, gate),
+                        ready ? factor_values : expected_matmul(target, values, up));
     CHECK(worst_row_error(rig.read(output, rows), expected) < float_tolerance);
   }
 }
 
-TEST_CASE("a wide Gate feeds a Project", "[product]") {
+TEST_CASE("a wide GeGLU feeds a MatMul", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   constexpr int width = 8256;
   constexpr int rows = 300;
   Random random;
-  // Every gate product is 16, which GELU leaves as it is, so the Project's input is exact.
+  // Every gate product is 16, which GELU leaves as it is, so the MatMul's input is exact.
   Table gate(width, 32);
   for (int row = 0; row < width; ++row) gate(row, row % 32) = 16;
   const Matrix down = random.matrix(Format::q4_0, 32, width);
@@ -319,33 +318,33 @@ TEST_CASE("a wide Gate feeds a Project", "[product]") {
   rig.write(factors, values);
   rig.run(rows);
   CAPTURE(target.name);
-  const Table expected = expected_product(target, reference::combine(values, 16, values, 0), down);
+  const Table expected = expected_matmul(target, reference::combine(values, 16, values, 0), down);
   CHECK(worst_row_error(rig.read(output, rows), expected) < float_tolerance);
 }
 
-TEST_CASE("a step for wanted rows computes those alone", "[product]") {
+TEST_CASE("an op for the output rows computes those alone", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   const Matrix matrix = random.matrix(Format::q4_0, 64, 256);
-  Projection projection({matrix});
-  projection.program.ops[0].rows = Rows::outputs;
-  Rig rig(target, projection.program);
+  MatMulRig matmul({matrix});
+  matmul.program.ops[0].rows = Rows::outputs;
+  Rig rig(target, matmul.program);
   const Table input = random.exact_table(100, 256);
-  rig.write(projection.input, input);
+  rig.write(matmul.input, input);
   for (const int num_outputs : {0, 1, 20}) {
     CAPTURE(target.name, num_outputs);
-    rig.write(projection.output, Table(100, 64, 7));
+    rig.write(matmul.output, Table(100, 64, 7));
     rig.run(100, num_outputs);
-    const Table output = rig.read(projection.output, 100);
+    const Table output = rig.read(matmul.output, 100);
     CHECK(worst_row_error(output.row_range(num_outputs, 80), Table(80, 64, 7)) == 0);
     if (num_outputs == 0) continue;
     CHECK(worst_row_error(output.row_range(0, num_outputs),
-                          expected_product(target, input.row_range(0, num_outputs), matrix)) <
+                          expected_matmul(target, input.row_range(0, num_outputs), matrix)) <
           float_tolerance);
   }
 }
 
-TEST_CASE("a few rows get the bits that they get one at a time", "[product]") {
+TEST_CASE("a few rows get the bits that they get one at a time", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   const Format format = GENERATE(from_range(all_formats));
   const int hidden = format_info(format).weights == 256 ? 2304 : 2112;

@@ -17,7 +17,7 @@ struct Formats {
   Format down;
 };
 
-/// A program of one Experts. A gate and an up of one format share a tensor, as in most files.
+/// A program of one MoE op. A gate and an up of one format share a tensor, as in most files.
 struct Mixture {
   Mixture(Random& random, const Formats& formats, int hidden, int used) {
     const auto stack = [&](Format format, int rows, int columns, int stride) {
@@ -87,12 +87,13 @@ Table random_scores(Random& random, int rows) {
   return scores;
 }
 
-TEST_CASE("Experts match the reference", "[experts]") {
+TEST_CASE("Experts match the reference", "[moe]") {
   using enum Format;
   const Target target = GENERATE(from_range(targets()));
-  const Formats formats = GENERATE(Formats{q4_0, q4_0, q4_0}, Formats{f32, f32, f32},
-                                   Formats{q4_k, q6_k, bf16}, Formats{f16, q8_0, q5_1},
- Formats{iq3_s, iq3_s, mxfp4}, Formats{mxfp4, iq3_xxs, tq2_0}, Formats{iq2_xxs, iq2_xs, iq2_s});
+  const Formats formats =
+      GENERATE(Formats{q4_0, q4_0, q4_0}, Formats{f32, f32, f32}, Formats{q4_k, q6_k, bf16},
+               Formats{f16, q8_0, q5_1}, Formats{iq3_s, iq3_s, mxfp4},
+               Formats{mxfp4, iq3_xxs, tq2_0}, Formats{iq2_xxs, iq2_xs, iq2_s});
   Random random;
   const int hidden = std::max(96, format_info(formats.down).weights);
   const Mixture mixture(random, formats, hidden, formats.down == q4_0 ? 8 : 3);
@@ -116,7 +117,7 @@ TEST_CASE("Experts match the reference", "[experts]") {
   }
 }
 
-TEST_CASE("a few rows get from Experts the bits that they get one at a time", "[experts]") {
+TEST_CASE("a few rows get from Experts the bits that they get one at a time", "[moe]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
   const Mixture mixture(random, {Format::q4_0, Format::q4_0, Format::q4_0}, 704, 8);

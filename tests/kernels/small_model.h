@@ -1,4 +1,4 @@
-// A program with a step of every kind, for tests of the CPU backend as a whole.
+// A program with an op of every kind, for tests of the CPU backend as a whole.
 #pragma once
 
 #include <numeric>
@@ -22,7 +22,7 @@ class DraftModel {
     const Buffer branch = buffer(width);
     const Buffer sum = buffer(width);
     const Buffer gated = buffer(hidden);
-    const Buffer blended = buffer(width);
+    const Buffer normed = buffer(width);
     const Matrix embeddings = random_.matrix(Format::q6_k, 1024, width);
     const Vector norm = random_.norm(width, 0.3);
     const Store store{qkv.columns(4 * width, width), qkv.columns(5 * width, width), norm};
@@ -40,8 +40,8 @@ class DraftModel {
         {MatMul{{attended}, {matrix(width, 4 * width)}, branch}},
         {GeGLU{added, matrix(hidden, width), matrix(hidden, width), gated}},
         {MatMul{{gated}, {matrix(width, hidden)}, branch}},
-        {NormAdd{sum, {}, branch, 1, norm, 1, blended}},
-        {LmHead{{blended}, embeddings, 30, logits}, Rows::outputs}};
+        {NormAdd{sum, {}, branch, 1, norm, 1, normed}},
+        {LmHead{{normed}, embeddings, 30, logits}, Rows::outputs}};
 
     for (int position = 0; position < std::ssize(rows_); ++position)
       rows_[position] = {position * 7 % embeddings.rows, position, position, 0};

@@ -1,4 +1,4 @@
-// The backends that the step tests run on. Each executable that links them defines `targets`.
+// The backends that the tests of ops run on. Each executable that links them defines `targets`.
 #pragma once
 
 #include <functional>
@@ -16,9 +16,9 @@ using kernels::Rounding;
 struct Target {
   std::string name;
   std::function<std::unique_ptr<Backend>(const Program&)> make;
-  /// `rows` is the number of rows that the step computes.
+  /// `rows` is the number of rows that the op computes.
   std::function<Rounding(Format format, int rows)> rounding;
-  bool widens_sensitive = false;  ///< whether a sensitive Project's weights become f16
+  bool widens_sensitive = false;  ///< whether a sensitive MatMul's weights become f16
 };
 
 std::vector<Target> targets();

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "kernels/cpu/encoder/worker.h"
+#include "kernels/cpu/encoder/encoder_thread.h"
 #include "kernels/cpu/system.h"
 
 namespace carat::kernels::encoder {
@@ -16,10 +16,10 @@ std::size_t scratch_bytes(const Program& program, int threads) {
   return sizeof(Scratch) * threads + sizeof(float) * std::reduce(floats.begin(), floats.end());
 }
 
-void copy_out(Worker& worker, Buffer buffer, std::span<float> result) {
-  worker.share(worker.bands(buffer), [&](int band) {
-    const Line* const lines = worker.band(buffer, band);
-    for (int lane = 0; lane < worker.rows_in(buffer, band); ++lane) {
+void copy_out(EncoderThread& thread, Buffer buffer, std::span<float> result) {
+  thread.parallel_for(thread.bands(buffer), [&](int band) {
+    const Line* const lines = thread.band(buffer, band);
+    for (int lane = 0; lane < thread.rows_in(buffer, band); ++lane) {
       float* const row = &result[(band * band_rows + lane) * buffer.width];
       for (int column = 0; column < buffer.width; ++column) row[column] = lines[column].lanes[lane];
     }
@@ -50,14 +50,14 @@ class BandBackend final : public Backend {
     const bool is_last = end == program_.ops.size();
     progress.next_op = end;
 
-    cpu::TeamProgress team(threads_);
+    cpu::WorkStealingPool pool(threads_);
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
     {
-      const int thread = omp_get_thread_num();
-      Worker worker{pixels, kernels_, slots, scratch[thread], stop, {team, thread}};
+      const int index = omp_get_thread_num();
+      EncoderThread thread{pixels, kernels_, slots, scratch[index], stop, {pool, index}};
       for (std::size_t i = first; i < end; ++i)
-        std::visit([&](const auto& op) { encoder::run(worker, op); }, program_.ops[i]);
-      if (is_last) copy_out(worker, output_of(program_.ops.back()), result);
+        std::visit([&](const auto& op) { encoder::run(thread, op); }, program_.ops[i]);
+      if (is_last) copy_out(thread, output_of(program_.ops.back()), result);
     }
     return is_last && !stop.stop_requested();
   }

@@ -1,4 +1,4 @@
-// Dense programs on the CPU, in f32 throughout.
+// Runs the vision encoder's programs on the CPU, in f32 throughout.
 #pragma once
 
 #include <memory>

@@ -87,7 +87,8 @@ struct Portable {
 
   static Floats4 fma(Floats4 a, Floats4 b, Floats4 c) { return a * b + c; }
 
-  static Ints4 look_up(Codebook codebook, Ints4 codes) {
+  /// Inlined into every loop over a codebook or a grid, this would triple the time to compile.
+  [[gnu::noinline]] static Ints4 look_up(Codebook codebook, Ints4 codes) {
     const auto table =
         with_bits_of<Simd<std::uint8_t, 16>>(Simd<std::uint64_t, 2>{codebook.low, codebook.high});
     auto bytes = with_bits_of<Simd<std::uint8_t, 16>>(codes);

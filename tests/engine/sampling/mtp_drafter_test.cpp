@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/split/operands.h"
+#include "kernels/split/plan.h"
 #include "tests/engine/runtime/support.h"
 #include "tests/support/temporary_folder.h"
 

@@ -1,6 +1,6 @@
-// One kernel for a whole step: a block on each multiprocessor walks the list of tasks. Tasks meet
-// at counters, which costs a third of what a launch does. A block with no part in a task walks on,
-// and fetches the weights of its next one meanwhile.
+// The persistent kernel runs a whole decode step: a block on each multiprocessor walks the list of
+// tasks. Tasks synchronise through counters, which costs a third of what a launch does. A block
+// with no part in a task walks on, and fetches the weights of its next task meanwhile.
 #include "cuda/kernels/attention.cuh"
 #include "cuda/kernels/combine.cuh"
 #include "cuda/kernels/inputs.cuh"
@@ -14,15 +14,15 @@ namespace carat::cuda {
 namespace {
 
 #if __CUDA_ARCH__ >= 900
-struct ResidentBlock {
+struct PersistentBlock {
   static constexpr bool tensor_cores = true;
   int index;
   std::byte* shared;
-  const ResidentRun& list;
+  const PersistentRun& list;
   int task;
 
-  __device__ ResidentTask* tasks() const {
-    return reinterpret_cast<ResidentTask*>(shared + list.task_shared_bytes);
+  __device__ PersistentTask* tasks() const {
+    return reinterpret_cast<PersistentTask*>(shared + list.task_shared_bytes);
   }
 
   __device__ void wait() const {
@@ -40,36 +40,36 @@ struct ResidentBlock {
 /// A lambda this large would not be inlined, and would spill.
 struct Multiplier {
   const MatMulTask& task;
-  ResidentBlock& block;
+  PersistentBlock& block;
 
   template <Format format>
   __device__ __forceinline__ void operator()(FormatConstant<format> /*format*/) const {
-    run_product<format, kernels::max_exact_rows>(task, block);
+    run_matmul<format, kernels::max_exact_rows>(task, block);
   }
 };
 
-__device__ __forceinline__ void run(const MatMulTask& task, ResidentBlock& block) {
+__device__ __forceinline__ void run(const MatMulTask& task, PersistentBlock& block) {
   with_format(task.weights.format, Multiplier{task, block});
 }
 
 template <class AnyTask>
-__device__ const AnyTask* get_if(const ResidentTask& task) {
+__device__ const AnyTask* get_if(const PersistentTask& task) {
   constexpr int kind = Task(AnyTask{}).index();
   return task.kind == kind ? reinterpret_cast<const AnyTask*>(task.payload) : nullptr;
 }
 
 template <class... Tasks>
-__device__ __forceinline__ void run_one_of(const ResidentTask& task, ResidentBlock& block) {
+__device__ __forceinline__ void run_one_of(const PersistentTask& task, PersistentBlock& block) {
   (... || (get_if<Tasks>(task) != nullptr && (run(*get_if<Tasks>(task), block), true)));
 }
 #endif
 
-__global__ __launch_bounds__(block_threads, 1) void resident_kernel(
-    [[maybe_unused]] const __grid_constant__ ResidentRun list) {
+__global__ __launch_bounds__(block_threads, 1) void persistent_kernel(
+    [[maybe_unused]] const __grid_constant__ PersistentRun list) {
 #if __CUDA_ARCH__ >= 900
   extern __shared__ __align__(16) std::byte shared[];
-  ResidentBlock block{0, shared, list, 0};
-  const int vectors = list.count * sizeof(ResidentTask) / sizeof(uint4);
+  PersistentBlock block{0, shared, list, 0};
+  const int vectors = list.count * sizeof(PersistentTask) / sizeof(uint4);
 #pragma unroll 4
   for (int i = thread(); i < vectors; i += block_threads) {
     reinterpret_cast<uint4*>(block.tasks())[i] =
@@ -79,9 +79,9 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
   __syncthreads();
 
   for (; list.count > block.task; ++block.task) {
-    const ResidentTask& task = block.tasks()[block.task];
-    // Products fill the grid from the bottom and all else from the top, so that a block tends to
-    // be idle, and early, just before it is needed.
+    const PersistentTask& task = block.tasks()[block.task];
+    // Matmuls fill the grid from the bottom and all other tasks from the top, so that a block tends
+    // to be idle, and early, just before it is needed.
     block.index = get_if<MatMulTask>(task) != nullptr ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
     if (block.index >= task.blocks) continue;
     do {
@@ -98,33 +98,33 @@ __global__ __launch_bounds__(block_threads, 1) void resident_kernel(
 
 }  // namespace
 
-bool prepare_resident(int shared_bytes) {
+bool prepare_persistent(int shared_bytes) {
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, resident_kernel), "looking for this GPU's kernels");
+  check(cudaFuncGetAttributes(&attributes, persistent_kernel), "looking for this GPU's kernels");
   if (attributes.ptxVersion < 90) return false;
-  check(cudaFuncSetAttribute(resident_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+  check(cudaFuncSetAttribute(persistent_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              shared_bytes),
         "reserving shared memory");
   return true;
 }
 
-bool launch_resident(const ResidentRun& run, int multiprocessors, cudaStream_t stream) {
+bool launch_persistent(const PersistentRun& run, int multiprocessors, cudaStream_t stream) {
   // A cooperative launch starts all blocks together or fails, so no block can wait for ever.
   cudaLaunchAttribute together{};
   together.id = cudaLaunchAttributeCooperative;
   together.val.cooperative = 1;
   const cudaLaunchConfig_t config{dim3(multiprocessors),
                                   dim3(block_threads),
-                                  run.task_shared_bytes + run.count * sizeof(ResidentTask),
+                                  run.task_shared_bytes + run.count * sizeof(PersistentTask),
                                   stream,
                                   &together,
                                   1};
-  const cudaError_t status = cudaLaunchKernelEx(&config, resident_kernel, run);
+  const cudaError_t status = cudaLaunchKernelEx(&config, persistent_kernel, run);
   if (status == cudaErrorCooperativeLaunchTooLarge) {
     cudaGetLastError();
     return false;
   }
-  check(status, "launching the resident kernel");
+  check(status, "launching the persistent kernel");
   return true;
 }
 

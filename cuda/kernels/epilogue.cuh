@@ -1,4 +1,6 @@
-// The last things that happen to a result: the epilogue, and rounding for the next product.
+// A matmul's epilogue: GeGLU or the soft cap, and quantisation for the next matmul. A warp calls
+// these functions as a whole, each eight lanes with one block of 32 columns. Lanes with nothing to
+// store give a column past the width, since a shuffle among part of a warp is far slower.
 #pragma once
 
 #include "cuda/kernels/primitives.cuh"
@@ -84,27 +86,27 @@ __device__ inline float soft_cap(float x, float cap) {
   return cap == 0 ? x : fmaf(x, 0, cap * tanhf(__fdividef(x, cap)));
 }
 
-/// Finishes four outputs of a row. `sums(i)` gives the products of matrix rows i to i + 3, counted
-/// like `column` from the output `first_column`.
+/// Applies the epilogue to four outputs of a row. `sums(i)` gives the sums of matrix rows i to i +
+/// 3, counted like `column` from the output `first_column`.
 template <class Sums>
-__device__ void finish_outputs(const Finish& finish, int row, int first_column, int column,
+__device__ void apply_epilogue(const Epilogue& epilogue, int row, int first_column, int column,
                                bool present, Sums sums) {
-  const bool paired = finish.epilogue == Epilogue::gate_pair;
+  const bool paired = epilogue.kind == EpilogueKind::gate_pair;
   const int index = paired ? column + (column & -gate_run) : column;
   float4 factor{};
-  if (finish.epilogue == Epilogue::gate_factor) {
-    factor = load4(at(finish.factor, row, first_column + column));
+  if (epilogue.kind == EpilogueKind::gate_factor) {
+    factor = load4(at(epilogue.factor, row, first_column + column));
   } else if (paired) {
     factor = sums(index + gate_run);
   }
   float4 values = sums(index);
-  if (finish.epilogue == Epilogue::soft_cap) {
-    values = each(values, [&](float x) { return soft_cap(x, finish.soft_cap); });
-    if (!isfinite(values.x + values.y + values.z + values.w)) *finish.not_finite = 1;
-  } else if (finish.epilogue != Epilogue::none) {
+  if (epilogue.kind == EpilogueKind::soft_cap) {
+    values = each(values, [&](float x) { return soft_cap(x, epilogue.soft_cap); });
+    if (!isfinite(values.x + values.y + values.z + values.w)) *epilogue.not_finite = 1;
+  } else if (epilogue.kind != EpilogueKind::none) {
     values = each(values, [](float x) { return gelu(x); }) * factor;
   }
-  emit(finish.output, row, present ? first_column + column : finish.output.width, values);
+  emit(epilogue.output, row, present ? first_column + column : epilogue.output.width, values);
 }
 
 }  // namespace carat::cuda

@@ -1,5 +1,5 @@
-// One thread's view of a picture's run. Every thread walks all the steps; see
-// kernels/cpu/work_stealing.h.
+// One thread's view of an image that is being encoded. Every thread walks all the ops, as
+// kernels/cpu/work_stealing.h describes.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -8,8 +8,8 @@
 
 namespace carat::kernels::encoder {
 
-/// A unit of a product is so many rows of weights, which makes fetching a band of inputs cheap, by
-/// up to so many bands, which makes widening the weights cheap.
+/// A unit of a matmul has this many rows of weights, which makes fetching a band of inputs cheap,
+/// and up to this many bands, which makes converting the weights to f32 cheap.
 inline constexpr int unit_weight_rows = 128;
 inline constexpr int unit_bands = 16;
 
@@ -22,13 +22,13 @@ struct Scratch {
 
 using cpu::divide_up;
 
-struct Worker {
+struct EncoderThread {
   const Pixels& pixels;
   const cpu::Kernels& kernels;
   std::span<Line* const> slots;
   Scratch& scratch;
   const std::stop_token& stop;
-  cpu::TeamMember team;
+  cpu::PoolThread pool;
 
   int bands(Buffer buffer) const { return divide_up(pixels.rows(buffer), band_rows); }
   int rows_in(Buffer buffer, int band) const {
@@ -38,30 +38,30 @@ struct Worker {
     return slots[buffer.slot] + index * buffer.width;
   }
 
-  struct Square {
+  struct Patch {
     int x;
     int y;
   };
   /// Spare lanes get the last row's.
-  Square square(Buffer buffer, int band, int lane) const {
+  Patch patch(Buffer buffer, int band, int lane) const {
     const int row = std::min(band * band_rows + lane, pixels.rows(buffer) - 1);
     return {row % pixels.columns(buffer), row / pixels.columns(buffer)};
   }
 
-  /// Once a stop is requested, what is left of every step is skipped.
+  /// Once a stop is requested, the rest of every op is skipped.
   template <class Work>
-  void share(int units, const Work& work) {
-    team.share_each(units, [&](int unit) {
+  void parallel_for(int units, const Work& work) {
+    pool.parallel_for(units, [&](int unit) {
       if (!stop.stop_requested()) work(unit);
     });
   }
 };
 
-void run(Worker& worker, const Patchify& step);
-void run(Worker& worker, const MatMul& step);
-void run(Worker& worker, const RmsNorm& step);
-void run(Worker& worker, const AddPositions& step);
-void run(Worker& worker, const Attention& step);
-void run(Worker& worker, const Pool& step);
+void run(EncoderThread& thread, const Patchify& op);
+void run(EncoderThread& thread, const MatMul& op);
+void run(EncoderThread& thread, const Norm& op);
+void run(EncoderThread& thread, const AddPositions& op);
+void run(EncoderThread& thread, const Attention& op);
+void run(EncoderThread& thread, const Pool& op);
 
 }  // namespace carat::kernels::encoder
