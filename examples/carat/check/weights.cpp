@@ -11,13 +11,15 @@ namespace carat::check {
 namespace {
 
 /// Eigen chooses its vector width when it is compiled, so the build compiles it once for each.
-cli::trials::EigenProduct* widest_eigen() {
+cli::kernel_bench::EigenMatMul* widest_eigen() {
 #if defined(__x86_64__)
-  const std::string isa = kernels::cpu_instruction_sets().front();
-  if (isa == "avx512") return cli::trials::avx512_eigen;
-  if (isa != "portable") return cli::trials::avx2_eigen;
+  // Unlike carat's AVX-512 kernels, Eigen does not need VNNI.
+  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl"))
+    return cli::kernel_bench::avx512_eigen;
+  if (kernels::cpu_instruction_sets().front() != "portable") return cli::kernel_bench::avx2_eigen;
 #endif
-  return cli::trials::portable_eigen;
+  return cli::kernel_bench::portable_eigen;
 }
 
 }  // namespace

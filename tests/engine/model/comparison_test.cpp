@@ -90,20 +90,18 @@ TEST_CASE("what on_layer writes is the next layer's input, on both devices of a 
   const gguf::File file(model_path("tiny-moe.F32"));
   const Weights weights = find_weights(file);
   // With the CPU as the target, a second CPU backend stands in for the GPU.
-  const Hardware host = host_hardware(options);
-  const Machine machine = {host, options.device == Device::cuda ? gpu_hardware(options) : host};
+  const kernels::ComputeDevice host = host_device(options);
+  const Machine machine = {host, options.device == Device::cuda ? gpu_device(options) : host};
 
   // Returns the outputs of the layers after `replaced`, whose own output becomes all ones.
   const auto outputs_after = [&](int replaced, Token token, OffloadSplit split) {
     Floats outputs;
-    GraphOptions graph_options = {8, 8, false, split};
-    graph_options.on_layer = [&](int layer, int /*position*/, std::span<float> state) {
+    LoadOptions observed;
+    observed.on_layer = [&](int layer, int /*position*/, std::span<float> state) {
       if (layer == replaced) std::ranges::fill(state, 1.0F);
       if (layer > replaced) outputs.insert(outputs.end(), state.begin(), state.end());
     };
-    Placement placement;
-    placement.graph = lower(weights, graph_options);
-    placement.machine = machine;
+    const PlacementOption placement(weights, machine, split, {8, 8}, observed);
     const kernels::PageId page = 0;
     const kernels::PageTables tables = {std::span(&page, 1), std::span(&page, 1)};
     const kernels::Row row = {token};
