@@ -8,7 +8,7 @@ target_compile_definitions(carat_check PRIVATE EIGEN_NO_DEBUG)
 target_compile_options(carat_check PRIVATE -O2)
 target_link_libraries(carat_check
   PUBLIC carat::engine
-  PRIVATE carat::kernels carat_machines Eigen3::Eigen OpenMP::OpenMP_CXX)
+  PRIVATE carat::kernels carat_ceilings Eigen3::Eigen OpenMP::OpenMP_CXX)
 
 target_sources(carat PRIVATE check.cpp perplexity.cpp)
 target_link_libraries(carat PRIVATE carat_check)

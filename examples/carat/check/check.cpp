@@ -196,7 +196,7 @@ void run(const CheckCommand& command) {
                                [&](int done, int total) { reference_bar.update(done, total); });
   reference_bar.clear();
 
-  Report report = attest_run(path);
+  Report report = run_provenance(path);
   report["size"] = plan.name;
   report["tensor_types"] = count_tensor_types(path);
   report["tokens"] = length;
@@ -217,7 +217,7 @@ void run(const CheckCommand& command) {
     checked.push_back({outcomes, first_page_only});
     passed = passed && outcomes.prefill.passed() && outcomes.decode.passed();
     report["kernels"].push_back({{"backend", outcomes.backend},
-                                 {"plan", attest_plan(outcomes.info)},
+                                 {"plan", plan_provenance(outcomes.info)},
                                  {"short_text", first_page_only},
                                  {"prefill", phase_report(outcomes.prefill)},
                                  {"decode", phase_report(outcomes.decode)}});
