@@ -6,27 +6,20 @@ find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # Everything between text and tokens. It needs no weights and no backend.
 carat_library(text
-  text/call_parser.cpp
+  text/bpe.cpp
   text/chat_format.cpp
-  text/encoder.cpp
   text/json.cpp
-  text/merge_table.cpp
   text/reply_builder.cpp
-  text/reply_parser.cpp
-  text/spelling_table.cpp
   text/tool_format.cpp
   text/utf8.cpp
   text/vocabulary.cpp
   sampling/sampler.cpp
   sampling/grammar/constraint.cpp
   sampling/grammar/grammar.cpp
-  sampling/grammar/keywords.cpp
-  sampling/grammar/matcher.cpp
-  sampling/grammar/notation.cpp
-  sampling/grammar/numbers.cpp
   sampling/grammar/pattern.cpp
   sampling/grammar/schema.cpp
-  sampling/grammar/token_trie.cpp)
+  sampling/grammar/value_rules.cpp)
+target_include_directories(carat_text SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_link_libraries(carat_text
   PUBLIC carat::gguf
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

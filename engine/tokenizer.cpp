@@ -23,9 +23,9 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
   std::string bytes;
   for (const Token token : tokens) vocabulary_->append_bytes(token, bytes);
   std::string text;
-  utf8::Stream stream;
-  stream.push(bytes, text);
-  stream.finish(text);
+  Utf8Decoder decoder;
+  decoder.push(bytes, text);
+  decoder.finish(text);
   return text;
 }
 

@@ -6,8 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "engine/sampling/grammar/token_trie.h"
-#include "engine/text/prompt_writer.h"
 #include "engine/text/tool_format.h"
 #include "engine/text/utf8.h"
 
@@ -42,7 +40,7 @@ ChatMarkers find_markers(const gguf::File& file, const Vocabulary& vocabulary) {
           find_image_markers(vocabulary)};
 }
 
-/// The 12B model and larger ones do; they are also those without per-layer embeddings.
+/// The 12B model and larger ones need it. They are also those without per-layer embeddings.
 bool needs_empty_thought(const gguf::File& file) {
   if (const gguf::Value* source = file.find("tokenizer.chat_template")) {
     return source->as<std::string_view>().find(R"(<|channel>thought\n<channel|>)") !=
@@ -108,11 +106,11 @@ void write_content(PromptWriter& out, const Message& message) {
   const std::string_view text = message.text;
   std::size_t at = 0;
   for (const auto& [image, offset] : message.images) {
-    out.text(utf8::trim(text.substr(at, offset - at)));
+    out.text(trim_white_space(text.substr(at, offset - at)));
     write_image(out, image);
     at = offset;
   }
-  out.text(utf8::trim(text.substr(at)));
+  out.text(trim_white_space(text.substr(at)));
 }
 
 /// Writes the system turn, if there is one, and returns the rest of the history.
@@ -126,7 +124,7 @@ std::span<const Message> write_system(PromptWriter& out, std::span<const Message
 
   begin_turn(out, Role::system);
   if (options.thinking) out.marker(out.markers().think).text("\n");
-  out.text(utf8::trim(is_in_history ? history.front().text : options.system));
+  out.text(trim_white_space(is_in_history ? history.front().text : options.system));
   write_declarations(out, options.tools);
   end_turn(out);
   return history.subspan(is_in_history ? 1 : 0);
@@ -152,49 +150,49 @@ void write_results(PromptWriter& out, std::span<const ToolCall> calls,
 }
 
 /// Where the messages written so far have left off.
-enum class Place { between_turns, in_answer, before_results, after_results };
+enum class TurnState { between_turns, in_answer, before_results, after_results };
 
-Place write_answer(PromptWriter& out, const Message& message, std::span<const Message> results,
-                   bool with_thought) {
+TurnState write_answer(PromptWriter& out, const Message& message, std::span<const Message> results,
+                       bool with_thought) {
   if (with_thought && !message.thought.empty()) {
     begin_thought(out);
     out.text(message.thought).text("\n").marker(out.markers().channel_end);
   }
   for (const ToolCall& call : message.calls) write_call(out, call);
   write_results(out, message.calls, results);
-  const std::string text(utf8::trim(without_thoughts(message.text)));
+  const std::string text(trim_white_space(without_thoughts(message.text)));
   out.text(text);
 
-  if (message.calls.empty()) return Place::in_answer;
-  if (!results.empty()) return text.empty() ? Place::after_results : Place::in_answer;
+  if (message.calls.empty()) return TurnState::in_answer;
+  if (!results.empty()) return text.empty() ? TurnState::after_results : TurnState::in_answer;
   out.marker(out.markers().result_begin);
-  return Place::before_results;
+  return TurnState::before_results;
 }
 
-Place write_turns(PromptWriter& out, std::span<const Message> history) {
+TurnState write_turns(PromptWriter& out, std::span<const Message> history) {
   // Thoughts last only until the user next speaks.
   std::size_t thoughts_from = history.size();
   while (thoughts_from > 0 && history[thoughts_from - 1].role != Role::user) --thoughts_from;
 
-  Place place = Place::between_turns;
+  TurnState state = TurnState::between_turns;
   for (std::size_t at = 0, end = 0; at < history.size(); at = end) {
     const Message& message = history[at];
     end = at + 1;
     if (message.role == Role::tool) throw Error("a tool result must follow a message with calls");
     if (message.role == Role::assistant) {
       while (end < history.size() && history[end].role == Role::tool) ++end;
-      if (place == Place::between_turns) begin_turn(out, Role::assistant);
-      place =
+      if (state == TurnState::between_turns) begin_turn(out, Role::assistant);
+      state =
           write_answer(out, message, history.subspan(at + 1, end - at - 1), at >= thoughts_from);
       continue;
     }
-    if (place == Place::in_answer || place == Place::after_results) end_turn(out);
+    if (state == TurnState::in_answer || state == TurnState::after_results) end_turn(out);
     begin_turn(out, message.role);
     write_content(out, message);
     end_turn(out);
-    place = Place::between_turns;
+    state = TurnState::between_turns;
   }
-  return place;
+  return state;
 }
 
 }  // namespace
@@ -208,10 +206,10 @@ std::vector<Token> ChatFormat::prompt(std::span<const Message> history,
                                       const ChatOptions& options) const {
   std::ranges::for_each(history, check_attachments);
   PromptWriter out(*this);
-  const Place place = write_turns(out, write_system(out, history, options));
-  if (place == Place::after_results && options.thinking) begin_thought(out);
-  if (place == Place::in_answer) end_turn(out);
-  if (place == Place::in_answer || place == Place::between_turns) {
+  const TurnState state = write_turns(out, write_system(out, history, options));
+  if (state == TurnState::after_results && options.thinking) begin_thought(out);
+  if (state == TurnState::in_answer) end_turn(out);
+  if (state == TurnState::in_answer || state == TurnState::between_turns) {
     begin_turn(out, Role::assistant);
     if (needs_empty_thought_ && !options.thinking) {
       begin_thought(out);
@@ -225,11 +223,6 @@ bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {
   const auto last = std::find_if(prompt.rbegin(), prompt.rend(),
                                  [&](Token token) { return vocabulary_->is_special(token); });
   return last != prompt.rend() && *last == markers_.channel_begin;
-}
-
-const TokenTrie& ChatFormat::trie() const {
-  std::call_once(trie_is_made_, [&] { trie_ = std::make_shared<const TokenTrie>(*this); });
-  return *trie_;
 }
 
 }  // namespace carat

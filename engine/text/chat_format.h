@@ -1,10 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "carat/chat.h"
@@ -12,8 +13,6 @@
 #include "engine/text/vocabulary.h"
 
 namespace carat {
-
-class TokenTrie;
 
 /// The text with which a thought begins.
 inline constexpr std::string_view thought_label = "thought\n";
@@ -25,7 +24,7 @@ struct ImageMarkers {
   Token end;
 };
 
-/// The tokens that give a conversation its structure.
+/// The markers: special tokens that give a conversation its structure.
 struct ChatMarkers {
   Token turn_begin;
   Token turn_end;
@@ -42,7 +41,7 @@ struct ChatMarkers {
   std::optional<ImageMarkers> image;  ///< a vocabulary may lack them
 };
 
-/// Turns a conversation into a prompt, as Google's template of July 2026 does:
+/// The chat template. It turns a conversation into a prompt, as Google's of July 2026 does:
 ///
 ///   <bos> <|turn> system \n [<|think|> \n] text tools <turn|> \n    unless it would be empty
 ///         <|turn> role \n text <turn|> \n                           for each turn
@@ -57,15 +56,11 @@ class ChatFormat {
   /// Throws if the vocabulary lacks a marker.
   ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary);
 
-  /// The tokens that the model's next answer continues. Throws for a bad tool, call, result or
-  /// image.
+  /// Returns the prompt for the model's next answer. Throws for a bad tool, call, result or image.
   std::vector<Token> prompt(std::span<const Message> history, const ChatOptions& options) const;
 
   /// Whether the prompt leaves the model inside a thought, as it does after a tool's result.
   bool ends_in_thought(std::span<const Token> prompt) const;
-
-  /// Made when first asked for, as only constrained answers need it.
-  const TokenTrie& trie() const;
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   const ChatMarkers& markers() const { return markers_; }
@@ -73,9 +68,47 @@ class ChatFormat {
  private:
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatMarkers markers_;
-  bool needs_empty_thought_;  ///< to keep it from thinking
-  mutable std::once_flag trie_is_made_;
-  mutable std::shared_ptr<const TokenTrie> trie_;
+  bool needs_empty_thought_;  ///< to keep the model from thinking
+};
+
+/// Writes a prompt. All the text between two markers is encoded in one piece, as in training.
+class PromptWriter {
+ public:
+  explicit PromptWriter(const ChatFormat& format)
+      : format_(format), tokens_{format.vocabulary().bos()} {}
+
+  const ChatMarkers& markers() const { return format_.markers(); }
+
+  PromptWriter& text(std::string_view piece) {
+    pending_text_ += piece;
+    return *this;
+  }
+
+  PromptWriter& marker(Token token) {
+    flush();
+    tokens_.push_back(token);
+    return *this;
+  }
+
+  PromptWriter& quoted(std::string_view piece) {
+    return marker(markers().quote).text(piece).marker(markers().quote);
+  }
+
+  std::vector<Token> finish() && {
+    flush();
+    return std::move(tokens_);
+  }
+
+ private:
+  void flush() {
+    const std::vector<Token> encoded = format_.vocabulary().encode(pending_text_);
+    tokens_.insert(tokens_.end(), encoded.begin(), encoded.end());
+    pending_text_.clear();
+  }
+
+  const ChatFormat& format_;
+  std::vector<Token> tokens_;
+  std::string pending_text_;
 };
 
 }  // namespace carat

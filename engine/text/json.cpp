@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -14,10 +15,10 @@ namespace {
 
 using Kind = Json::Kind;
 
-/// Takes nlohmann's parsing events.
-class Builder {
+/// Builds the tree from nlohmann's SAX events.
+class JsonBuilder {
  public:
-  explicit Builder(std::string_view name) : name_(name) {}
+  explicit JsonBuilder(std::string_view name) : name_(name) {}
 
   Json take() { return std::move(open_.front().items.front()); }
 
@@ -78,8 +79,8 @@ class Builder {
   std::string key_;
 };
 
-/// One step of a JSON Pointer inside a URI.
-std::string unescape(std::string_view step) {
+/// Decodes one step of a JSON Pointer that is written as the fragment of a URI.
+std::string decode_pointer_step(std::string_view step) {
   std::string name;
   for (std::size_t i = 0; i < step.size(); ++i) {
     const std::string_view rest = step.substr(i);
@@ -97,7 +98,7 @@ std::string unescape(std::string_view step) {
   return name;
 }
 
-const Json* child(const Json& parent, const std::string& name) {
+const Json* find_child(const Json& parent, const std::string& name) {
   if (!parent.is(Kind::array)) return parent.find(name);
   std::size_t index = parent.items.size();
   std::from_chars(name.data(), name.data() + name.size(), index);
@@ -107,7 +108,7 @@ const Json* child(const Json& parent, const std::string& name) {
 }  // namespace
 
 Json Json::parse(std::string_view text, std::string_view name) {
-  Builder builder(name);
+  JsonBuilder builder(name);
   nlohmann::json::sax_parse(text, &builder);
   return builder.take();
 }
@@ -129,7 +130,7 @@ const Json* Json::follow(std::string_view reference) const {
   for (reference.remove_prefix(1); target != nullptr && !reference.empty();) {
     if (reference.front() != '/') return nullptr;
     const std::string_view step = reference.substr(1, reference.find('/', 1) - 1);
-    target = child(*target, unescape(step));
+    target = find_child(*target, decode_pointer_step(step));
     reference.remove_prefix(1 + step.size());
   }
   return target;
@@ -146,15 +147,8 @@ std::vector<const Json*> Json::sorted() const {
   return members;
 }
 
-void append_escaped(char byte, std::string& json) {
-  constexpr std::string_view special = "\"\\\n\r\t";
-  if (const std::size_t at = special.find(byte); at != std::string_view::npos) {
-    json += {'\\', "\"\\nrt"[at]};
-  } else if (static_cast<unsigned char>(byte) < ' ') {
-    json += fmt::format("\\u{:04x}", static_cast<int>(byte));
-  } else {
-    json += byte;
-  }
+std::string to_json_string(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace carat

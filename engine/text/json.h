@@ -1,5 +1,6 @@
-// JSON as schemas and tool calls need it: members keep their order and numbers their spelling. It
-// also keeps the parser's heavy header to one file.
+// JSON for schemas and tool calls. nlohmann/json parses and escapes it. The tree is a type of its
+// own, because the chat template needs every digit of a large integer, and so that only one file
+// compiles the library's header.
 #pragma once
 
 #include <string>
@@ -14,7 +15,7 @@ struct Json {
   static constexpr int max_depth = 128;
   static constexpr std::size_t max_members = 4096;  ///< of one object
 
-  /// Throws an error that calls the text `name`.
+  /// Throws for bad JSON, with an error in which `name` stands for the text.
   static Json parse(std::string_view text, std::string_view name);
 
   bool is(Kind other) const { return kind == other; }
@@ -22,12 +23,12 @@ struct Json {
   bool is_false() const { return is(Kind::boolean) && text == "false"; }
 
   const Json* find(std::string_view name) const;
-  /// The member, or null if there is none.
+  /// Returns the member, or a null value if there is none.
   const Json& operator[](std::string_view name) const;
-  /// What a reference such as "#/$defs/Item" points to within this document, if anything.
+  /// Resolves a reference within this document, such as "#/$defs/Item", or returns nullptr.
   const Json* follow(std::string_view reference) const;
 
-  /// The members in the order of the chat format: by key, without regard to case.
+  /// Returns the members in the chat template's order: by key, without regard to case.
   std::vector<const Json*> sorted() const;
 
   Kind kind = Kind::null;
@@ -36,7 +37,7 @@ struct Json {
   std::string key = {};  ///< of an object's member
 };
 
-/// Appends a byte as it stands between JSON's quotes.
-void append_escaped(char byte, std::string& json);
+/// Returns the text as a JSON string, with its quotes.
+std::string to_json_string(std::string_view text);
 
 }  // namespace carat

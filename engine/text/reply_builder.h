@@ -1,16 +1,88 @@
+// The output parser: from sampled tokens to text, thoughts, tool calls and stop strings.
 #pragma once
 
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "carat/chat.h"
-#include "engine/text/reply_parser.h"
+#include "engine/text/chat_format.h"
+#include "engine/text/utf8.h"
 
 namespace carat {
 
-/// A token as it was drawn.
+/// Rewrites what stands between a call's two markers, `call:NAME{key:value}`, as a name and JSON.
+/// It checks nothing, since constrained decoding allows only well-formed calls.
+class CallParser {
+ public:
+  void add(std::string_view bytes);
+  void quote();
+  ToolCall call() const;
+
+ private:
+  enum class Part { name, before_key, bare_key, string, value };
+
+  void add(char byte);
+  void add_to_value(char byte);
+
+  Part part_ = Part::name;
+  std::string name_;
+  std::string json_;
+  std::string string_;  ///< the key or string that has not yet ended
+  std::string open_;    ///< the brackets not yet closed
+};
+
+/// Splits generated tokens into the answer, the thoughts and the tool calls. It looks at tokens, so
+/// text that merely spells a marker stays text. A thought may be empty, repeated, unlabelled or
+/// unclosed. A call that is cut short is dropped.
+class ReplyParser {
+ public:
+  struct Options {
+    bool in_thought = false;  ///< the prompt ends inside a thought
+    bool with_calls = false;  ///< tool calls are parsed
+    bool raw = false;         ///< everything is the answer, and markers are spelt out
+  };
+
+  /// `format` outlives the parser.
+  ReplyParser(const ChatFormat& format, Options options)
+      : format_(format),
+        options_(options),
+        part_(options.in_thought ? Part::thought : Part::answer) {}
+
+  /// Returns what the token adds to the message, if anything. It is valid until the next call.
+  Delta push(Token token);
+
+  /// Returns what was still held back.
+  Delta finish();
+
+  bool is_in_answer() const { return part_ == Part::answer && !call_; }
+
+  /// All the deltas so far, joined.
+  const Message& message() const { return message_; }
+
+ private:
+  enum class Part { answer, label, thought };
+
+  void take_marker(Token token);
+  void add(std::string_view bytes);
+  void begin(Part part);
+  std::string& destination();
+  Delta take_delta();
+
+  const ChatFormat& format_;
+  Options options_;
+  Message message_ = {.role = Role::assistant};
+  Part part_;
+  std::optional<CallParser> call_;
+  std::string label_;  ///< the start of a thought, for as long as it could be the label
+  Utf8Decoder decoder_;
+  std::size_t text_taken_ = 0;
+  std::size_t thought_taken_ = 0;
+  std::size_t calls_taken_ = 0;
+};
+
 struct Draw {
   Token token = 0;
   bool is_end = false;
@@ -21,7 +93,8 @@ struct Draw {
 /// string.
 class ReplyBuilder {
  public:
-  /// For a chat, and for a raw completion. They throw for a bad stop string.
+  /// The first is for a chat, and the second for a raw completion. Both throw for a bad stop
+  /// string.
   ReplyBuilder(const ChatFormat& format, std::span<const Token> prompt, const ChatOptions& options);
   ReplyBuilder(const ChatFormat& format, std::vector<std::string> stops);
 
@@ -34,7 +107,7 @@ class ReplyBuilder {
   ReplyBuilder(const ChatFormat& format, ReplyParser::Options options,
                std::vector<std::string> stops);
 
-  std::size_t settled_size();
+  std::size_t deliverable_size();
   void deliver(Delta delta, std::size_t text_end, const Chat::OnDelta& on_delta);
 
   ReplyParser parser_;

@@ -54,9 +54,9 @@ void write_value(PromptWriter& out, const Json& value, bool quote_keys) {
   }
 }
 
-int weight(const Json& value) {
+int size_in_bytes(const Json& value) {
   auto bytes = static_cast<int>(value.key.size() + value.text.size() + 1);
-  for (const Json& item : value.items) bytes += weight(item);
+  for (const Json& item : value.items) bytes += size_in_bytes(item);
   return bytes;
 }
 
@@ -64,18 +64,17 @@ void erase_member(Json& object, std::string_view key) {
   std::erase_if(object.items, [&](const Json& member) { return member.key == key; });
 }
 
-/// Adds the member unless the object has one of that name.
-void offer(Json& object, std::string key, Json value) {
+void add_if_absent(Json& object, std::string key, Json value) {
   if (object.find(key) != nullptr) return;
   value.key = std::move(key);
   object.items.push_back(std::move(value));
 }
 
 /// Google's template drops `$ref` and `anyOf`, and garbles a list of types, which would leave the
-/// model to guess. This says the same in the words that the model was trained on, where it can.
-class Simplifier {
+/// model to guess. This rewrites them with the keywords that the model was trained on.
+class SchemaSimplifier {
  public:
-  explicit Simplifier(const Json& root) : root_(root), open_{&root} {}
+  explicit SchemaSimplifier(const Json& root) : root_(root), open_{&root} {}
 
   void simplify(Json& schema) {
     if (!schema.is(Kind::object)) return;
@@ -95,9 +94,9 @@ class Simplifier {
     return member.key == "anyOf" || member.key == "oneOf" || member.key == "allOf";
   }
 
-  static void absorb(Json& schema, const Json& other) {
+  static void merge_members(Json& schema, const Json& other) {
     if (!other.is(Kind::object)) return;
-    for (const Json& member : other.items) offer(schema, member.key, member);
+    for (const Json& member : other.items) add_if_absent(schema, member.key, member);
   }
 
   void inline_reference(Json& schema) {
@@ -106,14 +105,14 @@ class Simplifier {
     erase_member(schema, "$ref");
     if (std::ranges::count(open_, target) > 0 || open_.size() > max_inlined_depth ||
         inlined_bytes_ > max_inlined_bytes) {
-      return offer(schema, "type", {Kind::string, "object"});
+      return add_if_absent(schema, "type", {Kind::string, "object"});
     }
-    inlined_bytes_ += weight(*target);
+    inlined_bytes_ += size_in_bytes(*target);
     Json copy = *target;
     open_.push_back(target);
     simplify(copy);
     open_.pop_back();
-    absorb(schema, copy);
+    merge_members(schema, copy);
   }
 
   /// "X or null" becomes a nullable X.
@@ -126,13 +125,13 @@ class Simplifier {
       const bool is_nullable = std::erase_if(options.items, is_null) > 0;
       if (!options.is(Kind::array) || options.items.size() != 1) continue;
       erase_member(schema, key);
-      if (is_nullable) offer(schema, "nullable", {Kind::boolean, "true"});
-      if (options.key == "type") offer(schema, key, options.items.front());
-      absorb(schema, options.items.front());
+      if (is_nullable) add_if_absent(schema, "nullable", {Kind::boolean, "true"});
+      if (options.key == "type") add_if_absent(schema, key, options.items.front());
+      merge_members(schema, options.items.front());
     }
     if (schema["const"].is(Kind::string) && schema.find("enum") == nullptr) {
-      offer(schema, "enum", {Kind::array, {}, {schema["const"]}});
-      offer(schema, "type", {Kind::string, "string"});
+      add_if_absent(schema, "enum", {Kind::array, {}, {schema["const"]}});
+      add_if_absent(schema, "type", {Kind::string, "string"});
       erase_member(schema, "const");
     }
   }
@@ -200,8 +199,8 @@ void write_properties(PromptWriter& out, const Json& properties) {
 
 void write_parameters(PromptWriter& out, const Json& root) {
   Json schema = root;
-  Simplifier(root).simplify(schema);
-  offer(schema, "type", {Kind::string, "object"});
+  SchemaSimplifier(root).simplify(schema);
+  add_if_absent(schema, "type", {Kind::string, "object"});
   // Only here does the template leave out empty properties, and any description.
   erase_member(schema, "description");
   out.text(",parameters:");
@@ -226,7 +225,7 @@ void check_name(const std::string& name) {
 }
 
 Json parse_object(std::string_view text, const std::string& name) {
-  if (utf8::trim(text).empty()) return {Kind::object, {}};
+  if (trim_white_space(text).empty()) return {Kind::object, {}};
   Json value = Json::parse(text, name);
   if (value.is(Kind::null)) return {Kind::object, {}};
   if (!value.is(Kind::object)) throw Error(fmt::format("{}: expected a JSON object", name));

@@ -10,15 +10,15 @@
 #include <string_view>
 
 #include "carat/tools.h"
+#include "engine/text/chat_format.h"
 #include "engine/text/json.h"
-#include "engine/text/prompt_writer.h"
 
 namespace carat {
 
-/// The tool's schema, which is an object. Throws an error that names the tool.
+/// Returns the tool's schema, which is an object. Throws an error that names the tool.
 Json parameters_of(const Tool& tool);
 
-/// Throws if there are too many, or a name is bad or taken.
+/// Throws if there are too many tools, or if a name is invalid or repeated.
 void write_declarations(PromptWriter& out, std::span<const Tool> tools);
 void write_call(PromptWriter& out, const ToolCall& call);
 void write_result(PromptWriter& out, std::string_view tool, std::string_view result);

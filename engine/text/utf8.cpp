@@ -1,32 +1,15 @@
 #include "engine/text/utf8.h"
 
-#include <array>
-#include <cstdint>
+#include <utf8.h>
 
-namespace carat::utf8 {
+#include <algorithm>
+#include <array>
+
+namespace carat {
 namespace {
 
-constexpr std::string_view replacement = "\uFFFD";
-
-/// What a first byte demands. The narrow ranges for the second byte rule out overlong forms,
-/// surrogates and everything past U+10FFFF.
-struct Lead {
-  std::size_t size = 0;  ///< 0 if no character begins so
-  std::uint8_t second_min = 0x80;
-  std::uint8_t second_max = 0xBF;
-};
-
-Lead classify(std::uint8_t byte) {
-  if (byte < 0x80) return {1};
-  if (byte < 0xC2 || byte > 0xF4) return {};
-  if (byte < 0xE0) return {2};
-  if (byte == 0xE0) return {3, 0xA0, 0xBF};
-  if (byte == 0xED) return {3, 0x80, 0x9F};
-  if (byte < 0xF0) return {3};
-  if (byte == 0xF0) return {4, 0x90, 0xBF};
-  if (byte == 0xF4) return {4, 0x80, 0x8F};
-  return {4};
-}
+constexpr std::size_t max_character_bytes = 4;
+constexpr std::string_view replacement_character = "\uFFFD";
 
 constexpr std::array<std::string_view, 29> white_space = {
     " ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\x1C",   "\x1D",
@@ -48,41 +31,50 @@ std::size_t trailing_space(std::string_view text) {
   return 0;
 }
 
-}  // namespace
-
-Prefix first_character(std::string_view bytes) {
-  const Lead lead = classify(bytes.front());
-  if (lead.size == 0) return {Kind::invalid, 1};
-  for (std::size_t i = 1; i < lead.size; ++i) {
-    if (i == bytes.size()) return {Kind::unfinished, i};
-    const auto byte = static_cast<std::uint8_t>(bytes[i]);
-    const Lead range = i == 1 ? lead : Lead{};
-    if (byte < range.second_min || byte > range.second_max) return {Kind::invalid, i};
-  }
-  return {Kind::valid, lead.size};
+/// Whether more bytes could complete these to one character. If any can, then so can either the
+/// lowest or the highest continuation bytes.
+bool is_incomplete_character(std::string_view bytes) {
+  return std::ranges::any_of(std::array{"\x80\x80\x80", "\xBF\xBF\xBF"}, [&](const char* rest) {
+    return first_character(std::string(bytes) + rest).size() > bytes.size();
+  });
 }
 
-std::string_view trim(std::string_view text) {
+}  // namespace
+
+std::string_view first_character(std::string_view bytes) {
+  for (std::size_t size = 1; size <= std::min(bytes.size(), max_character_bytes); ++size) {
+    if (utf8::is_valid(bytes.begin(), bytes.begin() + size)) return bytes.substr(0, size);
+  }
+  return {};
+}
+
+std::string_view trim_white_space(std::string_view text) {
   while (const std::size_t size = leading_space(text)) text.remove_prefix(size);
   while (const std::size_t size = trailing_space(text)) text.remove_suffix(size);
   return text;
 }
 
-void Stream::push(std::string_view bytes, std::string& text) {
+// The Unicode standard recommends one U+FFFD for each longest run of bytes that could have begun a
+// character. utf8::replace_invalid takes longer runs, so its result would depend on the cuts.
+void Utf8Decoder::push(std::string_view bytes, std::string& text) {
   pending_ += bytes;
   std::string_view rest = pending_;
-  while (!rest.empty()) {
-    const Prefix character = first_character(rest);
-    if (character.kind == Kind::unfinished) break;
-    text += character.kind == Kind::valid ? rest.substr(0, character.size) : replacement;
-    rest.remove_prefix(character.size);
+  while (true) {
+    const std::size_t valid = utf8::find_invalid(rest.begin(), rest.end()) - rest.begin();
+    text += rest.substr(0, valid);
+    rest.remove_prefix(valid);
+    std::size_t run = 0;
+    while (run < rest.size() && is_incomplete_character(rest.substr(0, run + 1))) ++run;
+    if (run == rest.size()) break;
+    text += replacement_character;
+    rest.remove_prefix(std::max<std::size_t>(run, 1));
   }
   pending_.erase(0, pending_.size() - rest.size());
 }
 
-void Stream::finish(std::string& text) {
-  if (!pending_.empty()) text += replacement;
+void Utf8Decoder::finish(std::string& text) {
+  if (!pending_.empty()) text += replacement_character;
   pending_.clear();
 }
 
-}  // namespace carat::utf8
+}  // namespace carat

@@ -1,39 +1,29 @@
+// UTF-8 for the tokenizer and the output parser. utfcpp decides what is valid.
 #pragma once
 
 #include <string>
 #include <string_view>
 
-namespace carat::utf8 {
+namespace carat {
 
-enum class Kind {
-  valid,
-  unfinished,  ///< the bytes ran out, but more could complete a character
-  invalid,
-};
+/// Returns the character with which the bytes begin, or nothing if they begin with no valid one.
+std::string_view first_character(std::string_view bytes);
 
-struct Prefix {
-  Kind kind;
-  std::size_t size;  ///< at least 1; if not valid, as many bytes as could have begun a character
-};
+/// Removes Unicode white space from both ends, as Python's `str.strip` does.
+std::string_view trim_white_space(std::string_view text);
 
-/// `bytes` must not be empty.
-Prefix first_character(std::string_view bytes);
-
-/// Without the white space at either end, as Python's `str.strip` sees it.
-std::string_view trim(std::string_view text);
-
-/// Turns bytes into valid UTF-8, the same however they are cut into pieces. What can form no
-/// character becomes U+FFFD.
-class Stream {
+/// An incremental decoder. It turns bytes into valid UTF-8, with the same result however they are
+/// cut into pieces. Bytes that can form no character become U+FFFD, as they do in Python.
+class Utf8Decoder {
  public:
-  /// Appends to `text` all but an unfinished last character, which is held back.
+  /// Appends the bytes to `text`, but holds back an incomplete character at their end.
   void push(std::string_view bytes, std::string& text);
 
-  /// Gives up on what is held back.
+  /// Appends U+FFFD if anything is still held back.
   void finish(std::string& text);
 
  private:
   std::string pending_;
 };
 
-}  // namespace carat::utf8
+}  // namespace carat

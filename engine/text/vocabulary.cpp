@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "gguf/printable.h"
 
 namespace carat {
 namespace {
 
-/// How tokens spell a space: U+2581.
+/// Tokens spell a space as U+2581.
 constexpr std::string_view space_mark = "▁";
 
 constexpr std::string_view end_spellings[] = {"<eos>", "<turn|>", "<|tool_response>"};
@@ -33,7 +34,7 @@ const gguf::File& check_kind(const gguf::File& file) {
                           value.key(), gguf::printable(kind)));
 }
 
-std::vector<Token> find_present(const SpellingTable& spellings,
+std::vector<Token> find_present(const TokenTable& spellings,
                                 std::span<const std::string_view> wanted) {
   std::vector<Token> tokens;
   for (const std::string_view spelling : wanted) {
@@ -42,7 +43,7 @@ std::vector<Token> find_present(const SpellingTable& spellings,
   return tokens;
 }
 
-/// The distinct tokens under an optional key, ascending.
+/// Returns the distinct tokens under an optional key, in ascending order.
 std::vector<Token> read_ids(const gguf::File& file, std::string_view key, int vocabulary_size) {
   const gguf::Value* value = file.find(key);
   if (value == nullptr) return {};
@@ -76,6 +77,38 @@ void append_replacing(std::string_view text, std::string_view from, std::string_
 
 }  // namespace
 
+TokenTrie::TokenTrie(const Vocabulary& vocabulary) : starts_{0} {
+  std::vector<Token> ordinary;
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    if (!vocabulary.is_special(token)) vocabulary.append_bytes(token, bytes_);
+    if (bytes_.size() > starts_.back() + max_depth) bytes_.resize(starts_.back());
+    if (bytes_.size() > starts_.back()) ordinary.push_back(token);
+    starts_.push_back(static_cast<std::uint32_t>(bytes_.size()));
+  }
+  build_nodes(std::move(ordinary));
+}
+
+void TokenTrie::build_nodes(std::vector<Token> tokens) {
+  std::ranges::sort(tokens, {}, [&](Token token) { return bytes(token); });
+  std::vector<std::size_t> path;  // to the last token's node
+  const auto close_from = [&](std::size_t depth) {
+    for (; path.size() > depth; path.pop_back()) nodes_[path.back()].end = nodes_.size();
+  };
+  std::string_view last;
+  for (const Token token : tokens) {
+    const std::string_view text = bytes(token);
+    const std::string_view stem = text.substr(0, text.size() - 1);
+    close_from(std::ranges::mismatch(stem, std::exchange(last, text)).in1 - stem.begin());
+    for (std::size_t depth = path.size(); depth < text.size(); ++depth) {
+      path.push_back(nodes_.size());
+      nodes_.push_back(
+          {-1, 0, static_cast<std::uint16_t>(depth), static_cast<unsigned char>(text[depth])});
+    }
+    nodes_.back().token = token;
+  }
+  close_from(0);
+}
+
 Vocabulary::Vocabulary(const gguf::File& file)
     : spellings_(check_kind(file)),
       merges_(file, spellings_),
@@ -99,7 +132,7 @@ std::vector<Token> Vocabulary::encode(std::string_view text) const {
   }
   std::string spelt;
   append_replacing(text, " ", space_mark, spelt);
-  return encode_pairs(spelt, spellings_, merges_, byte_tokens_);
+  return bpe_encode(spelt, spellings_, merges_, byte_tokens_);
 }
 
 void Vocabulary::append_bytes(Token token, std::string& bytes) const {
@@ -122,6 +155,11 @@ Token Vocabulary::require(const gguf::File& file, std::string_view spelling) con
 bool Vocabulary::is_end(Token token) const { return std::ranges::count(end_, token) > 0; }
 
 bool Vocabulary::is_special(Token token) const { return std::ranges::count(special_, token) > 0; }
+
+const TokenTrie& Vocabulary::trie() const {
+  std::call_once(trie_is_built_, [&] { trie_.emplace(*this); });
+  return *trie_;
+}
 
 std::optional<char> Vocabulary::byte_of(Token token) const {
   const std::string_view spelling = spellings_[token];

@@ -2,33 +2,36 @@
 
 #include <optional>
 #include <span>
+#include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "carat/chat.h"
-#include "engine/sampling/grammar/matcher.h"
+#include "engine/sampling/grammar/grammar.h"
 #include "engine/text/chat_format.h"
 
 namespace carat {
 
-/// Which tokens keep an answer within its schema and its tools' schemas. Whatever it allows can
-/// still be brought to a valid end. No mask is kept: the sampler asks about the few that matter.
+/// Constrained decoding: tells which tokens keep an answer within its schema and its tools'
+/// schemas. Whatever it allows can still be brought to a valid end. It builds no token mask; the
+/// sampler asks about the few tokens that matter.
 class Constraint {
  public:
-  /// Throws for a schema that is bad or cannot be enforced. `room` is the most tokens that the
-  /// answer may take. `format` outlives it.
+  /// Throws for a schema that is bad or cannot be enforced. `max_tokens` is the most tokens that
+  /// the answer may take. `format` outlives it.
   Constraint(const ChatFormat& format, std::span<const Token> prompt, const ChatOptions& options,
-             int room);
+             int max_tokens);
 
   bool allows(Token token) { return after(token).has_value(); }
 
-  /// All of them, in time that grows with their number. Valid until the next call.
+  /// Lists the allowed tokens, in time proportional to their number. Valid until the next call.
   std::span<const Token> allowed();
 
-  /// `token` is allowed.
+  /// Advances past a token, which must be allowed.
   void accept(Token token);
 
-  /// Whether only markers can be forbidden.
+  /// Whether every token is allowed, special tokens apart.
   bool allows_any_text();
 
   /// Whether much of the vocabulary seems to be allowed, as inside a string.
@@ -37,15 +40,17 @@ class Constraint {
  private:
   std::optional<Matcher::State> after(Token token);
   std::optional<Matcher::State> after(std::string_view bytes);
-  bool must_end_thought() const { return in_thought_ && thought_room_ <= 0; }
+  std::vector<Token> find_allowed();
+  bool must_end_thought() const { return in_thought_ && thought_budget_ <= 0; }
 
   const TokenTrie& trie_;
   const ChatMarkers& markers_;
+  std::vector<std::pair<Token, Symbol>> special_symbols_;  ///< the special tokens in the grammar
   bool in_thought_;
-  int thought_room_;  ///< tokens
+  int thought_budget_;  ///< in tokens
   Matcher matcher_;
   Matcher::State state_ = Matcher::start;
-  /// States come again, as with each item of an array.
+  /// A cache for `allowed`. States recur, as with each item of an array.
   std::unordered_map<Matcher::State, std::vector<Token>> allowed_;
   std::size_t allowed_count_ = 0;
 };

@@ -12,20 +12,20 @@ namespace {
 
 constexpr int max_group_depth = 64;
 
-struct Unsupported {};
+struct UnsupportedRegex {};
 
 SymbolSet all_ascii() { return byte_range(0, 0x7F); }
 
-/// Where dialects differ, as over what `\w` matches beyond ASCII, it allows only what all of them
-/// do.
-class Parser {
+/// Compiles a regular expression by recursive descent. Where dialects differ, as over what `\w`
+/// matches beyond ASCII, it allows only what all of them do.
+class RegexParser {
  public:
-  Parser(Notation& notation, std::string_view pattern)
-      : notation_(notation), grammar_(notation.grammar()), rest_(pattern) {}
+  RegexParser(ValueRules& value_rules, std::string_view pattern)
+      : value_rules_(value_rules), grammar_(value_rules.grammar()), rest_(pattern) {}
 
   Rule whole() {
     const Rule rule = alternatives(0);
-    if (!rest_.empty()) throw Unsupported();
+    if (!rest_.empty()) throw UnsupportedRegex();
     return rule;
   }
 
@@ -41,18 +41,18 @@ class Parser {
   }
 
   std::string_view take_character() {
-    if (rest_.empty()) throw Unsupported();
-    const std::string_view character = rest_.substr(0, utf8::first_character(rest_).size);
+    const std::string_view character = first_character(rest_);
+    if (character.empty()) throw UnsupportedRegex();
     rest_.remove_prefix(character.size());
     return character;
   }
 
   Rule alternatives(int depth) {
-    if (depth > max_group_depth) throw Unsupported();
+    if (depth > max_group_depth) throw UnsupportedRegex();
     std::vector<Rule> options;
     do {
       std::vector<Rule> parts;
-      const auto anything = [&] { parts.push_back(grammar_.repeat(notation_.any_character())); };
+      const auto anything = [&] { parts.push_back(grammar_.repeat(value_rules_.any_character())); };
       if (depth == 0 && !take("^")) anything();
       while (!rest_.empty() && !next_is("|)$")) parts.push_back(quantified(atom(depth)));
       if (depth == 0 && !take("$")) anything();
@@ -71,7 +71,7 @@ class Parser {
     } else if (take("{")) {
       const int min = count();
       const int max = !take(",") ? min : next_is("}") ? Grammar::unbounded : count();
-      if (!take("}")) throw Unsupported();
+      if (!take("}")) throw UnsupportedRegex();
       rule = grammar_.repeat(rule, min, max);
     }
     take("?");  // being lazy does not change what matches
@@ -81,22 +81,22 @@ class Parser {
   int count() {
     std::uint16_t value = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-    if (error != std::errc()) throw Unsupported();
+    if (error != std::errc()) throw UnsupportedRegex();
     rest_.remove_prefix(end - rest_.data());
     return value;
   }
 
   Rule atom(int depth) {
-    if (next_is("^*+?{")) throw Unsupported();
+    if (next_is("^*+?{")) throw UnsupportedRegex();
     if (take("(?:") || take("(")) {
       const Rule group = alternatives(depth + 1);
-      if (!take(")")) throw Unsupported();
+      if (!take(")")) throw UnsupportedRegex();
       return group;
     }
     if (take("[")) return bracket();
-    if (take(".")) return notation_.character(all_ascii() & ~bytes_in("\n\r"), true);
-    if (take("\\")) return notation_.character(escape(), false);
-    return notation_.characters(take_character());
+    if (take(".")) return value_rules_.character(all_ascii() & ~bytes_in("\n\r"), true);
+    if (take("\\")) return value_rules_.character(escape(), false);
+    return value_rules_.characters(take_character());
   }
 
   SymbolSet escape() {
@@ -113,18 +113,18 @@ class Parser {
     if (const std::size_t at = std::string_view("tnvfr").find(letter); at != std::string_view::npos)
       return SymbolSet().set('\t' + at);
     const SymbolSet itself = bytes_in({&letter, 1});
-    if ((itself & (word | ~all_ascii())).any()) throw Unsupported();
+    if ((itself & (word | ~all_ascii())).any()) throw UnsupportedRegex();
     return itself;
   }
 
   SymbolSet bracket_member() {
     const SymbolSet set = take("\\") ? escape() : bytes_in(take_character());
-    if ((set & ~all_ascii()).any()) throw Unsupported();
+    if ((set & ~all_ascii()).any()) throw UnsupportedRegex();
     return set;
   }
 
   static int only(const SymbolSet& set) {
-    if (set.count() != 1) throw Unsupported();
+    if (set.count() != 1) throw UnsupportedRegex();
     int byte = 0;
     while (!set[byte]) ++byte;
     return byte;
@@ -140,21 +140,21 @@ class Parser {
       const bool is_range = !rest_.starts_with("-]") && member.count() == 1 && take("-");
       set |= is_range ? byte_range(only(member), only(bracket_member())) : member;
     }
-    if (!is_negated) return notation_.character(set, false);
-    return notation_.character((byte_range(' ', '~') | bytes_in("\t\n\r")) & ~set, !has_class);
+    if (!is_negated) return value_rules_.character(set, false);
+    return value_rules_.character((byte_range(' ', '~') | bytes_in("\t\n\r")) & ~set, !has_class);
   }
 
-  Notation& notation_;
+  ValueRules& value_rules_;
   Grammar& grammar_;
   std::string_view rest_;
 };
 
 }  // namespace
 
-std::optional<Rule> pattern_rule(Notation& notation, std::string_view pattern) {
+std::optional<Rule> pattern_rule(ValueRules& value_rules, std::string_view pattern) {
   try {
-    return Parser(notation, pattern).whole();
-  } catch (const Unsupported&) {
+    return RegexParser(value_rules, pattern).whole();
+  } catch (const UnsupportedRegex&) {
     return {};
   }
 }

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "engine/text/json.h"
-#include "engine/text/reply_parser.h"
+#include "engine/text/reply_builder.h"
 #include "tests/engine/text/formats.h"
 #include "tests/support/catch.h"
 
@@ -170,6 +170,8 @@ TEST_CASE_METHOD(Constraints, "calls keep to their tools, and to what the answer
   CHECK_THROWS_WITH(takes({.tools = {{"f"}}, .tool_use = {.only = "h"}}, ""), contains("'h'"));
   CHECK_THROWS_WITH(takes({.tools = {{"f", "", R"({"not":{}})"}}}, ""),
                     contains("tool 'f': 'not'"));
+  CHECK_THROWS_WITH(takes({.tools = {{"f", "", R"({"type":"string"})"}}}, ""),
+                    contains("tool 'f': 'type' must be 'object'"));
   CHECK(takes({.tools = {{"g", "", R"({"not":{}})", false}}}, g));
 }
 

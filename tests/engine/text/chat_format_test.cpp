@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "engine/text/reply_parser.h"
+#include "engine/text/reply_builder.h"
 #include "tests/engine/text/fixture.h"
 #include "tests/support/catch.h"
 
@@ -72,8 +72,8 @@ TEST_CASE("the system text comes from the options, or else the first message") {
 
 TEST_CASE("messages are trimmed of Unicode white space, and of nothing else") {
   CHECK(render({{user, "\u3000\r\n\u00A0a \n b\u2003\x1F\u0085"}}) == render({{user, "a \n b"}}));
-  CHECK(utf8::trim(" \u200Bà ") == "\u200Bà");  // à ends in the same byte as U+00A0
-  CHECK(utf8::trim(" \t\n").empty());
+  CHECK(trim_white_space(" \u200Bà ") == "\u200Bà");  // à ends in the same byte as U+00A0
+  CHECK(trim_white_space(" \t\n").empty());
 }
 
 TEST_CASE("the assistant's messages share a turn, and its thoughts end with the next question") {
@@ -97,9 +97,9 @@ TEST_CASE("a vocabulary without the chat markers is refused") {
 
 bool is_valid(std::string_view text) {
   while (!text.empty()) {
-    const utf8::Prefix character = utf8::first_character(text);
-    if (character.kind != utf8::Kind::valid) return false;
-    text.remove_prefix(character.size);
+    const std::string_view character = first_character(text);
+    if (character.empty()) return false;
+    text.remove_prefix(character.size());
   }
   return true;
 }
@@ -178,9 +178,9 @@ TEST_CASE_METHOD(Replies, "streamed text equals unstreamed text, wherever it is 
       const int choices = random() % 4 == 0 ? format.vocabulary().size() - first_byte_token : 256;
       tokens.push_back(first_byte_token + static_cast<int>(random() % choices));
       std::string whole;
-      utf8::Stream stream;
-      stream.push(bytes_of(format.vocabulary(), tokens), whole);
-      stream.finish(whole);
+      Utf8Decoder decoder;
+      decoder.push(bytes_of(format.vocabulary(), tokens), whole);
+      decoder.finish(whole);
       REQUIRE(parse(tokens) == Parts{"", whole});
     }
   }
