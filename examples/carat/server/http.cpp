@@ -22,13 +22,16 @@
 #include <boost/beast/core/buffers_prefix.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http.hpp>
+#include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <future>
 #include <limits>
 #include <list>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <type_traits>
 
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/server/limits.h"
@@ -271,7 +274,14 @@ void read_headers(ClientSocket& socket, RequestParser& parser, HttpExchange& exc
     exchange.headers.emplace(cli::lower_case(std::string(field.name_string())), field.value());
 }
 
+/// Whether the body has a transfer coding that Beast does not know. Beast takes such a body to be
+/// empty, so its bytes would be read as the next request.
+bool has_unknown_framing(const RequestParser& parser) {
+  return parser.get().count(http::field::transfer_encoding) > 0 && !parser.chunked();
+}
+
 void read_body(ClientSocket& socket, RequestParser& parser, HttpExchange& exchange) {
+  if (has_unknown_framing(parser)) throw HttpError(400, "Transfer-Encoding: expected chunked");
   if (parser.is_done()) return;
   if (parser.content_length().value_or(0) > limits::body_bytes) throw body_too_large();
   if (cli::lower_case(exchange.header("expect")) == "100-continue")
@@ -330,8 +340,8 @@ bool serve_request(ClientSocket& socket, const HttpHandlers& handlers,
     handlers.respond_with_error(exchange, error);
   }
   const bool may_chunk = parser.get().version() >= 11;
-  const bool keep_alive = parser.is_done() && parser.keep_alive() && !draining.stop_requested() &&
-                          (may_chunk || !exchange.stream);
+  const bool keep_alive = parser.is_done() && parser.keep_alive() && !has_unknown_framing(parser) &&
+                          !draining.stop_requested() && (may_chunk || !exchange.stream);
   write_response(socket, exchange, keep_alive, may_chunk);
   socket.watch_for_disconnect(false);
   return keep_alive;

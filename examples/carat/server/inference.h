@@ -20,6 +20,7 @@ struct ServedModel {
   Scheduler scheduler;
   std::string name;
   ChatOptions defaults;  ///< for what a request leaves out
+  int max_choices;       ///< the most answers that one request may ask for
   SharedImageState images;
 };
 

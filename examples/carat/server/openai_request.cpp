@@ -9,7 +9,6 @@
 #include "examples/carat/cli/models.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/server/json.h"
-#include "examples/carat/server/limits.h"
 #include "examples/carat/server/openai.h"
 
 namespace carat::serve::openai {
@@ -92,7 +91,7 @@ InferenceRequest read_common(const JsonField& body, const ServedModel& served,
   options.sampling = read_sampling(body, served.model.tokenizer(), options.sampling);
   options.max_tokens = read_max_tokens(body, default_max_tokens);
   options.stop = read_stops(body["stop"]);
-  if (const JsonField n = body["n"]) request.choices = n.integer(1, limits::choices);
+  if (const JsonField n = body["n"]) request.choices = n.integer(1, served.max_choices);
   request.is_streamed = body["stream"].boolean_or(false);
   request.streams_usage = body["stream_options"]["include_usage"].boolean_or(false);
   return request;
@@ -263,8 +262,8 @@ InferenceRequest read_completion(std::string_view json, const ServedModel& serve
   const JsonField prompt = body["prompt"];
   std::vector<JsonField> prompts = prompt.is_array() ? prompt.items() : std::vector<JsonField>();
   if (prompts.empty() || prompts.front().is_number()) prompts = {prompt};
-  if (std::ssize(prompts) * request.choices > limits::choices)
-    prompt.refuse(fmt::format("at most {} answers in all", limits::choices));
+  if (std::ssize(prompts) * request.choices > served.max_choices)
+    prompt.refuse(fmt::format("at most {} answers in all", served.max_choices));
   for (const JsonField& one : prompts)
     request.prompts.push_back(read_prompt(one, served.model.tokenizer()));
   return request;

@@ -54,7 +54,7 @@ JsonValue chat_logprobs(std::span<const Logprobs> entries) {
 
 /// Completions use tokens as keys. Those that are not valid UTF-8 are spelt out to keep them apart.
 std::string token_key(const Logprob& token) {
-  if (::utf8::is_valid(token.bytes.begin(), token.bytes.end())) return token.bytes;
+  if (utf8::is_valid(token.bytes.begin(), token.bytes.end())) return token.bytes;
   std::string key = "bytes:";
   for (const unsigned char byte : token.bytes) key += fmt::format("\\x{:02x}", byte);
   return key;
@@ -220,7 +220,13 @@ std::string error_body(const std::exception& error) {
                     {"code", nullptr}};
   if (const auto* http = dynamic_cast<const HttpError*>(&error); http && !http->parameter.empty())
     json["param"] = http->parameter;
-  if (dynamic_cast<const ContextFull*>(&error) != nullptr) json["code"] = "context_length_exceeded";
+  if (const auto* full = dynamic_cast<const ContextFull*>(&error)) {
+    // Clients such as LiteLLM recognise an overflow by these phrases, and then shorten the history.
+    json["message"] =
+        fmt::format("prompt is too long, as this model's maximum context length is {} tokens: {}",
+                    full->context(), error.what());
+    json["code"] = "context_length_exceeded";
+  }
   if (status == 401) json["code"] = "invalid_api_key";
   if (status == 429) {
     json["type"] = "rate_limit_error";

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/server/access.h"
 #include "examples/carat/server/http.h"
+#include "examples/carat/server/limits.h"
 #include "examples/carat/server/routes.h"
 
 namespace carat::cli {
@@ -19,6 +21,13 @@ std::optional<std::string> api_key_of(const ServeCommand& command) {
   if (const char* variable = std::getenv("CARAT_API_KEY"); variable && !key) key = variable;
   if (key && key->empty()) throw Error("the API key is empty");
   return key;
+}
+
+/// Each choice takes a place in the batch or in the queue. A request for more than there are places
+/// would get a 429 however often it was retried.
+int max_choices(const SchedulerOptions& options) {
+  if (options.parallel == 0) return serve::limits::choices;
+  return std::min(options.parallel + options.queue, serve::limits::choices);
 }
 
 }  // namespace
@@ -56,11 +65,9 @@ void run(const ServeCommand& command) {
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
   const auto prepare_mmproj = prepare_vision(file, command.companions);
-  serve::ServedModel served = {model,
-                               Scheduler(model, command.scheduler),
-                               name,
-                               defaults,
-                               {command.image_budget, prepare_mmproj}};
+  serve::ServedModel served = {
+      model,    Scheduler(model, command.scheduler), name,
+      defaults, max_choices(command.scheduler),      {command.image_budget, prepare_mmproj}};
 
   if (!access.is_loopback && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");

@@ -116,6 +116,19 @@ class OpenAITest(unittest.TestCase):
             choice = ask(SUM, stop=["never", "5 = "]).choices[0]
             self.assertEqual((choice.message.content, choice.finish_reason), ("23 + 4", "stop"))
 
+    def test_a_stop_string_ends_the_work_on_every_choice(self):
+        before = self.server.metrics()["tokens_generated_total"]
+        reply = self.chat(SUM, n=4, stop="=", max_tokens=200, extra_body={"ignore_eos": True})
+        self.assertEqual([choice.message.content for choice in reply.choices], ["23 + 45 "] * 4)
+        generated = self.server.metrics()["tokens_generated_total"] - before
+        self.assertEqual(generated, reply.usage.completion_tokens)
+
+    def test_an_overflow_has_the_words_that_clients_look_for(self):
+        with self.assertRaises(openai.BadRequestError) as caught:
+            self.chat(user("7" * 1024))
+        for phrase in ("prompt is too long", "this model's maximum context length is 1024 tokens"):
+            self.assertIn(phrase, caught.exception.body["message"])
+
     def test_choices_differ_and_a_seed_repeats_them(self):
         def texts(ask, seed):
             reply = ask(SUM, n=3, seed=seed, temperature=50, max_tokens=1, extra_body={"top_k": 0})

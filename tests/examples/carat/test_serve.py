@@ -3,10 +3,12 @@
 import contextlib
 import gzip
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 from server import ENDLESS, Server, read_all, user, wait_until
@@ -89,6 +91,40 @@ class ServeTest(ProgramTest):
         self.assertEqual(server.fetch(CHAT, json.dumps(SHORT) + " " * 9000, form).status, 200)
         pipelined = b"GET /health HTTP/1.1\r\n\r\nGET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
         self.assertEqual(read_all(server.connect(pipelined)).count("200 OK"), 2)
+
+    def test_one_header_may_take_nearly_all_of_the_limit(self):
+        server = self.serve()
+        self.assertEqual(server.fetch("/health", headers={"Cookie": "a" * (63 << 10)}).status, 200)
+        too_long = {"Cookie": "a" * (64 << 10)}
+        self.assert_error(server.fetch("/health", headers=too_long), 413, "64 KiB")
+
+    def test_bodies_may_be_chunked_compressed_or_announced(self):
+        server = self.serve()
+        body = b'{"content": "Hi"}'
+        plain = server.fetch("/tokenize", body).text
+        self.assertEqual(server.fetch("/tokenize", iter([body[:5], body[5:]])).text, plain)
+        for name, compress in (("gzip", gzip.compress), ("deflate", zlib.compress)):
+            coding = {"Content-Encoding": name}
+            self.assertEqual(server.fetch("/tokenize", compress(body), coding).text, plain)
+            self.assert_error(server.fetch("/tokenize", compress(body)[:-5], coding), 400, name)
+        self.assert_error(server.fetch("/tokenize", body, {"Content-Encoding": "zstd"}), 415)
+
+        head = b"POST /tokenize HTTP/1.1\r\n"
+        client = server.connect(
+            head + b"Expect: 100-continue\r\nContent-Length: 17\r\nConnection: close\r\n\r\n"
+        )
+        self.assertIn(b" 100 ", client.recv(100))
+        client.sendall(body)
+        self.assertIn(plain, read_all(client))
+        unframed = head + b"Transfer-Encoding: gzip\r\n\r\nGET /health HTTP/1.1\r\n\r\n"
+        self.assertEqual(re.findall(r"HTTP/1.1 (\d+)", read_all(server.connect(unframed))), ["400"])
+
+    def test_more_choices_than_can_ever_run_are_a_bad_request(self):
+        server = self.serve("--parallel", 2, "--queue", 1)
+        self.assert_error(server.fetch(CHAT, SHORT | {"n": 4}), 400, "from 1 to 3")
+        prompts = {"prompt": ["a", "b"], "n": 2}
+        self.assert_error(server.fetch("/v1/completions", prompts), 400, "at most 3")
+        self.assertEqual(server.fetch(CHAT, SHORT | {"n": 3}).status, 200)
 
     def test_slow_clients_time_out_and_too_many_are_turned_away(self):
         server = self.serve()
