@@ -41,7 +41,7 @@ Reply Chat::respond(const OnDelta& on_delta, const Control& control) {
   const std::vector<Token> tokens = prompt();
   ReplyBuilder builder(model.chat_format(), tokens, options());
   Generator generator(model, state_->sequence, tokens, options(), history());
-  const auto on_token = [&](const Draw& token) { return builder.push(token, on_delta); };
+  const auto on_token = [&](const SampledToken& token) { return builder.push(token, on_delta); };
   const Generation generation =
       model.loop().generate({&state_->sequence, &generator, on_token}, control);
 

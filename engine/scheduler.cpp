@@ -42,7 +42,7 @@ Finish Request::State::deliver(const Chat::OnDelta& on_delta, const Control& con
       control.on_progress(std::max(done - counts.cached_tokens, 0),
                           counts.prompt_tokens - counts.cached_tokens);
     }
-    for (const Draw& token : report.tokens) {
+    for (const SampledToken& token : report.tokens) {
       if (control.stop.stop_requested()) return Finish::stopped;
       ++num_delivered;
       if (!builder.push(token, on_delta)) return Finish::stopped;

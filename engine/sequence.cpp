@@ -119,7 +119,7 @@ Generation Sequence::generate(std::span<const Token> prompt, const GenerateOptio
       *state_->model, state_->sequence, prompt,
       {.sampling = options.sampling, .max_tokens = options.max_tokens, .draft = options.draft});
   state_->has_outputs = false;
-  const auto on_sampled = [&](const Draw& sampled) {
+  const auto on_sampled = [&](const SampledToken& sampled) {
     return sampled.is_end || !on_token || on_token(sampled.token);
   };
   Job job = {&state_->sequence, &generator, on_sampled};

@@ -154,8 +154,8 @@ bool Generator::sample_one(const OnToken& on_token) {
   }
 
   has_ended_ = vocabulary_.is_end(*token);
-  Draw draw = {*token, has_ended_};
-  if (num_logprobs_) draw.logprobs = logprobs_of(*token);
+  SampledToken sampled = {*token, has_ended_};
+  if (num_logprobs_) sampled.logprobs = logprobs_of(*token);
   if (constraint_) constraint_->accept(*token);
   const bool was_drafted = !sequence_.draft().empty();
   const bool is_accepted = sequence_.append(*token);
@@ -164,7 +164,7 @@ bool Generator::sample_one(const OnToken& on_token) {
   record_time();
   ++statistics_.generated_tokens;
 
-  is_stopped_ = !on_token(draw);
+  is_stopped_ = !on_token(sampled);
   if (!is_accepted || has_ended_) return false;
   if (!sequence_.logits().empty() || candidates_needed() > 0) return true;
   sequence_.truncate_and_append(sequence_.size());  // the draft has candidates, but rows are needed
@@ -179,7 +179,7 @@ int Generator::candidates_needed() {
   if (constraint_->allows_any_text())
     return std::min(needed + spare_candidates, kernels::max_candidates);
   const bool is_distrusted = num_generated() < last_miss_ + distrust_span_;
-  return is_distrusted && !constraint_->is_roomy() ? 0 : kernels::max_candidates;
+  return is_distrusted && !constraint_->allows_most_tokens() ? 0 : kernels::max_candidates;
 }
 
 /// Returns nullopt if the constraint allows too few of the candidates to settle the token.
@@ -197,7 +197,7 @@ std::optional<Token> Generator::choose_token() {
 
   if (!constraint_) return sampler_.draw(logits, sequence_.tokens());
   // Listing the allowed tokens is quick only where they are few.
-  if (constraint_->is_roomy()) {
+  if (constraint_->allows_most_tokens()) {
     find_best(logits, kernels::max_candidates, best_);
     if (const std::optional<Token> token = choose_allowed(best_)) return token;
   }

@@ -23,7 +23,7 @@ class LoadedModel;
 class Generator {
  public:
   /// Receives each token, the end token included, and returns false to stop.
-  using OnToken = std::function<bool(const Draw&)>;
+  using OnToken = std::function<bool(const SampledToken&)>;
 
   /// Makes `prompt`, which holds the images of `history`, the whole of `sequence`. If an option or
   /// the prompt is bad, it throws and changes nothing. The model and the sequence outlive it.

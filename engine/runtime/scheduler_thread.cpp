@@ -45,7 +45,7 @@ QueuedRequest::QueuedRequest(LoadedModel& model, std::span<const Token> prompt,
       generator(model, sequence, prompt, options, history),
       stop_finder(std::move(finder)),
       job{.sequence = &sequence, .generator = &generator, .stop = cancel.get_token()} {
-  job.on_token = [this](const Draw& token) {
+  job.on_token = [this](const SampledToken& token) {
     new_tokens.push_back(token);
     return !stop_finder || stop_finder->push(token, {});
   };

@@ -19,8 +19,8 @@ namespace carat {
 
 /// What has become of a request.
 struct RequestReport {
-  std::vector<Draw> tokens;  ///< since the last report
-  int num_computed = 0;      ///< how many of its tokens are in the KV cache
+  std::vector<SampledToken> tokens;  ///< since the last report
+  int num_computed = 0;              ///< how many of its tokens are in the KV cache
   Statistics statistics;
   std::optional<Finish> finish;
   std::exception_ptr failure;
@@ -39,7 +39,7 @@ struct QueuedRequest {
   Generator generator;
   std::optional<ReplyBuilder> stop_finder;
   Job job;
-  std::vector<Draw> new_tokens;
+  std::vector<SampledToken> new_tokens;
   Statistics counted;        ///< what the Scheduler's totals include
   std::uint64_t number = 0;  ///< its place in the order of submission
   bool has_started = false;  ///< it has had rows or the encoder since it was queued or preempted

@@ -147,11 +147,12 @@ ReplyBuilder::ReplyBuilder(const ChatFormat& format, ReplyParser::Options option
   check_stops(stops_);
 }
 
-bool ReplyBuilder::push(const Draw& draw, const Chat::OnDelta& on_delta) {
-  if (draw.is_end) return true;
+bool ReplyBuilder::push(const SampledToken& sampled, const Chat::OnDelta& on_delta) {
+  if (sampled.is_end) return true;
   const bool was_in_answer = parser_.is_in_answer();
-  const Delta delta = parser_.push(draw.token);
-  if (draw.logprobs && was_in_answer && parser_.is_in_answer()) logprobs_.push_back(*draw.logprobs);
+  const Delta delta = parser_.push(sampled.token);
+  if (sampled.logprobs && was_in_answer && parser_.is_in_answer())
+    logprobs_.push_back(*sampled.logprobs);
   deliver(delta, deliverable_size(), on_delta);
   return !is_stopped_;
 }

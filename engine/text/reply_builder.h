@@ -83,7 +83,7 @@ class ReplyParser {
   std::size_t calls_taken_ = 0;
 };
 
-struct Draw {
+struct SampledToken {
   Token token = 0;
   bool is_end = false;
   std::optional<Logprobs> logprobs = {};
@@ -99,7 +99,7 @@ class ReplyBuilder {
   ReplyBuilder(const ChatFormat& format, std::vector<std::string> stops);
 
   /// Returns false once the text has reached a stop string.
-  bool push(const Draw& draw, const Chat::OnDelta& on_delta);
+  bool push(const SampledToken& sampled, const Chat::OnDelta& on_delta);
 
   Reply finish(const Generation& generation, const Chat::OnDelta& on_delta) &&;
 

@@ -175,7 +175,7 @@ bool Constraint::allows_any_text() {
   return !must_end_thought() && matcher_.takes_any_text(state_);
 }
 
-bool Constraint::is_roomy() { return !must_end_thought() && after("any words"); }
+bool Constraint::allows_most_tokens() { return !must_end_thought() && after("any words"); }
 
 std::optional<Matcher::State> Constraint::after(Token token) {
   if (must_end_thought() && token != markers_.channel_end) return {};

@@ -35,7 +35,7 @@ class Constraint {
   bool allows_any_text();
 
   /// Whether much of the vocabulary seems to be allowed, as inside a string.
-  bool is_roomy();
+  bool allows_most_tokens();
 
  private:
   std::optional<Matcher::State> after(Token token);

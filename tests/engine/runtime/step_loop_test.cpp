@@ -21,7 +21,7 @@ class Stepper {
 
     SequenceState sequence;
     Generator generator;
-    Job job = {&sequence, &generator, [](const Draw&) { return true; }};
+    Job job = {&sequence, &generator, [](const SampledToken&) { return true; }};
   };
 
   explicit Stepper(const std::filesystem::path& mmproj = {}) {
