@@ -160,7 +160,11 @@ PlacementOption DraftModel::placement_on(Device device, const Machine& machine) 
   options.batch = catch_up_rows;
   options.gpu_layers = device == Device::cuda ? weights_.shape.layer_count() : 0;
   PlacementOption placement = fit(weights_, options, machine);
-  placement.budget.spare_bytes = (max_draft_model_users - 1) * placement.budget.promised_bytes();
+  // With spare bytes instead, the idle pages of one pool could leave the other too few for them
+  // all.
+  for (PageBudget::Pool& pool : placement.budget.pools)
+    pool.promised_pages *= max_draft_model_users;
+  placement.budget.spare_bytes = 0;
   return placement;
 }
 

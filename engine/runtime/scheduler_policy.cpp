@@ -8,8 +8,7 @@
 namespace carat {
 namespace {
 
-// While others decode, prefill gets this fraction of a batch, which bounds the pause between
-// tokens.
+// While others decode, prefill gets a quarter of a batch, which bounds the pause between tokens.
 constexpr int prefill_share_divisor = 4;
 
 bool is_decoding(const Job& job) {
@@ -47,7 +46,8 @@ void SchedulerPolicy::schedule(std::span<Job* const> jobs) {
 }
 
 /// Half of the rows are kept for the oldest prompt, so that none starves. The others go to the
-/// prompts with the fewest tokens left, so that no number of long prompts holds up a short one.
+/// prompts with the fewest tokens left, so that no number of long prompts holds up a short one. If
+/// there is only one row, the oldest and the shortest get one each.
 void SchedulerPolicy::schedule_prefills(int rows) {
   // A feed computes exactly the tokens that it is given, so only a prompt looks in the cache.
   for (Job* job : prefills_) {
@@ -59,28 +59,28 @@ void SchedulerPolicy::schedule_prefills(int rows) {
   });
 
   Job* const oldest = *std::ranges::min_element(prefills_, {}, &Job::arrival);
-  int kept = std::min((rows + 1) / 2, oldest->sequence->num_pending());
+  int kept = std::min(rows / 2, oldest->sequence->num_pending());
   pages_in_progress_.clear();
-  is_computed_by_another(*oldest);
+  claim_next_page(*oldest);
   for (Job* job : prefills_) {
     if (job == oldest) {
-      rows -= give_rows(*job, std::max(rows, std::exchange(kept, 0)));
-    } else if (rows > kept && !is_computed_by_another(*job)) {
+      rows -= give_rows(*job, std::max({rows, std::exchange(kept, 0), 1}));
+    } else if (rows > kept && claim_next_page(*job)) {
       rows -= give_rows(*job, rows - kept);
     }
   }
 }
 
-/// Whether another prompt of this step goes on with the same page. Then the job had better wait,
-/// and find that page in the prefix cache. Otherwise its own next page is noted.
-bool SchedulerPolicy::is_computed_by_another(Job& job) {
-  if (job.generator == nullptr) return false;
+/// Returns false if another prompt of this step is about to compute the same page. The job then
+/// waits, and finds that page in the prefix cache.
+bool SchedulerPolicy::claim_next_page(Job& job) {
+  if (job.generator == nullptr) return true;
   const std::optional<Digest> next =
       job.sequence->pages().next_digest(job.sequence->reusable_tokens());
-  if (!next) return false;
-  if (std::ranges::count(pages_in_progress_, *next) > 0) return true;
+  if (!next) return true;
+  if (std::ranges::count(pages_in_progress_, *next) > 0) return false;
   pages_in_progress_.push_back(*next);
-  return false;
+  return true;
 }
 
 /// When a Scheduler's pages run out, its youngest request gives up its own and waits again. The

@@ -62,7 +62,7 @@ class SchedulerPolicy {
 
  private:
   void schedule_prefills(int rows);
-  bool is_computed_by_another(Job& job);
+  bool claim_next_page(Job& job);
   void reserve_pages(Job& job, std::span<Job* const> jobs);
 
   ModelRunner& runner_;

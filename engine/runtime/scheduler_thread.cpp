@@ -129,8 +129,9 @@ void SchedulerThread::admit() {
   admitted_.clear();
   candidates_.clear();
   for (const auto& request : requests_) {
-    if (request->cancel.stop_requested()) continue;
-    if (request->has_started) {
+    if (request->cancel.stop_requested()) {
+      request->sequence.release();  // now, as the others may need its pages in this step
+    } else if (request->has_started) {
       admitted_.push_back(request.get());
     } else if (request->sequence.size() <= max_admitted_size_) {
       candidates_.push_back(request.get());
@@ -140,7 +141,8 @@ void SchedulerThread::admit() {
   const auto places = std::min(parallel_ - std::ssize(admitted_), std::ssize(candidates_));
   oldest_candidate_ = candidates_.empty() ? nullptr : candidates_.front();
   if (places > 0 && places < std::ssize(candidates_)) {
-    const int num_oldest = places > 1 || is_oldests_turn_ ? 1 : 0;
+    // The oldest's turn lasts one step, or it could block the only place while it gets no rows.
+    const int num_oldest = places > 1 || std::exchange(is_oldests_turn_, false) ? 1 : 0;
     std::ranges::partial_sort(
         candidates_.begin() + num_oldest, candidates_.begin() + places, candidates_.end(), {},
         [](const QueuedRequest* each) { return std::pair(each->sequence.size(), each->number); });

@@ -1,6 +1,8 @@
 // Chat on a running model. The format itself is tested with the rest of the text.
 #include <algorithm>
 #include <future>
+#include <optional>
+#include <set>
 #include <thread>
 
 #include "tests/engine/each_target.h"
@@ -70,6 +72,34 @@ TEST_CASE("chats and requests of one model share a prefix, and answer as they wo
   const std::vector<Message> history = {{.text = long_message}};
   CHECK(Scheduler(model).chat(history, asked).wait().statistics.cached_tokens ==
         (again.prompt_tokens - 1) / 64 * 64);
+}
+
+TEST_CASE("a stop string ends a chat's generation where it happens") {
+  LoadOptions options = targets().front();
+  options.batch = 8;  // so few rows have the same bits however they are combined
+  Chat chat(Model::load(model_path("tiny-e.qat"), options), greedy(9));
+  chat.options().stop = {chat.send("hello").message.text};
+  chat.options().max_tokens = 600;
+  chat.history().clear();
+  const Reply reply = chat.send("hello");
+  CHECK((reply.finish == Finish::end && reply.message.text.empty()));
+  CHECK(reply.statistics.generated_tokens <= 9);
+}
+
+TEST_CASE("a chat and a sequence compute on their caller's thread, and a scheduler on its own") {
+  std::set<std::thread::id> threads;
+  LoadOptions options = targets().front();
+  options.on_layer = [&](int, int, std::span<float>) {
+    threads.insert(std::this_thread::get_id());
+  };
+  const Model model = Model::load(model_path("tiny-e.qat"), options);
+
+  Chat(model, greedy(2)).send("hello");
+  Sequence(model).feed(sample_tokens(3));
+  Sequence(model).generate(sample_tokens(3), {.max_tokens = 2}, {});
+  CHECK(threads == std::set{std::this_thread::get_id()});
+  Scheduler(model).complete(sample_tokens(3), {.max_tokens = 2}).wait();
+  CHECK(threads.size() == 2);
 }
 
 TEST_CASE("a message that overflows the context leaves the chat as it was") {

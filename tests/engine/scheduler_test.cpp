@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <future>
 #include <random>
@@ -183,28 +184,35 @@ TEST_CASE("a long prompt holds up neither an answer nor a short prompt, and stop
 TEST_CASE("a short prompt does not queue behind long ones that have yet to start") {
   LoadOptions options = targets().front();
   options.batch = 32;
-  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), options), {.parallel = 4});
+  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), options),
+                            {.parallel = GENERATE(2, 4)});
   constexpr int length = 40000;  // far more than is computed by the end of the test
   std::vector<Request> long_ones;
   long_ones.reserve(12);
   for (int i = 1; i <= 12; ++i) long_ones.push_back(scheduler.complete(sample_tokens(length, i)));
-  CHECK(scheduler.complete(sample_tokens(100), exactly(2)).wait().finish == Finish::length);
-  CHECK(scheduler.status().generated_tokens == 2);
+  for (const int size : {100, 20, 21})
+    CHECK(scheduler.complete(sample_tokens(size), exactly(2)).wait().finish == Finish::length);
+  CHECK(scheduler.status().generated_tokens == 6);
 }
 
-TEST_CASE("a stop string ends a request that nobody waits for") {
-  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), targets().front()));
+TEST_CASE("a stop string ends each of several requests that nobody waits for") {
+  LoadOptions options = targets().front();
+  options.batch = 8;  // so few rows have the same bits however they are combined
+  const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), options));
   CompletionOptions asked = {{.seed = 1, .logit_bias = greedy_without_end().logit_bias}, 9};
   const std::string start = scheduler.complete(sample_tokens(5), asked).wait().message.text;
   asked.max_tokens = 600;
   asked.stop = {start};
 
-  Request request = scheduler.complete(sample_tokens(5), asked);
+  std::array requests = {scheduler.complete(sample_tokens(5), asked),
+                         scheduler.complete(sample_tokens(5), asked)};
   const std::uint64_t generated = status_once_idle(scheduler).generated_tokens - 9;
-  const Reply reply = request.wait();
-  CHECK(generated <= 9);
-  CHECK(generated == static_cast<std::uint64_t>(reply.statistics.generated_tokens));
-  CHECK((reply.finish == Finish::end && reply.message.text.empty()));
+  CHECK(generated <= 18);
+  for (Request& request : requests) {
+    const Reply reply = request.wait();
+    CHECK(reply.statistics.generated_tokens == static_cast<int>(generated / 2));
+    CHECK((reply.finish == Finish::end && reply.message.text.empty()));
+  }
 }
 
 TEST_CASE("bad requests are refused at once, and a failure touches no other request") {

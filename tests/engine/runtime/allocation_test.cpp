@@ -1,6 +1,7 @@
 // A program of its own, as it replaces operator new.
 #include <atomic>
 #include <cstdlib>
+#include <list>
 #include <new>
 
 #include "tests/engine/each_target.h"
@@ -40,6 +41,20 @@ TEST_CASE("decoding allocates nothing once its pages exist") {
   });
   CHECK(in_feeds == 0);
   CHECK(count > 64);
+  CHECK(after == before);
+}
+
+TEST_CASE("decoding 64 sequences together allocates nothing either") {
+  const Model model = Model::load(model_path("tiny-e.qat"), targets().front());
+  const std::vector<Token> token = sample_tokens(1);
+  std::list<Sequence> sequences;
+  std::vector<Sequence::Feed> feeds(64);
+  for (Sequence::Feed& feed : feeds) feed = {&sequences.emplace_back(model), token, Logits::top};
+  for (int step = 0; step < 2; ++step) Sequence::feed_together(feeds);
+
+  const long before = allocations;
+  for (int step = 0; step < 2; ++step) Sequence::feed_together(feeds);
+  const long after = allocations;
   CHECK(after == before);
 }
 

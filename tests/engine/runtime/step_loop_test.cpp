@@ -91,6 +91,15 @@ TEST_CASE("an answer gets a token at every step, while prefill gets a quarter of
   CHECK(decoding.num_generated() == 1 + steps);
 }
 
+TEST_CASE("the oldest and the shortest prompt both advance when decoding fills the batch") {
+  Stepper stepper;
+  for (int i = 0; i < batch_rows - 1; ++i) stepper.add(sample_tokens(1), 10);
+  const Stepper::Answer& oldest = stepper.add(sample_tokens(100, 1));
+  const Stepper::Answer& shortest = stepper.add(sample_tokens(3, 2));
+  CHECK(stepper.steps_until_done(shortest) == 3);
+  CHECK(oldest.job.num_computed == 3);
+}
+
 TEST_CASE("prompts that arrive together compute their common pages once") {
   Stepper stepper;
   const std::vector<Token> tokens = sample_tokens(220);
