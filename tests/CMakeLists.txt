@@ -42,5 +42,6 @@ endif()
 
 # Tests with this label read only the source tree, so one build of several needs to run them.
 add_test(NAME docs COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/docs/test_docs.py)
-set_tests_properties(docs PROPERTIES LABELS source_tree
+add_test(NAME layout COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/docs/test_layout.py)
+set_tests_properties(docs layout PROPERTIES LABELS source_tree
   ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${carat_standard_library_flags}")
