@@ -44,11 +44,10 @@ carat_library(engine
   model/weights.cpp
   multimodal/encoder_cache.cpp
   multimodal/media_spans.cpp
+  multimodal/mmproj.cpp
   multimodal/resize.cpp
-  multimodal/vision_config.cpp
   multimodal/vision_encoder.cpp
   multimodal/vision_graph.cpp
-  multimodal/vision_weights.cpp
   runtime/generator.cpp
   runtime/loaded_model.cpp
   runtime/model_drafters.cpp

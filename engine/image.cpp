@@ -9,7 +9,6 @@
 #include "carat/error.h"
 #include "engine/kv/prefix_cache.h"
 #include "engine/multimodal/image_data.h"
-#include "engine/multimodal/resize.h"
 
 namespace carat {
 namespace {

@@ -9,8 +9,8 @@ namespace carat {
 namespace {
 
 std::string full_name(const std::string& name) {
-  for (const char* suffix :
-       {".scale", ".per_expert_scale", ".bias", ".std_bias", ".std_scale", "put_min", "put_max"}) {
+  for (const char* suffix : {".scale", ".per_expert_scale", ".bias", ".std_bias", ".std_scale",
+                             ".clamp_data", "put_min", "put_max"}) {
     if (name.ends_with(suffix)) return name;
   }
   return name + ".weight";

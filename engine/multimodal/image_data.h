@@ -1,8 +1,10 @@
+// An image's pixels, and their resizing to what the vision encoder reads.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -29,5 +31,15 @@ struct ImageData {
     image.data_ = std::make_shared<const ImageData>(std::move(*this));
   }
 };
+
+struct Extent {
+  int width = 0;
+  int height = 0;
+};
+
+/// Resizes RGB pixels with the antialiased bicubic filter that the model was trained with. It
+/// rounds as torchvision does: weights to 16 bits, and pixels to 8 between the two passes.
+/// The new width must be a multiple of 16.
+std::vector<std::uint8_t> resize_bicubic(std::span<const std::uint8_t> rgb, Extent from, Extent to);
 
 }  // namespace carat

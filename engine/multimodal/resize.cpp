@@ -1,10 +1,11 @@
-#include "engine/multimodal/resize.h"
-
+// Bicubic resizing, which gives the same pixels as the image processor of transformers.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
+
+#include "engine/multimodal/image_data.h"
 
 namespace carat {
 namespace {

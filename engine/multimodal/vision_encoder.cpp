@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "engine/memory/placement.h"
-#include "engine/multimodal/vision_graph.h"
+#include "engine/multimodal/mmproj.h"
 #include "kernels/cpu/system.h"
 
 namespace carat::vision {
@@ -34,7 +34,7 @@ void advise_on_weights(const encoder::Program& program,
 Tower::Tower(const gguf::File& file, int text_width) : file_(file) {
   FileSource source(file_);
   program_ =
-      std::make_shared<encoder::Program>(build_program(read_shape(file_, text_width), source));
+      std::make_shared<encoder::Program>(build_program(read_config(file_, text_width), source));
   source.refuse_unknown();
 }
 
@@ -44,10 +44,10 @@ kernels::Footprint Tower::footprint(Device device, const LoadOptions& options) c
 
 std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
                                                       const LoadOptions& options) {
-  const std::optional<Shape> shape = published_shape(text_width);
-  if (!shape) return {};
+  const std::optional<Config> config = published_config(text_width);
+  if (!config) return {};
   PublishedSource source;
-  return open_device(device, options).encoder_footprint(build_program(*shape, source));
+  return open_device(device, options).encoder_footprint(build_program(*config, source));
 }
 
 Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
@@ -60,33 +60,32 @@ Encoder::Encoder(Tower tower, Device device, const LoadOptions& options)
 
 Encoder::~Encoder() = default;
 
-bool Encoder::encode(const ImageData& picture, std::span<float> vectors,
+bool Encoder::encode(const ImageData& image, std::span<float> embeddings,
                      const std::stop_token& stop) {
   encoder::Progress progress;
   while (!stop.stop_requested()) {
-    if (encode_piece(picture, vectors, progress, stop)) return true;
+    if (encode_piece(image, embeddings, progress, stop)) return true;
   }
   return false;
 }
 
-bool Encoder::encode_piece(const ImageData& picture, std::span<float> vectors,
+bool Encoder::encode_piece(const ImageData& image, std::span<float> embeddings,
                            encoder::Progress& progress, const std::stop_token& stop) {
-  const std::int64_t tokens = std::int64_t{picture.columns} * picture.rows;
-  if (picture.columns < 1 || tokens < 1 || tokens > ImageData::max_tokens ||
-      std::ssize(picture.rgb) != tokens * 3 * ImageData::cell * ImageData::cell) {
-    throw Error(fmt::format("picture: expected 1 to {} whole cells, found {} x {} in {} bytes",
-                            ImageData::max_tokens, picture.columns, picture.rows,
-                            picture.rgb.size()));
+  const std::int64_t tokens = std::int64_t{image.columns} * image.rows;
+  if (image.columns < 1 || tokens < 1 || tokens > ImageData::max_tokens ||
+      std::ssize(image.rgb) != tokens * 3 * ImageData::cell * ImageData::cell) {
+    throw Error(fmt::format("image: expected 1 to {} whole cells, found {} x {} in {} bytes",
+                            ImageData::max_tokens, image.columns, image.rows, image.rgb.size()));
   }
   const std::int64_t floats = tokens * encoder::output_of(tower_.program_->ops.back()).width;
-  if (std::ssize(vectors) != floats)
-    throw Error(fmt::format("vectors: expected {} floats, found {}", floats, vectors.size()));
+  if (std::ssize(embeddings) != floats)
+    throw Error(fmt::format("embeddings: expected {} floats, found {}", floats, embeddings.size()));
 
-  const encoder::Pixels pixels = {picture.rgb.data(), picture.columns * ImageData::cell,
-                                  picture.rows * ImageData::cell};
-  if (!backend_->run_piece(pixels, vectors, progress, stop)) return false;
+  const encoder::Pixels pixels = {image.rgb.data(), image.columns * ImageData::cell,
+                                  image.rows * ImageData::cell};
+  if (!backend_->run_piece(pixels, embeddings, progress, stop)) return false;
   // Unlike a search, a count can be vectorised.
-  if (std::ranges::count_if(vectors, [](float value) { return !std::isfinite(value); }) > 0) {
+  if (std::ranges::count_if(embeddings, [](float value) { return !std::isfinite(value); }) > 0) {
     throw Error(
         fmt::format("{}: the vision encoder gave values that are not finite; the file may "
                     "be damaged",

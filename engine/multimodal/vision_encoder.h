@@ -1,7 +1,6 @@
-// From a picture to the vectors that stand in for its tokens.
+// The vision encoder: from an image's pixels to the input embeddings of its tokens.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,7 +27,7 @@ class Tower {
   /// Throws Error unless the file has a Gemma 4 vision encoder for a text model of this width.
   Tower(const gguf::File& file, int text_width);
 
-  /// The most that an Encoder takes of the device's memory, whatever the picture.
+  /// The most that an Encoder takes of the device's memory, whatever the image.
   kernels::Footprint footprint(Device device, const LoadOptions& options) const;
 
  private:
@@ -38,23 +37,25 @@ class Tower {
   std::shared_ptr<const kernels::encoder::Program> program_;
 };
 
-/// The footprint of the BF16 companion that is published for this width, if there is one.
+/// The footprint of the BF16 mmproj that is published for this width, if there is one.
 std::optional<kernels::Footprint> published_footprint(int text_width, Device device,
                                                       const LoadOptions& options);
 
-/// A tower at work, for one thread at a time. On the GPU it holds its whole footprint; on the CPU
+/// Runs a tower, for one thread at a time. On the GPU it holds its whole footprint; on the CPU
 /// it uses the weights where they are mapped, and has scratch memory only while it encodes.
 class Encoder {
  public:
   Encoder(Tower tower, Device device, const LoadOptions& options);
   ~Encoder();
 
-  /// Fills `vectors` with a row of the text model's width for each of the picture's tokens. Returns
-  /// false if it was stopped first. Throws Error if damaged weights give a value that is no number.
-  bool encode(const ImageData& picture, std::span<float> vectors, const std::stop_token& stop = {});
+  /// Fills `embeddings` with a row of the text model's width for each of the image's tokens.
+  /// Returns false if it was stopped first. Throws Error if damaged weights give a value that is
+  /// not finite.
+  bool encode(const ImageData& image, std::span<float> embeddings,
+              const std::stop_token& stop = {});
 
-  /// Does the next part of the same work, about a layer. Returns true once `vectors` are filled.
-  bool encode_piece(const ImageData& picture, std::span<float> vectors,
+  /// Does the next part of the same work, about a layer. Returns true once `embeddings` are filled.
+  bool encode_piece(const ImageData& image, std::span<float> embeddings,
                     kernels::encoder::Progress& progress, const std::stop_token& stop);
 
  private:

@@ -1,42 +1,41 @@
 // Both of Gemma 4's vision encoders, written once for every backend.
-#include "engine/multimodal/vision_graph.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
 
 #include "engine/multimodal/image_data.h"
+#include "engine/multimodal/mmproj.h"
 
 namespace carat::vision {
 namespace {
 
 namespace encoder = kernels::encoder;
 
-// No file holds these.
+// These hyperparameters are not stored in the file.
 constexpr float rope_base = 100;
 constexpr float layer_norm_epsilon = 1e-5F;
 
 class EncoderGraph {
  public:
-  EncoderGraph(const Shape& shape, Source& source) : shape_(shape), source_(source) {}
+  EncoderGraph(const Config& config, WeightSource& source) : config_(config), source_(source) {}
 
   encoder::Program build() && {
-    const Buffer cells = shape_.layers > 0 ? transformer() : encoder_free();
-    linear(wide, "mm.input_projection", norm(branch, cells), shape_.text_width);
-    return {std::move(steps_), ImageData::max_tokens * ImageData::cell * ImageData::cell};
+    const Buffer cells = config_.layers > 0 ? transformer() : encoder_free();
+    linear(wide, "mm.input_projection", norm(branch, cells), config_.text_width);
+    return {std::move(ops_), ImageData::max_tokens * ImageData::cell * ImageData::cell};
   }
 
  private:
   using Buffer = encoder::Buffer;
 
-  /// Where a result is kept, until the next one goes there.
+  /// The scratch buffers, which all layers share.
   enum Slot { residual, branch, wide, keys, values };
 
-  /// 12B projects each cell's pixels, and leaves the seeing to the text model.
+  /// 12B has no vision transformer: each cell's pixels are projected straight to an embedding.
   Buffer encoder_free() {
-    const Buffer pixels = cut(ImageData::cell, 0, 1);
+    const Buffer pixels = patchify(ImageData::cell, 0, 1);
     layer_norm("v.patch_norm.1", pixels);
-    const Buffer x = embed(pixels, source_.vector("v.patch_embd.bias", shape_.width));
+    const Buffer x = embed(pixels, source_.vector("v.patch_embd.bias", config_.width));
     layer_norm("v.patch_norm.2", x);
     add_positions(x);
     layer_norm("v.patch_norm.3", x);
@@ -44,9 +43,9 @@ class EncoderGraph {
   }
 
   Buffer transformer() {
-    const Buffer x = embed(cut(patch_side, -1, 1), {});
+    const Buffer x = embed(patchify(patch_side, -1, 1), {});
     add_positions(x);
-    for (int l = 0; l < shape_.layers; ++l) {
+    for (int l = 0; l < config_.layers; ++l) {
       const std::string layer = fmt::format("v.blk.{}.", l);
       const Buffer attended = attention(layer, norm(branch, x, layer + "ln1"));
       add_normed(x, attended, layer + "attn_post_norm");
@@ -57,47 +56,50 @@ class EncoderGraph {
   }
 
   Buffer attention(const std::string& layer, Buffer input) {
-    const int head_size = shape_.width / shape_.heads;
+    const int head_size = config_.width / config_.heads;
     const Buffer attended =
-        add(encoder::Attention{.keys = linear(keys, layer + "attn_k", input, shape_.width),
-                               .values = linear(values, layer + "attn_v", input, shape_.width),
+        add(encoder::Attention{.keys = linear(keys, layer + "attn_k", input, config_.width),
+                               .values = linear(values, layer + "attn_v", input, config_.width),
                                .head_size = head_size,
-                               .epsilon = shape_.epsilon,
+                               .epsilon = config_.epsilon,
                                .query_weights = source_.vector(layer + "attn_q_norm", head_size),
                                .key_weights = source_.vector(layer + "attn_k_norm", head_size),
                                .rope_base = rope_base,
-                               .output = linear(wide, layer + "attn_q", input, shape_.width)});
-    return linear(branch, layer + "attn_out", attended, shape_.width);
+                               .output = linear(wide, layer + "attn_q", input, config_.width)});
+    return linear(branch, layer + "attn_out", attended, config_.width);
   }
 
   Buffer feed_forward(const std::string& layer, Buffer input) {
-    linear(wide, layer + "ffn_gate", input, shape_.ffn_width);
-    const Buffer hidden = linear(wide, layer + "ffn_up", input, shape_.ffn_width, /*gated=*/true);
-    return linear(branch, layer + "ffn_down", hidden, shape_.width);
+    linear(wide, layer + "ffn_gate", input, config_.ffn_width);
+    const Buffer hidden = linear(wide, layer + "ffn_up", input, config_.ffn_width, /*gated=*/true);
+    return linear(branch, layer + "ffn_down", hidden, config_.width);
   }
 
-  /// The mean of each cell's patches times the root of the width, standardised in the larger sizes.
+  /// Average pooling over each cell's patches, scaled by sqrt(width). 26B and 31B standardise it.
   Buffer pool(Buffer x) {
     constexpr int pooling = ImageData::cell / patch_side;
-    encoder::Pool step = {.input = x,
-                          .factor = std::sqrt(static_cast<float>(x.width)) / (pooling * pooling),
-                          .output = {wide, x.width, ImageData::cell}};
-    if (source_.has("v.std_bias") || source_.has("v.std_scale")) {
-      step.centre = source_.vector("v.std_bias", x.width);
-      step.weights = source_.vector("v.std_scale", x.width);
+    encoder::Pool op = {.input = x,
+                        .factor = std::sqrt(static_cast<float>(x.width)) / (pooling * pooling),
+                        .output = {wide, x.width, ImageData::cell}};
+    // Some converters leave these two under the names that they have in transformers.
+    for (const std::string prefix : {"v.", "model.vision_tower."}) {
+      if (!source_.has(prefix + "std_bias") && !source_.has(prefix + "std_scale")) continue;
+      op.centre = source_.vector(prefix + "std_bias", x.width);
+      op.weights = source_.vector(prefix + "std_scale", x.width);
+      break;
     }
-    return add(step);
+    return add(op);
   }
 
-  Buffer cut(int side, float black, float white) {
+  Buffer patchify(int side, float black, float white) {
     return add(encoder::Patchify{(white - black) / 255, black, {wide, 3 * side * side, side}});
   }
 
   Buffer embed(Buffer pixels, kernels::Vector bias) {
     return add(encoder::MatMul{.input = pixels,
-                               .matrix = source_.patch_embedding(pixels.side, shape_.width),
+                               .matrix = source_.patch_embedding(pixels.side, config_.width),
                                .bias = bias,
-                               .output = {residual, shape_.width, pixels.side}});
+                               .output = {residual, config_.width, pixels.side}});
   }
 
   void add_positions(Buffer x) {
@@ -118,14 +120,14 @@ class EncoderGraph {
   Buffer norm(Slot slot, Buffer input, const std::string& weights = {}) {
     return add(encoder::Norm{
         .input = input,
-        .epsilon = shape_.epsilon,
+        .epsilon = config_.epsilon,
         .weights = weights.empty() ? kernels::Vector() : source_.vector(weights, input.width),
         .output = {slot, input.width, input.side}});
   }
 
   void add_normed(Buffer x, Buffer input, const std::string& weights) {
     add(encoder::Norm{.input = input,
-                      .epsilon = shape_.epsilon,
+                      .epsilon = config_.epsilon,
                       .weights = source_.vector(weights, input.width),
                       .adds = true,
                       .output = x});
@@ -140,17 +142,17 @@ class EncoderGraph {
                       .output = x});
   }
 
-  Buffer add(const encoder::Op& step) { return encoder::output_of(steps_.emplace_back(step)); }
+  Buffer add(const encoder::Op& op) { return encoder::output_of(ops_.emplace_back(op)); }
 
-  const Shape& shape_;
-  Source& source_;
-  std::vector<encoder::Op> steps_;
+  const Config& config_;
+  WeightSource& source_;
+  std::vector<encoder::Op> ops_;
 };
 
 }  // namespace
 
-kernels::encoder::Program build_program(const Shape& shape, Source& source) {
-  return EncoderGraph(shape, source).build();
+kernels::encoder::Program build_program(const Config& config, WeightSource& source) {
+  return EncoderGraph(config, source).build();
 }
 
 }  // namespace carat::vision

@@ -20,7 +20,7 @@ std::string full_name(const std::string& tensor) {
   const bool has_suffix = tensor.ends_with(".scale") || tensor.ends_with(".per_expert_scale") ||
                           tensor.ends_with("bias") || tensor.ends_with(".std_scale") ||
                           tensor.ends_with("put_min") || tensor.ends_with("put_max") ||
-                          tensor == "masked_embd_ordering";
+                          tensor == "masked_embd_ordering" || tensor == "v.clamp_data";
   return has_suffix ? tensor : tensor + ".weight";
 }
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "engine/multimodal/encoder_cache.h"
-#include "engine/multimodal/vision_config.h"
+#include "engine/multimodal/mmproj.h"
 #include "tests/engine/multimodal/encoding.h"
 
 namespace carat::test {
@@ -68,9 +68,17 @@ TEST_CASE("a file that holds the tower beside the text model, as Ollama's do, is
     blob.zero_tensor(short_name(tensor), tensor.type, tensor.shape);
     std::ranges::copy(tensor.data, blob.tensor(short_name(tensor)).data.begin());
   }
+  blob.zero_tensor("v.clamp_data", TensorType::f32, {60});
   const std::filesystem::path path = blob.save();
   CHECK(vision::has_tower(gguf::File(path)));
   CHECK(encoding_error(path, "tiny-e.F16", on_cpu()) < vector_tolerance(Device::cpu));
+}
+
+TEST_CASE("the standardising tensors are used under their names in transformers too") {
+  EditedModel model("mmproj-tiny-moe.BF16");
+  for (const std::string name : {"std_bias", "std_scale"})
+    model.copy_tensor("v." + name, "model.vision_tower." + name).erase_tensor("v." + name);
+  CHECK(encoding_error(model.save(), "tiny-moe.BF16", on_cpu()) < vector_tolerance(Device::cpu));
 }
 
 TEST_CASE("an encoder that cannot have the GPU takes the CPU, and says so once") {
@@ -121,6 +129,9 @@ TEST_CASE("missing, misshapen and unknown tensors are refused by name") {
   check_refused(small_mmproj().erase_tensor("v.blk.1.ffn_up"), "v.blk.1.ffn_up.weight");
   check_refused(small_mmproj().set("clip.vision.block_count", 1), "this unknown one");
   check_refused(small_mmproj().zero_tensor("v.blk.0.out_scale", TensorType::f32, {1}), "out_scale");
+  for (const std::string name :
+       {"v.post_ln", "model.vision_tower.norm", "mm.input_projection.bias"})
+    check_refused(small_mmproj().zero_tensor(name, TensorType::f32, {128}), name);
   check_refused(small_mmproj().zero_tensor("v.std_bias", TensorType::f32, {128}), "v.std_scale");
   check_refused(small_mmproj().zero_tensor("v.blk.0.ln1", TensorType::f16, {128}), "type F32");
   check_refused(small_mmproj().zero_tensor("v.blk.0.attn_q", TensorType::i8, {128, 128}),

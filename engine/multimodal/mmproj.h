@@ -1,35 +1,63 @@
+// The multimodal projector (mmproj): the vision encoder's hyperparameters and weights in a GGUF
+// file.
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "carat/gguf.h"
 #include "engine/model/tensors.h"
 #include "kernels/encoder_ops.h"
 
 namespace carat::vision {
 
+/// Whether a text model's file holds the vision weights too, as Ollama's do.
+bool has_tower(const gguf::File& file);
+
+/// The hyperparameters of a vision encoder.
+struct Config {
+  int text_width = 0;
+  int width = 0;
+  int layers = 0;  ///< 0 for 12B, which projects pixels without a vision transformer (ViT)
+  int heads = 0;
+  int ffn_width = 0;
+  float epsilon = 1e-6F;
+};
+
+/// The ViT's patches have this many pixels along a side.
+inline constexpr int patch_side = 16;
+
+/// Reads an mmproj, or a text model that holds its vision tower. Throws Error for any other file,
+/// and for one that was made for another width.
+Config read_config(const gguf::File& file, int text_width);
+
+/// Returns the hyperparameters of Google's encoder for a text model of this width, if there is one.
+std::optional<Config> published_config(int text_width);
+
 /// Where the graph gets its weights. Names are as for Tensors.
-class Source {
+class WeightSource {
  public:
   using Matrix = kernels::Matrix;
   using Vector = kernels::Vector;
 
-  virtual ~Source() = default;
+  virtual ~WeightSource() = default;
 
   virtual bool has(const std::string& name) const = 0;
   virtual Vector vector(const std::string& name, int size) = 0;
   virtual Matrix matrix(const std::string& name, int inputs, int outputs) = 0;
-  /// From the tensors `name`_min and `name`_max, either of which may be absent.
+  /// Returns the clamp of a clipped linear, from `name`_min and `name`_max, either of which may be
+  /// absent.
   virtual kernels::encoder::Bounds bounds(const std::string& name) = 0;
-  /// The matrix that takes the three planes of a square.
+  /// Returns the matrix that embeds the red, green and blue planes of a patch.
   virtual Matrix patch_embedding(int side, int width) = 0;
-  /// The first `count` embeddings of a position across, and of one down.
+  /// Returns the first `count` position embeddings for x, and those for y.
   virtual std::array<Matrix, 2> positions(int count, int width) = 0;
 };
 
 /// Checks each tensor of a file as it is asked for.
-class FileSource final : public Source {
+class FileSource final : public WeightSource {
  public:
   explicit FileSource(const gguf::File& file) : file_(file), tensors_(file, "the BF16 mmproj") {}
 
@@ -42,15 +70,16 @@ class FileSource final : public Source {
   Matrix patch_embedding(int side, int width) override;
   std::array<Matrix, 2> positions(int count, int width) override;
 
-  void refuse_unknown() const { tensors_.refuse_unknown("v.blk."); }
+  /// Throws Error if the vision tower has a tensor that the graph has not asked for.
+  void refuse_unknown();
 
  private:
   const gguf::File& file_;
   Tensors tensors_;
 };
 
-/// The sizes and types of a published BF16 file, with no data: for measuring only.
-class PublishedSource final : public Source {
+/// Gives the sizes and types of a published BF16 file without its data, for the memory plan.
+class PublishedSource final : public WeightSource {
  public:
   bool has(const std::string& /*name*/) const override { return true; }
   Vector vector(const std::string& /*name*/, int size) override {
@@ -71,5 +100,9 @@ class PublishedSource final : public Source {
  private:
   std::vector<float> zeros_ = std::vector<float>(kernels::encoder::max_width);
 };
+
+/// Builds the encoder's graph, for images of up to ImageData::max_tokens cells in any arrangement.
+/// It is written out in vision_graph.cpp.
+kernels::encoder::Program build_program(const Config& config, WeightSource& source);
 
 }  // namespace carat::vision
