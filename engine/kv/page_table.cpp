@@ -165,7 +165,8 @@ bool PageTable::is_checkpointed(int page) const {
     const int end = checkpoint / geometry_.page_tokens;
     return page < end && page >= first_kept_page(end * geometry_.page_tokens);
   };
-  return is_behind(size_) || is_held(page) || std::ranges::any_of(checkpoints_, is_behind);
+  return page >= first_kept_page(size_) || is_held(page) ||
+         std::ranges::any_of(checkpoints_, is_behind);
 }
 
 void PageTable::release(int pool, int page) noexcept {

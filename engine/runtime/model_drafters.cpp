@@ -102,8 +102,7 @@ class DraftModel::AnswerDrafter final : public Drafter {
     copy_target();
     own_.request_candidates(1);
     Chunk chunk = own_.next_chunk(max_rows);
-    const std::size_t bytes = model_.runner().page_budget().total_bytes();
-    return own_.reserve_pages(chunk, {bytes, bytes}) ? chunk : Chunk();
+    return own_.reserve_pages(chunk, {}) ? chunk : Chunk();  // only from the promised pages
   }
 
   std::optional<Token> next_token(std::span<const Token> /*tokens*/, const Chunk& chunk) override {

@@ -88,11 +88,12 @@ bool SchedulerPolicy::claim_next_page(Job& job) {
 void SchedulerPolicy::reserve_pages(Job& job, std::span<Job* const> jobs) {
   if (job.chunk.size() == 0) return;
   if (job.cache_bytes == 0) {
-    const PageBudget& budget = runner_.page_budget();
-    if (job.sequence->reserve_pages(job.chunk, {budget.promised_bytes(), budget.total_bytes()}))
-      return;
+    // With a soft limit of 0, a chat reuses the pages that have left its window instead of taking
+    // more.
+    const std::size_t total_bytes = runner_.page_budget().total_bytes();
+    if (job.sequence->reserve_pages(job.chunk, {.soft = 0, .hard = total_bytes})) return;
     throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
-                            budget.total_bytes() >> 20));
+                            total_bytes >> 20));
   }
 
   const auto is_running = [](const Job* other) {

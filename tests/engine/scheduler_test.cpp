@@ -183,13 +183,14 @@ TEST_CASE("a long prompt holds up neither an answer nor a short prompt, and stop
 
 TEST_CASE("a short prompt does not queue behind long ones that have yet to start") {
   LoadOptions options = targets().front();
-  options.batch = 32;
+  options.batch = 8;
   const Scheduler scheduler(Model::load(model_path("tiny-e.qat"), options),
                             {.parallel = GENERATE(2, 4)});
   constexpr int length = 40000;  // far more than is computed by the end of the test
   std::vector<Request> long_ones;
   long_ones.reserve(12);
-  for (int i = 1; i <= 12; ++i) long_ones.push_back(scheduler.complete(sample_tokens(length, i)));
+  for (int i = 1; i <= 12; ++i)
+    long_ones.push_back(scheduler.complete(sample_tokens(length, i), {.draft = 0}));
   for (const int size : {100, 20, 21})
     CHECK(scheduler.complete(sample_tokens(size), exactly(2)).wait().finish == Finish::length);
   CHECK(scheduler.status().generated_tokens == 6);

@@ -112,6 +112,15 @@ TEST_CASE("prompts that arrive together compute their common pages once") {
   CHECK(shorter.generator.statistics().cached_tokens == 192);
 }
 
+TEST_CASE("a chat's long answer reuses the pages that have left its window") {
+  Stepper stepper;
+  Stepper::Answer& answer = stepper.add(sample_tokens(4), 450);
+  stepper.steps_until_done(answer);
+  // The window and its page of slack touch at most three pages, and one more is being filled.
+  REQUIRE(answer.sequence.runner().geometry().window <= 64);
+  CHECK(std::ranges::max(answer.sequence.pages().tables()[sliding_pool]) < 4);
+}
+
 TEST_CASE("an image is encoded in pieces, and an answer gets a token between any two") {
   Stepper stepper(model_path("mmproj-tiny-e.F32"));
   const Stepper::Answer& decoding = stepper.add(sample_tokens(4), 100);
