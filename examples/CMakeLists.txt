@@ -1,6 +1,5 @@
 # Writes synthetic models, for the program and for the tests.
 add_library(carat_synthetic STATIC
-  carat/synth/drafter.cpp
   carat/synth/mmproj.cpp
   carat/synth/model.cpp
   carat/synth/noise.cpp

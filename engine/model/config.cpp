@@ -110,7 +110,7 @@ void check_head_counts(const Keys& keys, const std::vector<LayerShape>& layers) 
 }  // namespace
 
 std::optional<std::string> ModelConfig::published_size() const {
-  for (const PublishedSize& size : published_sizes) {
+  for (const ModelSize& size : published_sizes) {
     if (size.layers == layer_count() && size.width == width) return std::string(size.name);
   }
   return {};
@@ -146,7 +146,7 @@ ModelConfig read_config(const gguf::File& file) {
   return shape;
 }
 
-ModelConfig read_assistant_shape(const Keys& keys, const ModelConfig& target) {
+ModelConfig read_drafter_config(const Keys& keys, const ModelConfig& target) {
   ModelConfig shape = target;
   shape.width = keys.integer("embedding_length", widths);
   shape.per_layer_width = 0;

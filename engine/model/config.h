@@ -1,29 +1,14 @@
 // A model's hyperparameters, read from a GGUF file's metadata and checked.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "carat/gguf.h"
+#include "engine/model/sizes.h"
 
 namespace carat {
-
-/// One of the sizes of Gemma 4 that Google has published.
-struct PublishedSize {
-  std::string_view name;        ///< as Google's repositories spell it
-  std::string_view short_name;  ///< as commands and file names spell it
-  int layers = 0;
-  int width = 0;
-};
-
-inline constexpr std::array<PublishedSize, 5> published_sizes = {{{"E2B", "e2b", 35, 1536},
-                                                                  {"E4B", "e4b", 42, 2560},
-                                                                  {"12B", "12b", 48, 3840},
-                                                                  {"26B-A4B", "26b", 30, 2816},
-                                                                  {"31B", "31b", 60, 5376}}};
 
 /// The KV cache has one pool of pages for all global layers and one for all sliding-window layers.
 inline constexpr int global_pool = 0;
@@ -42,13 +27,6 @@ struct LayerShape {
   int kv_heads = 0;
   int ffn_width = 0;
   int kv_source = 0;  ///< the layer whose KV cache this one reads: itself, if it owns one
-};
-
-/// In an MoE model, every layer has these experts beside its dense FFN. Otherwise all are 0.
-struct ExpertShape {
-  int count = 0;
-  int used = 0;  ///< how many a token is routed to
-  int width = 0;
 };
 
 struct ModelConfig {
@@ -82,6 +60,6 @@ class Keys;
 
 /// Reads the config of an MTP drafter. It has no KV cache of its own, so each layer's `kv_source`
 /// is a layer of `target`. Throws Error, naming the key, if its heads do not suit those caches.
-ModelConfig read_assistant_shape(const Keys& keys, const ModelConfig& target);
+ModelConfig read_drafter_config(const Keys& keys, const ModelConfig& target);
 
 }  // namespace carat

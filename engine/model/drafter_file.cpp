@@ -118,7 +118,7 @@ void add_assistant(const gguf::File& file, Weights& target) {
   }
 
   AssistantWeights w;
-  w.shape = read_assistant_shape(keys, target.shape);
+  w.shape = read_drafter_config(keys, target.shape);
   const int width = w.shape.width;
   Tensors tensors(file, "an assistant in Q4_0, Q8_0 or BF16");
   w.pre_projection = tensors.matrix(dialect.pre_projection, 2 * target_width, width);

@@ -13,8 +13,8 @@ namespace carat {
 enum class Use { whole, one_row, nothing };
 
 /// Finds a file's tensors by their name and expected shape, and remembers which were asked for. A
-/// name is given without its ".weight". The file has already checked that the data
-/// is aligned, lies inside it, and is whole blocks.
+/// name is given without its ".weight". The parser has already checked that each tensor's data is
+/// aligned, lies inside the file, and is whole blocks.
 class Tensors {
  public:
   /// `alternative` names a file to suggest if this one has a type that the kernels lack.
@@ -25,17 +25,18 @@ class Tensors {
 
   kernels::Vector vector(const std::string& name, int size);
   kernels::Matrix matrix(const std::string& name, int inputs, int outputs, Use use = Use::whole);
-  /// `count` matrices, as one with all their rows.
+  /// Returns `count` matrices, such as MoE experts, as one with all their rows.
   kernels::Matrix stack(const std::string& name, int inputs, int outputs, int count);
-  /// The square filters of a convolution, a row each.
+  /// Returns the square filters of a convolution, one in each row.
   kernels::Matrix filters(const std::string& name, int side, int channels, int outputs);
 
   void ignore(const std::string& name);
 
-  /// To pass over a layer's tensor, such as a scale, would give wrong output without a word.
+  /// Throws Error if a tensor under `prefix` was never asked for. Ignoring one, such as a scale,
+  /// would silently give wrong output.
   void refuse_unknown(std::string_view prefix = "blk.") const;
 
-  /// In the file's order.
+  /// Returns the bytes of each tensor that has this use, in the file's order.
   std::vector<std::span<const std::byte>> data(Use wanted) const;
 
   [[noreturn]] void fail(std::string_view name, std::string_view expected,

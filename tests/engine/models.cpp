@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "examples/carat/synth/shape.h"
+#include "examples/carat/synth/model.h"
 #include "tests/support/temporary_folder.h"
 
 namespace carat::test {
@@ -24,9 +24,9 @@ std::string full_name(const std::string& tensor) {
   return has_suffix ? tensor : tensor + ".weight";
 }
 
-synthetic::Shape ratio_shape(int sliding_ratio, int global_ratio) {
+ModelSize ratio_shape(int sliding_ratio, int global_ratio) {
   const int heads = std::max(sliding_ratio, global_ratio);
-  return {.name = "ratio",
+  return {.short_name = "ratio",
           .layers = 2,
           .width = 256,
           .ffn_width = 288,

@@ -1,47 +1,23 @@
-// The companion file of a twin, with the keys and tensors that llama.cpp's converter writes.
+// A synthetic model's mmproj, with the keys and tensors that llama.cpp's converter writes.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "examples/carat/synth/tensors.h"
 
 namespace carat::synthetic {
 namespace {
 
-struct VisionShape {
-  int width = 0;
-  int positions = 0;  ///< along each side
-  int layers = 0;     ///< none for the encoder-free kind
-  int heads = 0;
-  int ffn_width = 0;
-  bool clipped = false;  ///< else standardised
-};
-
-VisionShape vision_shape(const std::string& twin) {
-  const VisionShape small = {768, 10240, 16, 12, 3072, true};
-  const VisionShape large = {1152, 10240, 27, 16, 4304};
-  const std::map<std::string, VisionShape> shapes = {
-      {"e2b", small},
-      {"e4b", small},
-      {"12b", {3840, 1120}},
-      {"26b", large},
-      {"31b", large},
-      {"tiny-e", {128, 3360, 2, 2, 320, true}},
-      {"tiny-dense", {256, 1120}},
-      {"tiny-moe", {288, 3360, 2, 4, 336}},
-  };
-  return shapes.at(twin);
-}
-
-void set_vision_metadata(gguf::Writer& writer, const Shape& text, const VisionShape& shape) {
+void set_vision_metadata(gguf::Writer& writer, const ModelSize& text) {
+  const VisionSize& shape = text.vision;
   const auto set = [&](std::string_view key, const auto& value) {
     writer.set(fmt::format("clip.vision.{}", key), value);
   };
   const auto set_count = [&](std::string_view key, std::uint32_t count) { set(key, count); };
   writer.set("general.architecture", "clip");
   writer.set("general.type", "mmproj");
-  writer.set("general.name", text.name + " twin with random weights");
+  writer.set("general.name", std::string(text.short_name) + name_suffix);
   writer.set("clip.has_vision_encoder", true);
   set("projector_type", shape.layers > 0 ? "gemma4v" : "gemma4uv");
   set_count("projection_dim", text.width);
@@ -56,11 +32,11 @@ void set_vision_metadata(gguf::Writer& writer, const Shape& text, const VisionSh
   set("image_std", std::vector<float>(3, 1));
 }
 
-/// Weights and biases are far enough from 1 and 0, and bounds tight enough, that to leave any out
+/// Weights and biases are far enough from 1 and 0, and bounds tight enough, that leaving any out
 /// changes the result.
 class VisionTensorList {
  public:
-  VisionTensorList(const VisionShape& shape, gguf::TensorType type, Random& random)
+  VisionTensorList(const VisionSize& shape, gguf::TensorType type, Random& random)
       : shape_(shape), type_(type), random_(random) {}
 
   std::vector<Tensor> build(int text_width) && {
@@ -102,7 +78,7 @@ class VisionTensorList {
     for (const char* norm : {"ln1", "attn_post_norm", "ln2", "ffn_post_norm"})
       weights(layer + norm + ".weight", width);
     weights(layer + "attn_q_norm.weight", head_size);
-    // Scores spread by about 2, so that a patch heeds some others much more than the rest.
+    // Scores spread by about 2, so that a patch attends to some others much more than the rest.
     weights(layer + "attn_k_norm.weight", head_size, 2 / root(head_size));
     for (const char* name : {"attn_q", "attn_k", "attn_v"}) linear(layer + name, width, width, 1);
     linear(layer + "attn_out", width, width, 0.4F);
@@ -146,7 +122,7 @@ class VisionTensorList {
     for (float& value : tensor.values) value = random_.between(low, high);
   }
 
-  const VisionShape& shape_;
+  const VisionSize& shape_;
   gguf::TensorType type_;
   Random& random_;
   std::vector<Tensor> tensors_;
@@ -156,15 +132,14 @@ class VisionTensorList {
 
 void write_mmproj(const std::filesystem::path& path, const Options& options,
                   const OnProgress& on_progress) {
-  const Shape text = find_shape(options.shape);
-  const VisionShape shape = vision_shape(text.name);
+  const ModelSize text = find_shape(options.shape);
   const TypeMix types = find_types(options.types == "qat" ? "BF16" : options.types);
   Random random(options.seed);
   const std::vector<Tensor> tensors =
-      VisionTensorList(shape, types.matrices, random).build(text.width);
+      VisionTensorList(text.vision, types.matrices, random).build(text.width);
 
   gguf::Writer writer(path);
-  set_vision_metadata(writer, text, shape);
+  set_vision_metadata(writer, text);
   write_tensors(writer, tensors, random, on_progress);
 }
 

@@ -4,29 +4,27 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
 
-#include "examples/carat/synth/shape.h"
 #include "examples/carat/synth/tensors.h"
-#include "examples/carat/synth/vocabulary.h"
 
 namespace carat::synthetic {
 namespace {
 
-std::vector<Shape> shapes() {
-  // clang-format off
-  return {
-      //                                KV heads  global       shared per- wide          experts:
-      // name     layers width FFN heads slid. gl. every window layers layer FFN  tokens count used width
-      {"e2b",       35, 1536,  6144,  8,   1,  1,   5,    512,   20,   256, true},
-      {"e4b",       42, 2560, 10240,  8,   2,  2,   6,    512,   18,   256},
-      {"12b",       48, 3840, 15360, 16,   8,  1,   6,   1024},
-      {"26b",       30, 2816,  2112, 16,   8,  2,   6,   1024,    0,     0, false, 262144, {128, 8, 704}},
-      {"31b",       60, 5376, 21504, 32,  16,  4,   6,   1024},
-      {"tiny-e",     6,  256,   512,  4,   1,  1,   3,     24,    3,   256, true,    2048},
-      {"tiny-dense", 4,  256,   768,  4,   2,  1,   2,     40,    0,     0, false,   2048},
-      {"tiny-moe",   4,  256,   352,  4,   2,  2,   2,     24,    0,     0, false,   2048, {16, 8, 96}},
-  };
-  // clang-format on
+// clang-format off
+constexpr std::array<ModelSize, 3> tiny_sizes = {{  // The columns are those of published_sizes.
+    {"tiny-e",     "", 6, 256, 512, 4, 1, 1, 3, 24, 3, 256, true,  {},          {128, 3360, 2, 2, 320, true}, 2048},
+    {"tiny-dense", "", 4, 256, 768, 4, 2, 1, 2, 40, 0,   0, false, {},          {256, 1120},                  2048},
+    {"tiny-moe",   "", 4, 256, 352, 4, 2, 2, 2, 24, 0,   0, false, {16, 8, 96}, {288, 3360, 2, 4, 336},       2048},
+}};
+// clang-format on
+
+std::vector<ModelSize> shapes() {
+  std::vector<ModelSize> all(published_sizes.begin(), published_sizes.end());
+  all.insert(all.end(), tiny_sizes.begin(), tiny_sizes.end());
+  return all;
 }
 
 std::vector<TypeMix> type_mixes() {
@@ -40,19 +38,12 @@ std::vector<TypeMix> type_mixes() {
   return mixes;
 }
 
-template <typename Named>
-std::vector<std::string> names(const std::vector<Named>& choices) {
-  std::vector<std::string> names(choices.size());
-  std::ranges::transform(choices, names.begin(), &Named::name);
-  return names;
-}
-
-template <typename Named>
-Named choose(std::string_view what, const std::vector<Named>& choices, const std::string& name) {
-  const auto found = std::ranges::find(choices, name, &Named::name);
-  if (found != choices.end()) return *found;
-  throw Error(fmt::format("{}: expected one of {}, found '{}'", what,
-                          fmt::join(names(choices), ", "), name));
+std::size_t position_among(const std::vector<std::string>& names, std::string_view what,
+                           const std::string& name) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  throw Error(
+      fmt::format("{}: expected one of {}, found '{}'", what, fmt::join(names, ", "), name));
 }
 
 /// Passes the tensor's data to `emit`, in pieces.
@@ -70,23 +61,14 @@ void generate(const Tensor& tensor, std::size_t bytes, Random& random,
   }
 }
 
-}  // namespace
-
-std::vector<std::string> shape_names() { return names(shapes()); }
-
-std::vector<std::string> type_names() { return names(type_mixes()); }
-
-Shape find_shape(const std::string& name) { return choose("shape", shapes(), name); }
-
-TypeMix find_types(const std::string& name) { return choose("types", type_mixes(), name); }
-
-void set_metadata(gguf::Writer& writer, const Shape& shape, const std::string& architecture) {
+void set_metadata(gguf::Writer& writer, const ModelSize& shape, const std::string& architecture,
+                  const std::string& name) {
   const auto set = [&](std::string_view key, const auto& value) {
     writer.set(fmt::format("{}.{}", architecture, key), value);
   };
   // As in the published files, a count is a u32, or an array of i32 if the layers differ in it.
   const auto set_count = [&](std::string_view key, std::uint32_t count) { set(key, count); };
-  const auto set_counts = [&](std::string_view key, int (Shape::*count_of)(int) const) {
+  const auto set_counts = [&](std::string_view key, int (ModelSize::*count_of)(int) const) {
     std::vector<std::int32_t> counts(shape.layers);
     for (int l = 0; l < shape.layers; ++l) counts[l] = (shape.*count_of)(l);
     const auto [least, most] = std::ranges::minmax(counts);
@@ -96,19 +78,19 @@ void set_metadata(gguf::Writer& writer, const Shape& shape, const std::string& a
   for (int l = 0; l < shape.layers; ++l) sliding[l] = !shape.is_global(l);
 
   writer.set("general.architecture", architecture);
-  writer.set("general.name", shape.name + " twin with random weights");
+  writer.set("general.name", name + name_suffix);
   writer.set("general.quantization_version", 2U);
   set_count("block_count", shape.layers);
   set_count("context_length", shape.per_layer_width > 0 ? 131072 : 262144);
   set_count("embedding_length", shape.width);
   set_count("embedding_length_per_layer_input", shape.per_layer_width);
-  set_counts("feed_forward_length", &Shape::ffn_width_of);
+  set_counts("feed_forward_length", &ModelSize::ffn_width_of);
   set_count("attention.head_count", shape.heads);
-  set_counts("attention.head_count_kv", &Shape::kv_heads);
+  set_counts("attention.head_count_kv", &ModelSize::kv_heads);
   for (const std::string key :
        {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
-    set_count(key, Shape::global_head_size);
-    set_count(key + "_swa", Shape::sliding_head_size);
+    set_count(key, ModelSize::global_head_size);
+    set_count(key + "_swa", ModelSize::sliding_head_size);
   }
   set_count("attention.sliding_window", shape.window);
   set("attention.sliding_window_pattern", sliding);
@@ -123,18 +105,91 @@ void set_metadata(gguf::Writer& writer, const Shape& shape, const std::string& a
   set_count("expert_feed_forward_length", shape.experts.width);
 }
 
+/// An MTP drafter is four small layers, which read the model's KV caches, between two projections.
+ModelSize drafter_for(const ModelSize& target) {
+  const bool is_small = target.per_layer_width > 0 || target.width < 1024;
+  const int width = is_small ? 256 : 1024;
+  return {.layers = 4,
+          .width = width,
+          .ffn_width = target.width > width ? 8 * width : width,
+          .heads = target.per_layer_width > 0 ? target.heads / 2 : target.heads,
+          .sliding_kv_heads = target.sliding_kv_heads,
+          .global_kv_heads = target.global_kv_heads,
+          .global_every = 4,
+          .window = target.window,
+          .shared_layers = 4,
+          .vocabulary = target.vocabulary};
+}
+
+Tensor shuffled_tokens(int vocabulary, Random& random) {
+  std::vector<float> tokens(vocabulary);
+  std::iota(tokens.begin(), tokens.end(), 0.0F);
+  for (int i = vocabulary - 1; i > 0; --i) std::swap(tokens[i], tokens[random.bits() % (i + 1)]);
+  return {"masked_embd_ordering", gguf::TensorType::f32, {vocabulary}, 0, std::move(tokens)};
+}
+
+}  // namespace
+
+std::vector<std::string> shape_names() {
+  std::vector<std::string> names;
+  for (const ModelSize& shape : shapes()) names.emplace_back(shape.short_name);
+  return names;
+}
+
+std::vector<std::string> type_names() {
+  std::vector<std::string> names;
+  for (const TypeMix& mix : type_mixes()) names.push_back(mix.name);
+  return names;
+}
+
+ModelSize find_shape(const std::string& name) {
+  return shapes()[position_among(shape_names(), "shape", name)];
+}
+
+TypeMix find_types(const std::string& name) {
+  return type_mixes()[position_among(type_names(), "types", name)];
+}
+
 void write(const std::filesystem::path& path, const Options& options,
            const OnProgress& on_progress) {
   write_shape(path, find_shape(options.shape), options, on_progress);
 }
 
-void write_shape(const std::filesystem::path& path, const Shape& shape, const Options& options,
+void write_shape(const std::filesystem::path& path, const ModelSize& shape, const Options& options,
                  const OnProgress& on_progress) {
   Random random(options.seed);
   const std::vector<Tensor> tensors = list_tensors(shape, find_types(options.types), random);
 
   gguf::Writer writer(path);
-  set_metadata(writer, shape, "gemma4");
+  set_metadata(writer, shape, "gemma4", std::string(shape.short_name));
+  set_vocabulary(writer, shape.vocabulary);
+  write_tensors(writer, tensors, random, on_progress);
+}
+
+void write_assistant(const std::filesystem::path& path, const Options& options,
+                     const OnProgress& on_progress) {
+  const ModelSize target = find_shape(options.shape);
+  const ModelSize shape = drafter_for(target);
+  TypeMix types = find_types(options.types);
+  types.tables = types.matrices;
+
+  Random random(~options.seed);
+  std::vector<Tensor> tensors = list_tensors(shape, types, random);
+  const auto add_matrix = [&](const std::string& name, int inputs, int outputs) {
+    const float rms = 1 / std::sqrt(static_cast<float>(inputs));
+    tensors.push_back({name + ".weight", types.matrices, {inputs, outputs}, rms, {}});
+  };
+  add_matrix("nextn.pre_projection", 2 * target.width, shape.width);
+  add_matrix("nextn.post_projection", shape.width, target.width);
+  if (target.per_layer_width > 0) {
+    add_matrix("masked_embd_centroids", shape.width, std::max(shape.vocabulary / 128, 128));
+    tensors.push_back(shuffled_tokens(shape.vocabulary, random));
+  }
+
+  gguf::Writer writer(path);
+  set_metadata(writer, shape, "gemma4-assistant", options.shape + " assistant");
+  writer.set("gemma4-assistant.embedding_length_out", static_cast<std::uint32_t>(target.width));
+  writer.set("gemma4-assistant.nextn_predict_layers", static_cast<std::uint32_t>(shape.layers));
   set_vocabulary(writer, shape.vocabulary);
   write_tensors(writer, tensors, random, on_progress);
 }

@@ -1,5 +1,5 @@
-// Twins: Gemma 4 files with seeded random weights. They run exactly as fast as the real ones and
-// talk nonsense.
+// Writes synthetic models: Gemma 4 files with seeded random weights. They have the shapes and
+// tensor types of the real files, so they run as fast, and their output is nonsense.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,8 @@
 #include <functional>
 #include <string>
 #include <vector>
+
+#include "engine/model/sizes.h"
 
 namespace carat::synthetic {
 
@@ -16,25 +18,33 @@ struct Options {
   std::uint64_t seed = 0;
 };
 
-/// The published sizes, then "tiny-e", "tiny-dense" and "tiny-moe": a few MB with every feature of
-/// a family.
+/// Returns the published sizes, and then "tiny-e", "tiny-dense" and "tiny-moe". Each of those takes
+/// a few megabytes, and has every feature of its family.
 std::vector<std::string> shape_names();
 std::vector<std::string> type_names();
 
-/// Reports bytes of weights written. It may throw to abandon the file.
+/// Throws Error for an unknown name.
+ModelSize find_shape(const std::string& name);
+
+/// Reports how many bytes of weights are written. It may throw to abandon the file.
 using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
-/// The same options give the same bytes on every platform. Throws Error for an unknown name.
+/// Writes a text model. The same options give the same bytes on every platform. Throws Error for an
+/// unknown name.
 void write(const std::filesystem::path& path, const Options& options,
            const OnProgress& on_progress = {});
 
-/// The same for the companion file that lets a twin see. "qat" gives BF16, as Google's has. There
-/// is no audio encoder in it.
+/// Writes a text model of any shape. `options.shape` is not used.
+void write_shape(const std::filesystem::path& path, const ModelSize& shape, const Options& options,
+                 const OnProgress& on_progress = {});
+
+/// Writes the model's multimodal projector (mmproj), with a vision encoder and no audio encoder.
+/// "qat" gives BF16, as in Google's files.
 void write_mmproj(const std::filesystem::path& path, const Options& options,
                   const OnProgress& on_progress = {});
 
-/// The same for its assistant, in llama.cpp's layout. "qat" gives Q4_0 throughout. Those of the E
-/// sizes keep their clusters.
+/// Writes the model's MTP drafter, which Google calls the assistant, in llama.cpp's layout. "qat"
+/// gives Q4_0 throughout. The drafters of E2B and E4B have a clustered LM head.
 void write_assistant(const std::filesystem::path& path, const Options& options,
                      const OnProgress& on_progress = {});
 

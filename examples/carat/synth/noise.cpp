@@ -10,7 +10,7 @@ namespace {
 
 using gguf::TensorType;
 
-constexpr std::size_t palette_size = 4096;  // stays in the first-level cache
+constexpr std::size_t field_value_count = 4096;  // stays in the first-level cache
 
 /// Rounds towards zero. The value is within the range of a half.
 std::uint32_t half_bits(float value) {
@@ -28,7 +28,7 @@ std::uint32_t field_bits(TensorType type, float value) {
   return half_bits(value);
 }
 
-/// What becomes of random bytes in a quantised block.
+/// The statistics of a quantised block that is filled with random bytes.
 struct Block {
   float rms = 0;             ///< of its weights, if the scale is 1
   std::size_t scale_at = 0;  ///< in bytes
@@ -73,7 +73,7 @@ std::optional<Block> block_of(TensorType type) {
   // clang-format on
 }
 
-/// A field for weights whose root mean square is 1.
+/// Draws a field for weights whose root mean square is 1.
 float unit_field(const std::optional<Block>& block, Random& random) {
   if (block) return random.between(0.5F, 1.5F) / block->rms;
   float bell = 0;
@@ -89,21 +89,21 @@ MatrixNoise::MatrixNoise(TensorType type, float rms, std::uint64_t seed)
   const float offset = block ? block->offset : 0;
   field_at_ = block ? block->scale_at : 0;
   wide_field_ = type == TensorType::f32 || offset != 0;
-  while (palette_.size() < palette_size) {
+  while (field_values_.size() < field_value_count) {
     const float size = rms * unit_field(block, random_);
     for (const float field : {size, -size})
-      palette_.push_back(field_bits(type, field) |
-                         (offset != 0 ? half_bits(offset * field) << 16 : 0));
+      field_values_.push_back(field_bits(type, field) |
+                              (offset != 0 ? half_bits(offset * field) << 16 : 0));
   }
 }
 
 template <typename Field>
-void MatrixNoise::paint(std::span<std::byte> blocks) const {
+void MatrixNoise::set_fields(std::span<std::byte> blocks) const {
   const std::size_t block_bytes = gguf::type_info(type_).block_bytes;
   for (std::size_t at = field_at_; at < blocks.size(); at += block_bytes) {
     Field field = 0;
     std::memcpy(&field, &blocks[at], sizeof field);
-    field = static_cast<Field>(palette_[field % palette_size]);
+    field = static_cast<Field>(field_values_[field % field_value_count]);
     std::memcpy(&blocks[at], &field, sizeof field);
   }
 }
@@ -123,11 +123,11 @@ void MatrixNoise::fill(std::span<std::byte> blocks) {
     for (std::byte& codes : blocks) codes &= ~((codes & std::byte{0x55}) << 1);
   }
   if (type_ == TensorType::mxfp4) {
-    paint<std::uint8_t>(blocks);
+    set_fields<std::uint8_t>(blocks);
   } else if (wide_field_) {
-    paint<std::uint32_t>(blocks);
+    set_fields<std::uint32_t>(blocks);
   } else {
-    paint<std::uint16_t>(blocks);
+    set_fields<std::uint16_t>(blocks);
   }
 }
 

@@ -31,9 +31,9 @@ class Random {
   std::uint64_t state_;
 };
 
-/// The blocks of one matrix. Each is random bytes, but for its one floating-point field, the weight
-/// itself or the scale with any offset, which is drawn from a palette. That is about as fast as a
-/// disk takes them.
+/// Generates the blocks of one matrix, about as fast as a disk takes them. A block is random bytes
+/// except for its floating-point field (the weight itself, or the scale with any offset), which is
+/// drawn from a table of suitable values.
 class MatrixNoise {
  public:
   /// The weights come to a root mean square of about `rms`.
@@ -44,13 +44,13 @@ class MatrixNoise {
 
  private:
   template <typename Field>
-  void paint(std::span<std::byte> blocks) const;
+  void set_fields(std::span<std::byte> blocks) const;
 
   gguf::TensorType type_;
   std::size_t field_at_ = 0;
   bool wide_field_ = false;  ///< 32 bits rather than 16
   Random random_;
-  std::vector<std::uint32_t> palette_;
+  std::vector<std::uint32_t> field_values_;
 };
 
 }  // namespace carat::synthetic

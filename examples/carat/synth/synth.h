@@ -7,12 +7,12 @@
 
 namespace carat::cli {
 
-/// Writes a twin, so that speed and memory can be measured without a download.
+/// Writes a synthetic model, so that speed and memory can be measured without a download.
 struct SynthCommand {
-  synthetic::Options twin;
+  synthetic::Options options;
   std::filesystem::path out;
   bool mmproj = false;     ///< writes its vision encoder instead
-  bool assistant = false;  ///< writes its drafter instead
+  bool assistant = false;  ///< writes its MTP drafter instead
   bool force = false;      ///< replaces an existing file
 };
 

@@ -10,14 +10,14 @@ namespace {
 
 float inverse_root(int n) { return 1 / std::sqrt(static_cast<float>(n)); }
 
-/// Which of `count` matrices of a kind llama-quantize gives more bits: the first and last eighth,
-/// and every third between.
+/// Whether llama-quantize gives more bits to this one of `count` matrices of a kind. It does so for
+/// the first and last eighth, and for every third between.
 bool is_sensitive(int index, int count) {
   const int first_plain = count / 8;
   return index < first_plain || index >= 7 * count / 8 || (index - first_plain) % 3 == 2;
 }
 
-/// Rows that are not whole blocks of 256 get a type with blocks of 32, as llama-quantize has it.
+/// Rows that are not whole blocks of 256 get a type with blocks of 32, as in llama-quantize.
 gguf::TensorType type_for_rows(gguf::TensorType type, std::int64_t length) {
   using enum gguf::TensorType;
   if (length % gguf::type_info(type).block_weights == 0) return type;
@@ -29,7 +29,7 @@ gguf::TensorType type_for_rows(gguf::TensorType type, std::int64_t length) {
 
 class TensorList {
  public:
-  TensorList(const Shape& shape, const TypeMix& types, Random& random)
+  TensorList(const ModelSize& shape, const TypeMix& types, Random& random)
       : shape_(shape), types_(types), random_(random) {}
 
   std::vector<Tensor> build() && {
@@ -43,11 +43,11 @@ class TensorList {
   void add_embeddings() {
     const int width = shape_.width;
     matrix("token_embd", width, shape_.vocabulary).type = types_.tables;
-    // With weights of one sign, the tied head would do little but repeat the last token.
+    // With weights of one sign, the tied LM head would do little but repeat the last token.
     for (float& weight : vector("output_norm", width, 3)) weight *= random_.bits() % 2 ? 1 : -1;
 
-    // A quarter of a global head's pairs turn.
-    std::vector<float>& divisors = vector("rope_freqs", Shape::global_head_size / 2);
+    // RoPE rotates only a quarter of a global head's pairs.
+    std::vector<float>& divisors = vector("rope_freqs", ModelSize::global_head_size / 2);
     std::ranges::fill(divisors, 1e30F);
     std::fill_n(divisors.begin(), divisors.size() / 4, 1.0F);
 
@@ -70,7 +70,7 @@ class TensorList {
     vector(layer + "attn_q_norm", head_size);
     if (shape_.owns_cache(l)) {
       matrix(layer + "attn_k", width, shape_.kv_heads(l) * head_size);
-      // Nothing else scales the scores. Spread much wider than 1, they amplify rounding errors.
+      // Nothing else scales the attention scores, and a spread far above 1 amplifies rounding.
       vector(layer + "attn_k_norm", head_size, inverse_root(head_size));
       if (shape_.has_values(l)) {
         matrix(layer + "attn_v", width, shape_.kv_heads(l) * head_size).type =
@@ -97,10 +97,10 @@ class TensorList {
 
   void add_experts(const std::string& layer, gguf::TensorType down_type) {
     const int width = shape_.width;
-    const Shape::Experts& experts = shape_.experts;
+    const ExpertShape& experts = shape_.experts;
     matrix(layer + "ffn_gate_inp", width, experts.count).type = gguf::TensorType::f32;
-    // The scores spread by about 2, so that a token's last expert weighs little, and it matters
-    // little if rounding swaps it for the next.
+    // The router's scores spread by about 2. A token's last expert then has a small weight, so it
+    // matters little if rounding swaps it for the next.
     named_vector(layer + "ffn_gate_inp.scale", width, 2 / inverse_root(width));
     vector(layer + "pre_ffw_norm_2", width);
     matrix(layer + "ffn_gate_up_exps", width, 2 * experts.width).shape.push_back(experts.count);
@@ -122,7 +122,7 @@ class TensorList {
     return is_sensitive(index, count) ? types_.sensitive : types_.matrices;
   }
 
-  /// Its outputs are about as large as its inputs.
+  /// Adds a matrix whose outputs are about as large as its inputs.
   Tensor& matrix(const std::string& name, int inputs, int outputs) {
     return tensors_.emplace_back(
         Tensor{name + ".weight", types_.matrices, {inputs, outputs}, inverse_root(inputs), {}});
@@ -138,7 +138,7 @@ class TensorList {
     return tensors_.emplace_back(std::move(tensor)).values;
   }
 
-  const Shape& shape_;
+  const ModelSize& shape_;
   const TypeMix& types_;
   Random& random_;
   std::vector<Tensor> tensors_;
@@ -146,7 +146,7 @@ class TensorList {
 
 }  // namespace
 
-std::vector<Tensor> list_tensors(const Shape& shape, const TypeMix& types, Random& random) {
+std::vector<Tensor> list_tensors(const ModelSize& shape, const TypeMix& types, Random& random) {
   return TensorList(shape, types, random).build();
 }
 

@@ -1,4 +1,4 @@
-#include "examples/carat/synth/vocabulary.h"
+#include "examples/carat/synth/tensors.h"
 
 #include <fmt/format.h>
 
@@ -44,7 +44,8 @@ constexpr FixedToken fixed_tokens[] = {
 constexpr int first_newline = 107;
 constexpr int longest_newline_run = 31;
 constexpr int first_byte = 238;
-constexpr std::size_t real_merge_count = 514906;  // matched, so that a twin loads no faster
+constexpr std::size_t real_merge_count =
+    514906;  // so that loading takes as long as with the real one
 constexpr std::string_view space = "\u2581";
 
 struct Table {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "examples/carat/cli/strings.h"
-#include "examples/carat/synth/shape.h"
+#include "examples/carat/synth/model.h"
 
 namespace carat::cli::kernel_bench {
 namespace {
@@ -47,7 +47,7 @@ std::vector<TensorType> types_named(const std::vector<std::string>& asked) {
   return types;
 }
 
-std::vector<Case> shapes_of(const synthetic::Shape& model) {
+std::vector<Case> shapes_of(const ModelSize& model) {
   const auto attention = [&](const char* name, int size, int cached, int window) {
     return Case{.kind = KernelKind::attention,
                 .shape = name,
@@ -57,15 +57,15 @@ std::vector<Case> shapes_of(const synthetic::Shape& model) {
                 .head_size = size,
                 .window = window};
   };
-  const Case sliding = attention("sliding", synthetic::Shape::sliding_head_size,
-                                 model.sliding_kv_heads, model.window);
+  const Case sliding =
+      attention("sliding", ModelSize::sliding_head_size, model.sliding_kv_heads, model.window);
   return {{KernelKind::matmul, "qkv", sliding.outputs + 2 * sliding.inputs, model.width},
           {KernelKind::matmul, "output", model.width, sliding.outputs},
           {KernelKind::matmul, "up", model.ffn_width, model.width},
           {KernelKind::matmul, "down", model.width, model.ffn_width},
           {KernelKind::matmul, "head", model.vocabulary, model.width},
           sliding,
-          attention("global", synthetic::Shape::global_head_size, model.global_kv_heads, 0),
+          attention("global", ModelSize::global_head_size, model.global_kv_heads, 0),
           {KernelKind::gather, "tokens", model.width},
           {KernelKind::gather, "per-layer", model.layers * model.per_layer_width},
           {KernelKind::top_k, "logits", 64, model.vocabulary}};
@@ -93,12 +93,12 @@ std::vector<Case> shapes_named(const CaseFilters& filters) {
   const std::vector<std::string> sizes = synthetic::shape_names();
   std::vector<Case> shapes;
   for (const std::string& size : filters.sizes) {
-    const synthetic::Shape model = synthetic::find_shape(sizes[index_of("--size", sizes, size)]);
+    const ModelSize model = synthetic::find_shape(sizes[index_of("--size", sizes, size)]);
     std::vector<Case> all = shapes_of(model);
     std::vector<std::string> names;
     for (Case& shape : all) {
       names.push_back(shape.shape);
-      shape.shape = fmt::format("{} {}", model.name, shape.shape);
+      shape.shape = fmt::format("{} {}", model.short_name, shape.shape);
     }
     for (const std::string& name : filters.shapes.empty() ? names : filters.shapes) {
       const std::optional<Case> custom = parse_matmul(name);
