@@ -1,4 +1,4 @@
-// Files and options that must be refused, and the twins that must not.
+// Files and options that must be refused, and the synthetic models that must not.
 #include <cmath>
 #include <fstream>
 #include <limits>
@@ -118,8 +118,8 @@ TEST_CASE("a fault in the experts is named") {
 }
 
 TEST_CASE("a type that the kernels lack is named, with its tensor and a file that would work") {
-  for (const TensorType type : {TensorType::iq3_s, TensorType::iq3_xxs, TensorType::iq2_xs,
-                                TensorType::mxfp4, TensorType::q8_1, TensorType::i32}) {
+  for (const TensorType type : {TensorType::iq1_s, TensorType::iq1_m, TensorType::tq1_0,
+                                TensorType::q8_1, TensorType::i32}) {
     check_refused(
         EditedModel("tiny-moe.qat").zero_tensor("blk.1.ffn_gate_up_exps", type, {256, 192, 16}),
         "'blk.1.ffn_gate_up_exps.weight': carat does not run the type " +
@@ -133,7 +133,7 @@ TEST_CASE("a type that the kernels lack is named, with its tensor and a file tha
   large.set("gemma4.block_count", 30)
       .set("gemma4.embedding_length", 2816)
       .set("gemma4.attention.sliding_window_pattern", sliding)
-      .zero_tensor("token_embd", TensorType::iq3_s, {2816, vocabulary_size});
+      .zero_tensor("token_embd", TensorType::iq1_s, {2816, vocabulary_size});
   check_refused(large, "such as google/gemma-4-26B-A4B-it-qat-q4_0-gguf");
 }
 
@@ -194,7 +194,7 @@ std::uint64_t fnv1a(const std::filesystem::path& path) {
   return hash;
 }
 
-TEST_CASE("a twin's bytes depend on its options alone") {
+TEST_CASE("a synthetic model's bytes depend on its options alone") {
   CHECK(fnv1a(model_path("tiny-e.qat")) == 0x942BCA42AD205D47);
   const TemporaryFolder folder;
   synthetic::write(folder / "other.gguf", {.shape = "tiny-e", .seed = 1});
@@ -203,7 +203,7 @@ TEST_CASE("a twin's bytes depend on its options alone") {
   CHECK_THROWS_WITH(synthetic::write(folder / "x", {.types = "Q1"}), contains("qat, Q4_K_M, F32"));
 }
 
-TEST_CASE("the twins' tensors take as many bytes as those of the published files") {
+TEST_CASE("synthetic tensors take as many bytes as those of the published files") {
   struct Total {
     std::uint64_t bytes;
   };
@@ -211,7 +211,7 @@ TEST_CASE("the twins' tensors take as many bytes as those of the published files
   const auto bytes_of = [&](const std::string& shape,
                             const std::string& types = "qat") -> std::uint64_t {
     try {
-      synthetic::write(folder / "twin.gguf", {.shape = shape, .types = types},
+      synthetic::write(folder / "model.gguf", {.shape = shape, .types = types},
                        [](std::uint64_t, std::uint64_t total) { throw Total{total}; });
     } catch (const Total& total) {
       return total.bytes;

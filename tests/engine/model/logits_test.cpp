@@ -224,7 +224,7 @@ TEST_CASE("harmless differences between files change no bit") {
   }
   SECTION("a head of its own") { edited.copy_tensor("token_embd", "output"); }
   SECTION("vision tensors, of a type that carat lacks") {
-    edited.zero_tensor("v.blk.0.attn_q", gguf::TensorType::iq3_s, {256, 32});
+    edited.zero_tensor("v.blk.0.attn_q", gguf::TensorType::iq1_s, {256, 32});
   }
   SECTION("other integer types, and an array for a scalar") {
     edited.set("gemma4.block_count", std::int64_t{6})

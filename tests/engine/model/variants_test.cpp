@@ -52,7 +52,7 @@ TEST_CASE("an Ollama blob is the same model") {
       .set("tokenizer.ggml.add_bos_token", false)
       .set("tokenizer.ggml.eos_token_ids", std::vector{1, 106, 50})
       .set("gemma4.vision.block_count", 16U)
-      .zero_tensor("v.blk.0.attn_q", TensorType::iq3_s, {256, 32})
+      .zero_tensor("v.blk.0.attn_q", TensorType::iq1_s, {256, 32})
       .zero_tensor("a.blk.0.conv_dw", TensorType::f32, {5, 1, 32})
       .zero_tensor("mm.input_projection", TensorType::bf16, {33, 7})
       .zero_tensor("model.vision_tower.std_bias", TensorType::f32, {});

@@ -100,16 +100,17 @@ class LlamaCppTest(ModelTest):
         quantised = self.folder / "quantised.gguf"
         for shape in ("tiny-e", "tiny-moe"):
             twin = self.twin(shape, "F32")
-            for mix in ("Q2_K", "Q3_K_M", "IQ4_XS", "IQ4_NL", "Q4_1", "Q4_K_M", "Q5_K_M", "Q6_K"):
+            mixes = "TQ2_0 Q2_K IQ3_S Q3_K_M IQ4_XS IQ4_NL MXFP4_MOE Q4_1 Q4_K_M Q5_K_M Q6_K"
+            for mix in mixes.split():
                 with self.subTest(shape=shape, mix=mix):
                     self.tool("llama-quantize", twin, quantised, mix, 1)
                     self.assert_runs_as_its_weights(quantised)
 
-    def test_a_codebook_type_is_refused_with_advice(self):
+    def test_an_unsupported_type_is_refused_with_advice(self):
         quantised = self.folder / "quantised.gguf"
-        self.tool("llama-quantize", self.twin("tiny-dense", "F32"), quantised, "IQ3_S", 1)
+        self.tool("llama-quantize", self.twin("tiny-dense", "F32"), quantised, "TQ1_0", 1)
         message = self.refused("chat", "-m", quantised, "-p", "Hi", "--device", "cpu")
-        self.assertRegex(message, r"tensor 'blk\.0\.attn_q\.weight'.* IQ3_S; use .*Q4_K_M")
+        self.assertRegex(message, r"tensor 'blk\.0\.attn_q\.weight'.* TQ1_0; use .*Q4_K_M")
 
     def test_its_shards_are_the_single_file_and_so_is_their_merge(self):
         twin = self.twin("tiny-moe", "qat")
