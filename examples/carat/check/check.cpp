@@ -105,7 +105,7 @@ std::map<std::string, int> count_tensor_types(const std::filesystem::path& path)
 
 struct CheckedFamily {
   check::Outcomes outcomes;
-  bool first_page_only = false;
+  bool short_text = false;
 };
 
 TableRow outcome_row(const CheckedFamily& family, const char* phase,
@@ -116,7 +116,7 @@ TableRow outcome_row(const CheckedFamily& family, const char* phase,
     name += fmt::format(", {} layers on the GPU", info.gpu_layers);
   if (info.cpu_expert_layers > 0)
     name += fmt::format(", experts of {} on the CPU", info.cpu_expert_layers);
-  if (family.first_page_only) name += ", short text";
+  if (family.short_text) name += ", short text";
 
   std::string result = outcome.passed() ? "ok" : "FAULT";
   if (const std::optional<int> layer = outcome.first_departure()) {
@@ -143,7 +143,8 @@ TableRow outcome_row(const CheckedFamily& family, const char* phase,
           beside_limit(nearest.error, nearest.limit)};
 }
 
-std::string check_table(const Report& report, const std::vector<CheckedFamily>& families) {
+std::string check_table(const std::filesystem::path& path, const Report& report,
+                        const std::vector<CheckedFamily>& families) {
   std::vector<TableRow> rows = {
       {"Kernels", "Phase", "Result", "KL", "Top-1", "Logit error (limit)", "Worst layer (limit)"}};
   for (const CheckedFamily& family : families) {
@@ -155,12 +156,13 @@ std::string check_table(const Report& report, const std::vector<CheckedFamily>& 
     types.push_back(fmt::format("{} {}", type.value().get<int>(), type.key()));
   const Report& rounding = report.at("rounding");
   return fmt::format(
-      "{}- Size {}; tensors: {}\n"
-      "- {} tokens, on which rounding alone gives a KL of {:.1e} and top-1 agreement of "
+      "- {}\n- {}: size {}; tensors: {}\n"
+      "- {} tokens; rounding alone gives a KL of {:.1e} and top-1 agreement of "
       "{:.0f}%\n\n{}",
-      describe_run(report), report.at("size").get<std::string>(), fmt::join(types, ", "),
-      report.at("tokens").get<int>(), rounding.at("kl").get<double>(),
-      100 * rounding.at("top1").get<double>(), markdown_table(std::move(rows), 3));
+      describe_program(report.at("program")), printable_line(path.string()),
+      report.at("size").get<std::string>(), fmt::join(types, ", "), report.at("tokens").get<int>(),
+      rounding.at("kl").get<double>(), 100 * rounding.at("top1").get<double>(),
+      markdown_table(std::move(rows), 3));
 }
 
 }  // namespace
@@ -196,37 +198,40 @@ void run(const CheckCommand& command) {
                                [&](int done, int total) { reference_bar.update(done, total); });
   reference_bar.clear();
 
-  Report report = run_provenance(path);
+  // Hashing gigabytes takes a while, so only the JSON, which goes into bug reports, has the hash.
+  Report report = command.json ? run_provenance(path) : Report{{"program", program_provenance()}};
   report["size"] = plan.name;
   report["tensor_types"] = count_tensor_types(path);
   report["tokens"] = length;
   report["rounding"] = logits_report(checker.rounding());
   std::vector<CheckedFamily> checked;
   bool passed = true;
+  bool gpu_has_failed = false;  // after which it may refuse all further work
   ProgressBar bar("Running the kernels", ProgressBar::Unit::tokens);
   for (LoadOptions options : families) {
+    if (gpu_has_failed && options.device == Device::cuda) continue;
     bar.update(checked.size() * length, families.size() * length);
-    // The portable kernels are several times slower, and are not used where there are others.
-    const bool first_page_only = options.device == Device::cpu && options.isa == "portable" &&
-                                 load.isa == "auto" && kernels::cpu_instruction_sets().size() > 1;
+    // The CPU's other instruction sets are slower, and run only if --isa names them.
+    const bool short_text = options.device == Device::cpu && load.isa == "auto" &&
+                            options.isa != kernels::cpu_instruction_sets().front();
     const auto load_model = [&](const auto& on_layer) {
       options.on_layer = on_layer;
       return Model::load(path, options);
     };
-    const check::Outcomes outcomes = checker.check(load_model, first_page_only);
-    checked.push_back({outcomes, first_page_only});
+    const check::Outcomes outcomes = checker.check(load_model, short_text);
+    checked.push_back({outcomes, short_text});
     passed = passed && outcomes.prefill.passed() && outcomes.decode.passed();
     report["kernels"].push_back({{"backend", outcomes.backend},
                                  {"plan", plan_provenance(outcomes.info)},
-                                 {"short_text", first_page_only},
+                                 {"short_text", short_text},
                                  {"prefill", phase_report(outcomes.prefill)},
                                  {"decode", phase_report(outcomes.decode)}});
-    if (!outcomes.prefill.failure.empty() && options.device == Device::cuda) break;
+    gpu_has_failed |= options.device == Device::cuda && !outcomes.prefill.failure.empty();
   }
   bar.clear();
 
   report["passed"] = passed;
-  write(stdout, command.json ? json_text(report) : check_table(report, checked));
+  write(stdout, command.json ? json_text(report) : check_table(path, report, checked));
   if (!passed) {
     throw Error(
         "some kernels compute this file wrongly; please report it with the output of "

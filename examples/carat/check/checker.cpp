@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <string_view>
 
 #include "carat/sequence.h"
 #include "examples/carat/check/metrics.h"
@@ -23,6 +24,10 @@ constexpr double summation_error = 1e-4;
 /// root mean square change that rounding makes in the scores.
 constexpr double tie_multiple = 6;
 
+double limit_for(double rounding_error) {
+  return rounding_multiple * rounding_error + summation_error;
+}
+
 constexpr int page_tokens = 64;
 
 /// Positions whose logits are compared. The tokens before them are prefilled without logits.
@@ -32,16 +37,17 @@ struct Passage {
   bool is_decoded = false;  ///< one token at a time, and not in one batch
 };
 
-constexpr std::size_t first_page_passages = 2;
+/// The short text is the first two passages, and ends just past the first page edge.
+constexpr std::size_t short_text_passages = 2;
+constexpr int short_text_tokens = page_tokens + 4;
 
 std::vector<Passage> plan_passages(const gguf::File& file) {
-  // The published windows are 512 and 1,024. The edge of a far longer one would take hours to
-  // reach.
+  // The published windows are 512 and 1,024. Reaching the edge of a huge one would take hours.
   const int window = std::clamp(file.get<int>("gemma4.attention.sliding_window"), 8, 4096);
   // Here the first sliding page has left the window, and a new page may take its memory.
   const int reuse = (window + 2 * page_tokens - 1) / page_tokens * page_tokens;
   return {{page_tokens - 16, page_tokens - 4, false},
-          {page_tokens - 4, page_tokens + 4, true},
+          {page_tokens - 4, short_text_tokens, true},
           {window - 8, window + 8, false},
           {window - 4, window + 4, true},
           {reuse - 4, reuse + 4, true}};
@@ -49,13 +55,6 @@ std::vector<Passage> plan_passages(const gguf::File& file) {
 
 std::span<const float> row_of(const Matrix& matrix, Eigen::Index row) {
   return {&matrix(row, 0), static_cast<std::size_t>(matrix.cols())};
-}
-
-std::vector<double> row_errors(const Matrix& found, const Matrix& expected) {
-  std::vector<double> errors(found.rows());
-  for (int i = 0; i < found.rows(); ++i)
-    errors[i] = relative_error(row_of(found, i), row_of(expected, i));
-  return errors;
 }
 
 void set_rows(Matrix& matrix, std::span<const int> rows, const Matrix& values) {
@@ -84,20 +83,19 @@ bool nearly_ties(Eigen::RowVectorXf scores, const Eigen::RowVectorXf& rounded, i
 
 /// What the reference says of one layer.
 struct ExpectedLayer {
-  Matrix output;            ///< a row for each position
-  bool is_whole = false;    ///< if not, only the rows of the compared positions were computed
-  std::set<int> ties = {};  ///< the positions at which the router nearly ties
+  Matrix output;              ///< a row for each position
+  bool is_whole = false;      ///< if not, only the rows that get logits were computed
+  std::set<int> judged = {};  ///< the compared positions, less those where the router nearly ties
   double limit = 0;
 };
 
 /// Collects rows of logits into an Outcome.
 struct LogitTally {
-  void add(std::span<const float> found, std::span<const float> expected, double rounding_error) {
+  void add(std::span<const float> found, std::span<const float> expected) {
     const Divergence divergence = divergences(expected, found, std::ssize(found)).front();
     kl += divergence.kl;
     same_tops += divergence.same_top ? 1 : 0;
     errors.push_back(relative_error(found, expected));
-    rounding_errors.push_back(rounding_error);
   }
 
   void report(Outcome& outcome) const {
@@ -106,13 +104,11 @@ struct LogitTally {
     outcome.kl = kl / outcome.positions;
     outcome.top1 = same_tops / outcome.positions;
     outcome.logit_error = median(errors);
-    outcome.logit_limit = rounding_multiple * median(rounding_errors) + summation_error;
   }
 
   double kl = 0;
   double same_tops = 0;
   std::vector<double> errors;
-  std::vector<double> rounding_errors;
 };
 
 }  // namespace
@@ -134,8 +130,7 @@ struct Checker::State {
 
   std::vector<ExpectedLayer> layers;
   double head_limit = 0;
-  Matrix logits;                        ///< a row for each of `scored`
-  std::vector<double> rounding_errors;  ///< of those rows, end to end
+  Matrix logits;  ///< a row for each of `scored`
   Outcome rounding;
 };
 
@@ -157,62 +152,67 @@ void Checker::State::choose_positions() {
 void Checker::State::run_reference(FileWeights& weights,
                                    const std::function<void(int, int)>& on_progress) {
   Reference exact(weights, tokens, Precision::exact);
-  Reference drifting(weights, tokens, Precision::rounded);  // keeps its errors from layer to layer
-  Reference corrected(weights, tokens,
-                      Precision::rounded);  // takes each layer's input from `exact`
+  // This one takes each layer's input from `exact`, and so shows what rounding does in one layer.
+  Reference corrected(weights, tokens, Precision::rounded);
+  // This one keeps its errors from layer to layer. That needs a whole pass, so it gets a short
+  // text.
+  Reference drifting(weights, std::span(tokens).first(short_text_tokens), Precision::rounded);
   const int length = static_cast<int>(tokens.size());
   std::vector<int> all(length);
   std::iota(all.begin(), all.end(), 0);
+  const auto in_short_text = [](const std::vector<int>& sorted) {
+    return std::span(sorted.begin(), std::ranges::lower_bound(sorted, short_text_tokens));
+  };
+  const auto require_finite = [&](const Matrix& values, std::string_view where) {
+    if (values.allFinite()) return;
+    throw Error(
+        fmt::format("{}: even the reference's values are not finite {}: the file is damaged",
+                    weights.file().path().string(), where));
+  };
 
   Matrix x = exact.embedding();
-  Matrix drifted = x;
+  Matrix drifted = drifting.embedding();
   for (int l = 0; l < exact.layer_count(); ++l) {
-    // Once the last keys and values are stored, only the compared positions matter.
+    // Once the last keys and values are stored, only the positions that get logits matter.
     const bool is_whole = l + 1 < exact.kv_layers();
-    const std::vector<int>& positions = is_whole ? all : compared;
-    const Matrix rounded = corrected.layer(l, x, compared);
-    set_rows(x, positions, exact.layer(l, x, positions));
-    set_rows(drifted, positions, drifting.layer(l, drifted, positions));
-    if (!x.allFinite()) {
-      throw Error(
-          fmt::format("{}: even the reference's values are not finite after layer {}: the "
-                      "file is damaged",
-                      weights.file().path().string(), l));
-    }
+    const std::vector<int>& computed = is_whole ? all : scored;
+    const std::vector<int>& sampled = is_whole ? compared : scored;
+    const Matrix rounded = corrected.layer(l, x, sampled);
+    set_rows(x, computed, exact.layer(l, x, computed));
+    set_rows(drifted, in_short_text(computed), drifting.layer(l, drifted, in_short_text(computed)));
+    require_finite(x, fmt::format("after layer {}", l));
 
     ExpectedLayer& layer = layers.emplace_back(ExpectedLayer{x, is_whole});
     double worst = 0;
-    for (int i = 0; i < std::ssize(compared); ++i) {
-      const int position = compared[i];
+    for (int i = 0; i < std::ssize(sampled); ++i) {
+      const int position = sampled[i];
       if (exact.experts_used() > 0 &&
           nearly_ties(exact.router_scores().row(is_whole ? position : i),
-                      corrected.router_scores().row(i), exact.experts_used())) {
-        layer.ties.insert(position);
-      } else {
-        worst = std::max(worst, relative_error(row_of(rounded, i), row_of(x, position)));
-      }
+                      corrected.router_scores().row(i), exact.experts_used()))
+        continue;
+      layer.judged.insert(position);
+      worst = std::max(worst, relative_error(row_of(rounded, i), row_of(x, position)));
     }
-    layer.limit = rounding_multiple * worst + summation_error;
+    layer.limit = limit_for(worst);
     if (on_progress) on_progress(length * (l + 1) / (exact.layer_count() + 1), length);
   }
 
   logits = exact.logits(select_rows(x, scored));
-  if (!logits.allFinite()) {
-    throw Error(fmt::format("{}: even the reference's logits are not finite: the file is damaged",
-                            weights.file().path().string()));
-  }
+  require_finite(logits, "in the logits");
   // The LM head is the largest matrix, so both rounded references go through it together.
-  Matrix last(2 * logits.rows(), x.cols());
-  last << select_rows(x, scored), select_rows(drifted, scored);
+  const std::span<const int> early = in_short_text(scored);
+  const Eigen::Index count = std::ssize(early);
+  Matrix last(2 * count, x.cols());
+  last << select_rows(x, early), select_rows(drifted, early);
   const Matrix rounded = drifting.logits(last);
-  const std::vector<double> head_errors = row_errors(rounded.topRows(logits.rows()), logits);
-  head_limit = rounding_multiple * std::ranges::max(head_errors) + summation_error;
-  rounding_errors = row_errors(rounded.bottomRows(logits.rows()), logits);
-
-  LogitTally tally;
-  for (int i = 0; i < logits.rows(); ++i)
-    tally.add(row_of(rounded, logits.rows() + i), row_of(logits, i), rounding_errors[i]);
-  tally.report(rounding);
+  LogitTally head_alone;
+  LogitTally end_to_end;
+  for (int i = 0; i < count; ++i) {
+    head_alone.add(row_of(rounded, i), row_of(logits, i));
+    end_to_end.add(row_of(rounded, count + i), row_of(logits, i));
+  }
+  head_limit = limit_for(std::ranges::max(head_alone.errors));
+  end_to_end.report(rounding);
 }
 
 void Checker::State::run_engine(
@@ -257,14 +257,15 @@ Checker::~Checker() = default;
 
 Outcome Checker::rounding() const { return state_->rounding; }
 
-Outcomes Checker::check(const Load& load, bool first_page_only) const {
+Outcomes Checker::check(const Load& load, bool short_text) const {
   const State& state = *state_;
-  const auto passages = std::span(state.passages)
-                            .first(first_page_only ? first_page_passages : state.passages.size());
+  const auto passages =
+      std::span(state.passages).first(short_text ? short_text_passages : state.passages.size());
   Outcomes outcomes;
   for (const ExpectedLayer& layer : state.layers)
     outcomes.prefill.layers.push_back({.limit = layer.limit});
   outcomes.prefill.layers.push_back({.limit = state.head_limit});
+  outcomes.prefill.logit_limit = limit_for(state.rounding.logit_error);
   outcomes.decode = outcomes.prefill;
 
   bool is_decoding = false;
@@ -276,10 +277,9 @@ Outcomes Checker::check(const Load& load, bool first_page_only) const {
   const auto compare_and_correct = [&](int l, int position, std::span<float> found) {
     const ExpectedLayer& layer = state.layers[l];
     const std::span<const float> expected = row_of(layer.output, position);
-    const bool is_compared = index_of(state.compared, position).has_value();
-    if (is_compared && !layer.ties.contains(position))
-      record(l, position, relative_error(found, expected));
-    if (is_compared || layer.is_whole) std::ranges::copy(expected, found.begin());
+    if (layer.judged.contains(position)) record(l, position, relative_error(found, expected));
+    if (layer.is_whole || index_of(state.scored, position))
+      std::ranges::copy(expected, found.begin());
   };
   const auto compare_head = [&](int row, std::span<const float> found) {
     record(state.layers.size(), state.scored[row],
@@ -287,7 +287,7 @@ Outcomes Checker::check(const Load& load, bool first_page_only) const {
   };
   std::array<LogitTally, 2> tallies;
   const auto compare_logits = [&](int row, std::span<const float> found) {
-    tallies[is_decoding].add(found, row_of(state.logits, row), state.rounding_errors[row]);
+    tallies[is_decoding].add(found, row_of(state.logits, row));
   };
 
   // A model that does not load is not a fault of the kernels, so that error goes to the caller.

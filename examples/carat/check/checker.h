@@ -64,10 +64,10 @@ class Checker {
   /// Loads the model to be checked, with this as LoadOptions::on_layer.
   using Load = std::function<Model(const decltype(LoadOptions::on_layer)&)>;
 
-  /// `first_page_only` stops just past the first page edge, for kernels that are very slow.
-  Outcomes check(const Load& load, bool first_page_only = false) const;
+  /// `short_text` stops just past the first page edge, which saves most of the time.
+  Outcomes check(const Load& load, bool short_text = false) const;
 
-  /// What rounding alone does to the reference's logits, end to end.
+  /// What rounding alone does to the reference's logits, end to end on the short text.
   Outcome rounding() const;
 
  private:

@@ -22,9 +22,12 @@ Eigen::RowVectorXf softmax(const Eigen::RowVectorXf& scores) {
   return powers / powers.sum();
 }
 
-/// Rounds each block of 32 values to multiples of its largest / 127, and then to bf16.
-Matrix round_matmul_input(Matrix x) {
-  for (Eigen::Index first = 0; first < x.size(); first += 32) {
+/// Rounds a matmul's input as kernels may: to bf16 unless the weights are F32, and before that, if
+/// they are quantised, each block of 32 values to multiples of its largest / 127.
+Matrix round_input(Matrix x, gguf::TensorType weights) {
+  if (weights == gguf::TensorType::f32) return x;
+  const bool is_quantised = gguf::type_info(weights).block_weights > 1;
+  for (Eigen::Index first = 0; is_quantised && first < x.size(); first += 32) {
     Eigen::Map<Eigen::Array<float, 32, 1>> block(x.data() + first);
     if (const float step = block.abs().maxCoeff() / 127; step > 0)
       block = (block / step).rint() * step;
@@ -57,9 +60,10 @@ Matrix Reference::layer(int l, const Matrix& input, std::span<const int> positio
   if (experts_used() > 0) ffn = norm(ffn, "post_ffw_norm_1") + norm(moe(x), "post_ffw_norm_2");
   x += norm(ffn, "post_ffw_norm");
 
-  if (per_layer_embedding_.size() > 0)
-    x +=
-        norm(matmul(geglu(matmul(x, "inp_gate"), per_layer_input(positions)), "proj"), "post_norm");
+  if (per_layer_embedding_.size() > 0) {
+    const Matrix gated = geglu(matmul(x, "inp_gate"), per_layer_input(positions));
+    x += norm(matmul(gated, "proj"), "post_norm");
+  }
   if (const gguf::Tensor* scale = find("layer_output_scale")) x *= FileWeights::vector(*scale)[0];
   return x;
 }
@@ -175,8 +179,8 @@ Matrix Reference::norm(const Matrix& x, const std::string& weights) const {
   return normed;
 }
 
-/// RoPE turns element i of each head with element i + size / 2. Global layers divide the angles by
-/// rope_freqs, whose huge entries keep three quarters of the pairs still.
+/// RoPE rotates element i of each head with element i + size / 2. Global layers divide the angles
+/// by rope_freqs, whose huge entries keep three quarters of the pairs still.
 Matrix Reference::rope(Matrix x, std::span<const int> positions) const {
   const Eigen::Index half = head_size() / 2;
   const double base = key(sliding_[l_] ? "rope.freq_base_swa" : "rope.freq_base", 0.0);
@@ -202,8 +206,8 @@ Matrix Reference::rope(Matrix x, std::span<const int> positions) const {
 Matrix Reference::matmul(const Matrix& x, const std::string& weights, int part, int parts) {
   const gguf::Tensor& w = tensor(weights);
   const int rows = std::reduce(w.shape.begin() + 1, w.shape.end(), 1, std::multiplies()) / parts;
-  const bool rounds = precision_ == Precision::rounded && w.type != gguf::TensorType::f32;
-  return weights_.matmul(rounds ? round_matmul_input(x) : x, w, part * rows, rows);
+  if (precision_ == Precision::exact) return weights_.matmul(x, w, part * rows, rows);
+  return weights_.matmul(round_input(x, w.type), w, part * rows, rows);
 }
 
 Matrix Reference::as_f16(const Matrix& x) const {

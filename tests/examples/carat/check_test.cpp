@@ -10,6 +10,7 @@
 #include "examples/carat/check/checker.h"
 #include "examples/carat/check/metrics.h"
 #include "examples/carat/check/reference.h"
+#include "examples/carat/synth/model.h"
 #include "tests/engine/each_target.h"
 
 namespace carat::test {
@@ -67,20 +68,31 @@ void spoil_scales(EditedModel::Tensor& tensor, int scale_offset) {
   }
 }
 
+void check_against_transformers(const std::string& name, int length) {
+  CAPTURE(name);
+  check::FileWeights weights(model_path(name), 1);
+  check::Reference reference(weights, sample_tokens(length), check::Precision::exact);
+  std::vector<int> positions(length);
+  std::iota(positions.begin(), positions.end(), 0);
+  check::Matrix x = reference.embedding();
+  for (int l = 0; l < reference.layer_count(); ++l) x = reference.layer(l, x, positions);
+  const check::Matrix logits = reference.logits(x);
+  const Floats found = stored_part({logits.data(), static_cast<std::size_t>(logits.size())});
+  Floats expected = stored_logits(name);
+  expected.resize(found.size());
+  constexpr Limit both_f32 = {"the reference against transformers", 5e-5, 5e-5};
+  CHECK(is_within(worst_row_error(found, expected, stored_columns), both_f32));
+}
+
 TEST_CASE("the reference equals transformers") {
-  for (const std::string name :
-       {"tiny-e.qat", "tiny-dense.Q4_K_M", "tiny-moe.F32", "extreme.F16", "ratio-1-16.F32"}) {
-    CAPTURE(name);
-    check::FileWeights weights(model_path(name), 2);
-    check::Reference reference(weights, sample_tokens(stored_positions), check::Precision::exact);
-    std::vector<int> positions(stored_positions);
-    std::iota(positions.begin(), positions.end(), 0);
-    check::Matrix x = reference.embedding();
-    for (int l = 0; l < reference.layer_count(); ++l) x = reference.layer(l, x, positions);
-    const check::Matrix logits = reference.logits(x);
-    const Floats found = stored_part({logits.data(), static_cast<std::size_t>(logits.size())});
-    constexpr Limit both_f32 = {"the reference against transformers", 5e-5, 5e-5};
-    CHECK(is_within(worst_row_error(found, stored_logits(name), stored_columns), both_f32));
+  for (const char* name :
+       {"tiny-e.qat", "tiny-dense.Q4_K_M", "tiny-moe.F32", "extreme.F16", "ratio-1-16.F32"})
+    check_against_transformers(name, stored_positions);
+}
+
+TEST_CASE("the reference reads every tensor type") {
+  for (const std::string& types : synthetic::type_names()) {
+    if (types != "Q4_K_M") check_against_transformers("tiny-e." + types, 12);
   }
 }
 
@@ -96,8 +108,9 @@ TEST_CASE("KL divergence and likelihood are those of their definitions") {
 }
 
 TEST_CASE("sound kernels pass on every family of model") {
-  for (const std::string name : {"tiny-e.qat", "tiny-e.BF16", "tiny-dense.F32", "tiny-moe.Q4_K_M",
-                                 "tiny-moe.F32", "extreme.qat"}) {
+  for (const std::string name :
+       {"tiny-e.qat", "tiny-e.BF16", "tiny-dense.F32", "tiny-moe.Q4_K_M", "tiny-moe.F32",
+        "tiny-moe.MXFP4", "tiny-e.TQ2_0", "tiny-dense.IQ2_XS", "extreme.qat"}) {
     CAPTURE(name);
     check_sound(model_path(name));
   }

@@ -36,12 +36,12 @@ carat_baseline(portable eigen)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma)
   # GCC 12 takes the undefined vectors in its own intrinsics for mistakes.
-  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni
+  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl
     -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   carat_baseline(avx2 loops ${avx2})
   carat_baseline(avx2 eigen ${avx2})
   carat_baseline(avx_vnni loops ${avx2} -mavxvnni)
-  carat_baseline(avx512 loops ${avx512})
+  carat_baseline(avx512 loops ${avx512} -mavx512vnni)
   carat_baseline(avx512 eigen ${avx512})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   carat_baseline(neon loops -march=armv8.2-a+dotprod)
