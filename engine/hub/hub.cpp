@@ -1,51 +1,28 @@
+// Chooses a model and its companions: from the cache if it can, and otherwise from the hub.
 #include "engine/hub/hub.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <stdexcept>
 
-#include "engine/hub/cache.h"
-#include "engine/hub/download.h"
-#include "engine/hub/http.h"
-#include "examples/carat/cli/strings.h"
-#include "examples/carat/cli/terminal.h"
+#include "carat/gguf.h"
+#include "engine/hub/ollama.h"
+#include "engine/hub/repository.h"
+#include "engine/hub/text.h"
 
 namespace carat::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct Listing {
-  std::string commit;
-  std::vector<std::string> files;
-};
-
-Listing list_files(const Http& http, const std::string& repository) {
-  const std::string document = http.get(fmt::format("/api/models/{}/revision/main", repository));
-  Listing listing;
-  try {
-    const auto json = nlohmann::json::parse(document);
-    listing.commit = json.at("sha");
-    for (const auto& file : json.at("siblings")) listing.files.push_back(file.at("rfilename"));
-  } catch (const nlohmann::json::exception&) {
-    throw Error("the answer is not the hub's list of files; does this network need a login?");
-  }
-  if (!is_hash(listing.commit, 40)) {
-    throw Error(fmt::format("expected a commit hash, found \"{}\"", listing.commit.substr(0, 80)));
-  }
-  return listing;
-}
-
-std::vector<std::string> choose_files(const std::vector<std::string>& files,
-                                      const std::string& selector) {
-  std::vector<std::string> chosen = select_files(files, selector);
-  if (!chosen.empty()) return chosen;
-  std::vector<std::string> models = model_files(files);
+[[noreturn]] void refuse_selector(const FileNames& files, const std::string& selector) {
+  FileNames models = model_files(files);
   if (models.empty()) throw Error("the repository holds no GGUF model");
-  constexpr std::size_t most_shown = 40;
-  if (models.size() > most_shown) {
-    models.resize(most_shown);
+  constexpr std::size_t max_shown = 40;
+  if (models.size() > max_shown) {
+    models.resize(max_shown);
     models.emplace_back("...");
   }
   const std::string problem = selector.empty() ? "add :QUANT or :FILE to choose a model"
@@ -53,128 +30,165 @@ std::vector<std::string> choose_files(const std::vector<std::string>& files,
   throw Error(fmt::format("{}; there are {}", problem, fmt::join(models, ", ")));
 }
 
-/// A large file is described by the redirect to its storage, a small one by the usual headers.
-RemoteFile describe(const Http& http, const std::string& repository, const std::string& commit,
-                    const std::string& name) {
-  const std::string address =
-      escape_path(fmt::format("/{}/resolve/{}/{}", repository, commit, name));
-  const Response response = http.head(address);
-  const auto header = [&](const std::string& linked, const std::string& usual) {
-    return response.header(response.headers.contains(linked) ? linked : usual);
-  };
-  const std::string hash(cli::trim(header("x-linked-etag", "etag"), "W/\""));
-  if (!is_hash(hash, 64) && !is_hash(hash, 40)) {
-    throw Error(fmt::format("{}: expected a hash, found \"{}\"", name, hash.substr(0, 80)));
-  }
-  const auto size = cli::to_number<std::uint64_t>(header("x-linked-size", "content-length"));
-  if (!size || *size == 0) throw Error(fmt::format("{}: the hub gives no size for it", name));
-  return {name, address, hash, *size};
+/// A selector may name a file that is not meant to be a model, such as "mmproj-F16.gguf".
+bool selects_other_file(const Reference& model) {
+  return fs::path(model.selector).has_extension() && !is_model_name(model.selector);
 }
 
-void require_space(const Cache& cache, const std::vector<RemoteFile>& files) {
-  if (files.empty()) return;
-  std::uint64_t needed = 0;
-  for (const RemoteFile& file : files) needed += bytes_missing(file, cache.blob(file.hash));
-  const fs::path folder = cache.blob(files.front().hash).parent_path();
-  fs::create_directories(folder);
-  if (const std::uint64_t free = fs::space(folder).available; needed > free) {
-    throw Error(fmt::format("{} are needed but {} has {} free; HF_HOME chooses another place",
-                            cli::format_size(needed), folder.string(), cli::format_size(free)));
-  }
+/// Whether a cached file is as it was published, even if carat cannot run it.
+bool is_intact(const fs::path& path, const Callbacks& callbacks) {
+  if (!problem_with(path, check_gguf)) return true;
+  std::error_code not_a_link;
+  const std::string hash = fs::read_symlink(path, not_a_link).filename();
+  return !not_a_link && hash_like(hash, path, callbacks) == hash;
 }
 
-void fetch_file(const Http& http, const Cache& cache, const std::string& commit,
-                const RemoteFile& file) {
-  const cli::File lock = cache.lock(file.hash, http.stop());
-  const fs::path blob = cache.blob(file.hash);
-  if (!fs::exists(blob) && !fs::exists(cache.entry(commit, file.name))) {
-    const std::uint64_t missing = bytes_missing(file, blob);
-    const std::string rest = missing < file.size ? cli::format_size(missing) + " left of " : "";
-    cli::notify(fmt::format("downloading {} ({}{})", file.name, rest, cli::format_size(file.size)));
-    download(http, file, blob);
-  }
-  cache.link(commit, file.name, file.hash);
-}
-
-class Repository {
- public:
-  Repository(const std::string& name, const std::stop_token& stop)
-      : name_(name), cache_(settings_.cache, name), http_(settings_, stop) {}
-
-  bool is_offline() const { return settings_.offline; }
-  std::optional<fs::path> find(const Select& select) const { return cache_.find(select); }
-
-  /// The second try starts from the listing, in case the repository changed under the first.
-  std::optional<fs::path> fetch(const Select& select) const {
-    if (is_offline()) throw Error("it is not in the cache, and HF_HUB_OFFLINE is set");
-    try {
-      return fetch_latest(select);
-    } catch (const DamagedDownload& error) {
-      cli::notify(fmt::format("{}; starting again", error.what()));
-      return fetch_latest(select);
+/// Returns the best cached file that carat can run, and gives a notice for each that it passes
+/// over. An intact file that cannot run is returned only if the hub could not offer another.
+std::optional<fs::path> find_cached_model(const Repository& repository, const Reference& model,
+                                          const Callbacks& callbacks) {
+  const std::vector<fs::path> paths = repository.cached(
+      [&](const FileNames& files) { return matching_models(files, model.selector); });
+  const bool is_other_file = selects_other_file(model);
+  std::vector<std::pair<fs::path, std::string>> unusable;
+  std::optional<fs::path> found;
+  for (const fs::path& path : paths) {
+    const auto problem = problem_with(path, is_other_file ? check_gguf : check_model);
+    if (!problem) {
+      found = path;
+      break;
     }
+    // A drafter that is cached without a model was only a candidate in case it proved to be one.
+    if (is_other_file || is_model_name(path.filename())) unusable.emplace_back(path, *problem);
   }
-
- private:
-  std::optional<fs::path> fetch_latest(const Select& select) const {
-    const Listing listing = list_files(http_, name_);
-    const std::vector<std::string> names = select(listing.files);
-    if (names.empty()) return std::nullopt;
-    std::vector<RemoteFile> missing;
-    for (const std::string& name : names) {
-      if (fs::exists(cache_.entry(listing.commit, name))) continue;
-      missing.push_back(describe(http_, name_, listing.commit, name));
-    }
-    require_space(cache_, missing);
-    for (const RemoteFile& file : missing) fetch_file(http_, cache_, listing.commit, file);
-    cache_.set_latest(listing.commit);
-    return cache_.entry(listing.commit, names.front());
+  for (const auto& [path, problem] : unusable) {
+    if (!found && repository.is_offline() && is_intact(path, callbacks)) return path;
+    if (!found && !model.selector.empty() && !problem_with(path, check_gguf)) return path;
+    callbacks.notify(fmt::format("passing over a cached file: {}", problem));
   }
+  return found;
+}
 
-  std::string name_;
-  Settings settings_ = Settings::from_environment();
-  Cache cache_;
-  Http http_;
-};
-
-ModelFile get_model(const Reference& model, bool latest) {
-  const auto select = [&](const auto& files) { return select_files(files, model.selector); };
-  const auto choose = [&](const auto& files) { return choose_files(files, model.selector); };
+ModelFile get_model(const Reference& model, bool wants_latest, const Callbacks& callbacks) {
   try {
-    const Repository repository(model.repository, {});
-    if (!latest || repository.is_offline()) {
-      if (const auto cached = repository.find(select)) return {*cached, model.repository};
+    Repository repository(model.repository, callbacks);
+    if (!wants_latest || repository.is_offline()) {
+      if (const auto path = find_cached_model(repository, model, callbacks))
+        return {*path, model.repository};
     }
-    return {repository.fetch(choose).value(), model.repository, true};
+    FileNames listed;
+    const auto select = [&](const FileNames& files) {
+      return matching_models(listed = files, model.selector);
+    };
+    const auto path = repository.fetch(select, selects_other_file(model) ? nullptr : check_model);
+    if (!path) refuse_selector(listed, model.selector);
+    return {*path, model.repository, true};
   } catch (const std::runtime_error& error) {
     throw Error(fmt::format("cannot get {}: {}", model.repository, error.what()));
   }
 }
 
+std::optional<fs::path> companion_in(const std::string& name, const ModelFile& model,
+                                     Companion kind, Lookup lookup, const Callbacks& callbacks) {
+  const auto select = [&](const FileNames& files) {
+    return companion_files(files, kind, model.path.filename());
+  };
+  Repository repository(name, callbacks);
+  if (lookup != Lookup::hub || repository.is_offline()) {
+    for (const fs::path& path : repository.cached(select)) {
+      const std::optional<std::string> problem = problem_with(path, check_gguf);
+      if (!problem) return path;
+      callbacks.notify(
+          fmt::format("passing over a cached file, which `carat pull` repairs: {}", *problem));
+    }
+    if (lookup == Lookup::cache) return std::nullopt;
+  }
+  return repository.fetch(select, companion_check(model.path, kind));
+}
+
+/// Tries each repository that may have the companion. Throws the first failure if none has it.
+std::optional<fs::path> published_companion(const ModelFile& model, Companion kind, Lookup lookup,
+                                            const Callbacks& callbacks) {
+  const std::vector<std::string> names = companion_repositories(model.repository, kind);
+  std::optional<std::string> failure;
+  for (const std::string& name : names) {
+    try {
+      auto path = companion_in(name, model, kind, lookup, callbacks);
+      if (!path) continue;
+      if (name != model.repository && lookup == Lookup::hub) {
+        callbacks.notify(
+            fmt::format("using the MTP drafter {} from {}", path->filename().string(), name));
+      }
+      return path;
+    } catch (const std::runtime_error& error) {
+      if (failure) continue;
+      failure = fmt::format("cannot get the {} of {}: {}",
+                            kind == Companion::mmproj ? "mmproj" : "drafter", name, error.what());
+    }
+  }
+  if (failure) throw CompanionError(*failure);
+  if (names.size() > 1 && lookup == Lookup::hub) {
+    callbacks.notify(fmt::format("there is no MTP drafter in {}; the model works without one",
+                                 fmt::join(names, ", ")));
+  }
+  return std::nullopt;
+}
+
+/// Each size of Gemma 4 has its own width, which is also that of its mmproj's output.
+bool is_mmproj_of_width(const fs::path& path, std::int64_t width) {
+  try {
+    const auto shape = gguf::File(path).tensor("mm.input_projection.weight").shape;
+    return shape.size() == 2 && shape.back() == width;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// Returns the model itself if it holds its vision encoder, as Ollama's older blobs do, and
+/// otherwise the mmproj in its folder.
+std::optional<fs::path> local_mmproj(const fs::path& model) {
+  const gguf::File file(model);
+  if (file.find("gemma4.vision.block_count") && file.find_tensor("v.patch_embd.weight"))
+    return model;
+
+  const fs::path folder = fs::absolute(model).parent_path();
+  FileNames names;
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator(folder, unreadable))
+    names.push_back(entry.path().filename());
+  names = companion_files(names, Companion::mmproj, model.filename());
+  const auto width = file.get<std::int64_t>("gemma4.embedding_length", 0);
+  std::erase_if(names, [&](const auto& name) { return !is_mmproj_of_width(folder / name, width); });
+  if (names.empty()) return std::nullopt;
+  for (const std::string& name : names) {
+    if (differ_only_in_precision(name, names.front())) continue;
+    // They may belong to different fine-tunes, and a guess would change the answers silently.
+    throw Error(
+        fmt::format("images need --mmproj FILE: expected one mmproj for {} beside it, found {}",
+                    model.filename().string(), fmt::join(names, ", ")));
+  }
+  return model.parent_path() / names.front();
+}
+
 }  // namespace
 
-ModelFile get(const Reference& model) { return get_model(model, false); }
+ModelFile get(const Reference& model, const Callbacks& callbacks) {
+  return get_model(model, false, callbacks);
+}
 
-ModelFile update(const Reference& model) { return get_model(model, true); }
+ModelFile update(const Reference& model, const Callbacks& callbacks) {
+  ModelFile file = get_model(model, true, callbacks);
+  const auto problem =
+      selects_other_file(model) ? std::nullopt : problem_with(file.path, check_model);
+  if (problem) callbacks.notify(fmt::format("carat cannot run this file: {}", *problem));
+  return file;
+}
 
-std::optional<fs::path> get_companion(const ModelFile& model, Companion kind, Source source,
-                                      const std::stop_token& stop) {
-  const auto select = [&](const auto& files) {
-    std::vector<std::string> found = companion_files(files, kind, model.path.filename());
-    if (!found.empty()) found.resize(1);
-    return found;
-  };
-  try {
-    const Repository repository(model.repository, stop);
-    if (source != Source::hub || repository.is_offline()) {
-      if (auto cached = repository.find(select); cached || source == Source::cache) return cached;
-    }
-    return repository.fetch(select);
-  } catch (const std::runtime_error& error) {
-    throw CompanionError(fmt::format("cannot get the {} of {}: {}",
-                                     kind == Companion::mmproj ? "mmproj" : "drafter",
-                                     model.repository, error.what()));
-  }
+std::optional<fs::path> get_companion(const ModelFile& model, Companion kind, Lookup lookup,
+                                      const Callbacks& callbacks) {
+  if (!model.repository.empty()) return published_companion(model, kind, lookup, callbacks);
+  if (auto listed = ollama_companion(model, kind)) return listed;
+  return kind == Companion::mmproj ? local_mmproj(model.path) : std::nullopt;
 }
 
 }  // namespace carat::hub

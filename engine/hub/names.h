@@ -1,41 +1,40 @@
-// The names of repositories and their files. Each becomes part of a path in the cache, so each is
-// checked here.
+// Chooses among a repository's files by their names. A name becomes part of a path in the cache, so
+// one that would lead out of its folder is never chosen.
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "engine/hub/hub.h"
 
 namespace carat::hub {
 
-struct Reference {
-  std::string repository;  ///< owner/name
-  std::string selector;    ///< a quantisation, a file's name, or empty
-};
+/// The paths of files within a repository.
+using FileNames = std::vector<std::string>;
 
-enum class Companion { drafter, mmproj };
+/// Returns the short name of one of Google's repositories, and any other repository's own name.
+std::string short_name(const std::string& repository);
 
-/// Picks from the names of a repository's files. None means that what is wanted is not there.
-using Select = std::function<std::vector<std::string>(const std::vector<std::string>& files)>;
+/// Returns the repositories that may hold a companion of this repository's model, the best first.
+std::vector<std::string> companion_repositories(const std::string& repository, Companion kind);
 
-/// Parses "owner/name" with an optional ":selector".
-std::optional<Reference> parse_reference(std::string_view text);
+/// Whether the name is that of a GGUF file, and not of a drafter, an mmproj or the like.
+bool is_model_name(const std::string& file);
 
-/// Whether `text` is lower-case hexadecimal of this length.
-bool is_hash(std::string_view text, std::size_t digits);
+/// Returns the names of all the shards of the model that `file` belongs to, in order.
+FileNames shard_names(const std::string& file);
 
-/// The files of the one model that `selector` means, its first shard first. Empty if it means none,
-/// or if a shard is missing. Names that would lead out of their folder are never chosen.
-std::vector<std::string> select_files(const std::vector<std::string>& files,
-                                      const std::string& selector);
+/// Returns the first shard of each language model, the shortest name first.
+FileNames model_files(const FileNames& files);
 
-/// The files that by their names are such a companion of the file `model`, the best first.
-std::vector<std::string> companion_files(const std::vector<std::string>& files, Companion kind,
-                                         const std::string& model);
+/// Returns the first shard of each model that `selector` may mean, the best first. A selector that
+/// is a file's exact name means that file, whatever it holds.
+FileNames matching_models(const FileNames& files, const std::string& selector);
 
-/// The GGUF files that hold a language model, or its first shard; the shortest name first.
-std::vector<std::string> model_files(const std::vector<std::string>& files);
+/// Returns the files that are named as such a companion of the file `model`, the best first.
+FileNames companion_files(const FileNames& files, Companion kind, const std::string& model);
+
+/// Whether two names differ in nothing but the precision, as "mmproj-F16" and "mmproj-BF16" do.
+bool differ_only_in_precision(const std::string& a, const std::string& b);
 
 }  // namespace carat::hub

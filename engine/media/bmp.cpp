@@ -21,8 +21,8 @@ Stored decode_bmp(std::string_view bytes, const Allocate& allocate) {
   const std::uint32_t info_header = number(file_header);
   if (bytes.size() < file_header + info_header) throw Flaw(cut_short);
   if (info_header < least_info_header) throw Flaw("it is of OS/2's kind; save it as PNG");
-  if (const std::uint32_t coding = number(30); coding != 0 && coding != bit_fields)
-    throw Flaw("it is compressed; save it as PNG");
+  const std::uint32_t coding = number(30);
+  if (coding != 0 && coding != bit_fields) throw Flaw("it is compressed; save it as PNG");
 
   // The height is negative if the rows run from the top.
   Bitmap bitmap = allocate(number(18), std::llabs(static_cast<std::int32_t>(number(22))));
@@ -31,15 +31,21 @@ Stored decode_bmp(std::string_view bytes, const Allocate& allocate) {
   const std::size_t row_bytes = (bitmap.width * pixel_bits + 31) / 32 * 4;
   if (number(10) + row_bytes * bitmap.height > bytes.size()) throw Flaw(cut_short);
 
+  // As in Pillow, a fourth byte is alpha only if bit fields say so.
+  const bool has_alpha = coding == bit_fields;
   int width = 0;
   int height = 0;
-  const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> rgb(
+  const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> pixels(
       stbi_load_from_memory(as_unsigned(bytes), static_cast<int>(bytes.size()), &width, &height,
-                            nullptr, 3),
+                            nullptr, has_alpha ? 4 : 3),
       stbi_image_free);
-  if (!rgb || width != bitmap.width || height != bitmap.height)
+  if (!pixels || width != bitmap.width || height != bitmap.height)
     throw Flaw("its header is damaged, or of a rare kind");
-  std::copy_n(rgb.get(), bitmap.rgb.size(), bitmap.rgb.begin());
+  if (has_alpha) {
+    composite_on_white(pixels.get(), bitmap.rgb.size() / 3, bitmap.rgb.data());
+  } else {
+    std::copy_n(pixels.get(), bitmap.rgb.size(), bitmap.rgb.begin());
+  }
   return {std::move(bitmap)};
 }
 

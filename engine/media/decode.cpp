@@ -7,7 +7,6 @@
 #include "carat/error.h"
 #include "carat/image.h"
 #include "engine/media/formats.h"
-#include "engine/media/orientation.h"
 
 namespace carat::codec {
 namespace {

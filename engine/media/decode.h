@@ -1,4 +1,4 @@
-// From the bytes of an image file to pixels, as Pillow would give them.
+// Decodes an image file to the pixels that Pillow would give.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace carat::codec {
 
-/// Phones take up to 200 million.
+/// A phone's camera takes up to 200 million.
 constexpr std::int64_t max_pixels = 256'000'000;
 
 struct Bitmap {
@@ -17,11 +17,12 @@ struct Bitmap {
   std::vector<std::uint8_t> rgb;
 };
 
-/// Is told how many pixels a file declares, before they cost anything. It may wait or throw.
+/// Receives the number of pixels that a file declares, before they are allocated. It may wait or
+/// throw.
 using Admit = std::function<void(std::int64_t pixels)>;
 
-/// The first frame of a JPEG, PNG, WebP, GIF or BMP, upright and without its alpha. Throws for
-/// anything else, and for a file that is cut, damaged or over the limit.
+/// The first frame of a JPEG, PNG, WebP, GIF or BMP, upright and composited on white. Throws
+/// for any other format, and for a file that is damaged, over the limit or cut within that frame.
 Bitmap decode(std::string_view bytes, const Admit& admit = {});
 
 }  // namespace carat::codec

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <vector>
 
 #include "engine/media/formats.h"
 
@@ -31,22 +31,15 @@ class GifReader {
   GifReader& operator=(const GifReader&) = delete;
   ~GifReader() { DGifCloseFile(gif_, nullptr); }
 
-  /// Later frames are passed over undecoded, only to see that the file is whole.
+  /// Nothing after the first frame is read, so as in Pillow the trailer may be missing.
   Bitmap read(const Allocate& allocate) {
-    std::optional<Bitmap> first;
-    for (GifRecordType record = {}; record != TERMINATE_RECORD_TYPE;) {
+    for (GifRecordType record = {}; record != IMAGE_DESC_RECORD_TYPE;) {
       check(DGifGetRecordType(gif_, &record));
+      if (record == TERMINATE_RECORD_TYPE) throw Flaw("it has no frame");
       if (record == EXTENSION_RECORD_TYPE) read_extension();
-      if (record != IMAGE_DESC_RECORD_TYPE) continue;
-      check(DGifGetImageHeader(gif_));
-      if (first) {
-        skip_frame();
-      } else {
-        first = read_frame(allocate);
-      }
     }
-    if (!first) throw Flaw("it has no frame");
-    return std::move(*first);
+    check(DGifGetImageHeader(gif_));
+    return read_frame(allocate);
   }
 
  private:
@@ -59,14 +52,7 @@ class GifReader {
     while (block != nullptr) check(DGifGetExtensionNext(gif_, &block));
   }
 
-  void skip_frame() {
-    GifByteType* block = nullptr;
-    do {
-      check(DGifGetCodeNext(gif_, &block));
-    } while (block != nullptr);
-  }
-
-  /// Transparent pixels, and those around a frame, show the colour that their index has.
+  /// The pixels around a frame are transparent if any index is, and otherwise have index 0.
   Bitmap read_frame(const Allocate& allocate) {
     const GifImageDesc& frame = gif_->Image;
     const ColorMapObject* map = frame.ColorMap != nullptr ? frame.ColorMap : gif_->SColorMap;
@@ -75,7 +61,8 @@ class GifReader {
     Bitmap bitmap = allocate(std::max(gif_->SWidth, frame.Left + frame.Width),
                              std::max(gif_->SHeight, frame.Top + frame.Height));
     const auto paint = [&](int x, int y, int index) {
-      const GifColorType colour = index < map->ColorCount ? map->Colors[index] : GifColorType{};
+      GifColorType colour = index < map->ColorCount ? map->Colors[index] : GifColorType{};
+      if (index == control_.TransparentColor) colour = {255, 255, 255};
       std::ranges::copy(std::array{colour.Red, colour.Green, colour.Blue}, pixel_at(bitmap, x, y));
     };
     for (int y = 0; y < bitmap.height; ++y) {
@@ -109,7 +96,7 @@ class GifReader {
   std::string_view unread_;
   bool is_cut_ = false;
   GifFileType* gif_ = nullptr;
-  GraphicsControlBlock control_ = {};
+  GraphicsControlBlock control_ = {.TransparentColor = NO_TRANSPARENT_COLOR};
 };
 
 }  // namespace

@@ -10,7 +10,6 @@
 #include <jerror.h>
 
 #include "engine/media/formats.h"
-#include "engine/media/orientation.h"
 
 namespace carat::codec {
 namespace {

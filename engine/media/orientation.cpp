@@ -1,4 +1,5 @@
-#include "engine/media/orientation.h"
+// A camera stores pixels as its sensor lay, and notes in EXIF how to rotate them.
+#include "engine/media/formats.h"
 
 #include <algorithm>
 #include <cstring>

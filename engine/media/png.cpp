@@ -5,7 +5,6 @@
 #include <string>
 
 #include "engine/media/formats.h"
-#include "engine/media/orientation.h"
 
 namespace carat::codec {
 namespace {
@@ -33,14 +32,19 @@ class PngReader {
       png_set_expand(png_);
       png_set_gray_to_rgb(png_);
       png_set_strip_16(png_);
-      png_set_strip_alpha(png_);
+      const png_color_16 white = {.red = 255, .green = 255, .blue = 255, .gray = 255};
+      png_set_background(png_, &white, PNG_BACKGROUND_GAMMA_SCREEN, 0, 1);
       const int passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
       for (int pass = 0; pass < passes; ++pass) {
         for (int y = 0; y < bitmap.height; ++y) png_read_row(png_, pixel_at(bitmap, 0, y), nullptr);
       }
-      png_read_end(png_, info_);
     });
+    try {
+      call([&] { png_read_end(png_, info_); });  // EXIF may follow the pixels
+    } catch (const Flaw&) {
+      // The pixels are whole, so as in Pillow a missing or damaged end does not matter.
+    }
     png_bytep exif = nullptr;
     png_uint_32 size = 0;
     png_get_eXIf_1(png_, info_, &size, &exif);

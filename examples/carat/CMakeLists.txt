@@ -32,6 +32,7 @@ add_executable(carat
   cli/models.cpp
   cli/terminal.cpp
   cli/token_commands.cpp
+  cli/watch.cpp
   server/access.cpp
   server/http.cpp
   server/images.cpp

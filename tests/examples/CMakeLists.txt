@@ -47,7 +47,8 @@ set(names
   schemas
   serve
   serve_images
-  soak)
+  soak
+  stores)
 # `./run test` installs openai and jsonschema in the first folder, and gguf in the second.
 set(python python${Python3_VERSION_MAJOR}.${Python3_VERSION_MINOR})
 set(packages ${PROJECT_BINARY_DIR}/venv/lib/${python}/site-packages:${PROJECT_BINARY_DIR}/python)

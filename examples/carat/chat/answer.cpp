@@ -3,6 +3,7 @@
 
 #include "examples/carat/chat/chat.h"
 #include "examples/carat/cli/terminal.h"
+#include "examples/carat/cli/watch.h"
 
 namespace carat::cli {
 namespace {
@@ -81,8 +82,10 @@ Finish print_answer(Chat& chat, const std::stop_token& stop) {
   const auto on_progress = [&](int done, int total) { bar.update(done, total); };
   const auto on_delta = [&](const Delta& delta) {
     bar.clear();
+    exit_if_model_changed();
     printer.print(delta);
   };
+  exit_if_model_changed();
   const Reply reply = chat.respond(on_delta, {.stop = stop, .on_progress = on_progress});
   bar.clear();
   printer.finish();

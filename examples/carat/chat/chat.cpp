@@ -83,6 +83,8 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
 }
 
 void run(const ChatCommand& command) {
+  require_utf8(command.prompt.value_or(""), "--prompt");
+  require_utf8(command.chat.system, "--system-prompt");
   const std::optional<std::string> message = single_message(command);
   const ChatOptions options = options_of(command);
   const std::vector<Attachment> images = images_of(command);

@@ -11,6 +11,7 @@
 #include "examples/carat/chat/keyboard.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/cli/terminal.h"
+#include "examples/carat/cli/watch.h"
 
 namespace carat::cli {
 namespace {
@@ -159,6 +160,7 @@ class Session {
         chat_.history().pop_back();
       } while (make_room());
     } catch (const Error& error) {
+      exit_if_model_changed();  // which would be the real cause
       notify(error.what());
     }
     chat_.history() = std::move(settled);

@@ -29,8 +29,10 @@ Command define_command(CLI::App& app) {
 // The commands whose settings are private to one source file.
 Command define_chat(CLI::App& app);
 Command define_inspect(CLI::App& app);
+Command define_list(CLI::App& app);
 Command define_logits(CLI::App& app);
 Command define_pull(CLI::App& app);
+Command define_remove(CLI::App& app);
 Command define_tokenize(CLI::App& app);
 
 /// The command line is wrong. The program exits with code 2.

@@ -26,6 +26,8 @@ constexpr CommandEntry commands[] = {
     {"chat", "Talk with a model, or get one answer", define_chat},
     {"serve", "Serve a model over OpenAI's HTTP API", define_command<ServeCommand>},
     {"pull", "Download or update a model and print its path", define_pull},
+    {"list", "List the models in the Hugging Face cache and in Ollama's store", define_list},
+    {"rm", "Remove a model from the Hugging Face cache", define_remove},
     {"inspect", "Show a GGUF file's metadata, tensors and memory plan", define_inspect},
     {"check", "Check that this machine computes a model correctly", define_command<CheckCommand>},
     {"perplexity", "Measure how well a model predicts a text", define_command<PerplexityCommand>},

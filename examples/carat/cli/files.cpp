@@ -45,12 +45,6 @@ std::string from_utf16(std::string_view bytes, std::string_view name) {
   return text;
 }
 
-std::string_view from_utf8(std::string_view bytes, std::string_view name) {
-  const std::size_t fault = std::min(utf8::find_invalid(bytes), bytes.find('\0'));
-  if (fault != std::string_view::npos) refuse_text(name, "UTF-8", fault);
-  return bytes.substr(utf8::starts_with_bom(bytes) ? sizeof utf8::bom : 0);
-}
-
 }  // namespace
 
 File open_file(const std::filesystem::path& path, const char* mode) {
@@ -78,11 +72,17 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   return read_all(open_file(path, "rb").get(), path.string(), limit);
 }
 
+void require_utf8(std::string_view bytes, std::string_view name) {
+  const std::size_t fault = std::min(utf8::find_invalid(bytes), bytes.find('\0'));
+  if (fault != std::string_view::npos) refuse_text(name, "UTF-8", fault);
+}
+
 std::string decode_text(std::string_view bytes, std::string_view name) {
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
     return unify_newlines(from_utf16(bytes, name));
   }
-  return unify_newlines(from_utf8(bytes, name));
+  require_utf8(bytes, name);
+  return unify_newlines(bytes.substr(utf8::starts_with_bom(bytes) ? sizeof utf8::bom : 0));
 }
 
 std::string read_text(const std::filesystem::path& path) {

@@ -27,6 +27,9 @@ File open_file(const std::filesystem::path& path, const char* mode);
 std::string read_all(std::FILE* stream, std::string_view name, std::size_t limit = max_input_size);
 std::string read_file(const std::filesystem::path& path, std::size_t limit = max_input_size);
 
+/// Throws an error that calls the text `name` unless it is UTF-8 without a NUL.
+void require_utf8(std::string_view bytes, std::string_view name);
+
 /// Converts a text file as any system saves it (UTF-8, or UTF-16 with a byte order mark; LF or
 /// CRLF) to plain UTF-8 with LF. Anything else is an error that calls the file `name`.
 std::string decode_text(std::string_view bytes, std::string_view name);

@@ -63,7 +63,7 @@ void add_list(CLI::App& app, const std::string& flag, std::vector<int>& target, 
 CLI::Option* add_repository(CLI::App& app, const std::string& flag,
                             std::optional<hub::Reference>& target, const std::string& help) {
   const auto take = [=, &target](const std::string& text) {
-    target = find_repository(text);
+    target = hub::parse_reference(text);
     if (target) return;
     throw CLI::ValidationError(
         flag, fmt::format("expected OWNER/NAME[:QUANT], {}, found \"{}\"", short_names, text));
@@ -72,8 +72,9 @@ CLI::Option* add_repository(CLI::App& app, const std::string& flag,
 }
 
 void add_model_flags(CLI::App& app, ModelChoice& model) {
-  auto* name = add_text(app, "-m,--model", "FILE", model.name,
-                        fmt::format("A GGUF file, demo, {} (default e2b)", short_names));
+  auto* name =
+      add_text(app, "-m,--model", "FILE", model.name,
+               fmt::format("A GGUF file, an Ollama name, demo, {} (default e2b)", short_names));
   add_repository(app, "--hf-repo", model.repository, "Also -hf. A Hugging Face repository")
       ->excludes(name);
 }

@@ -7,7 +7,6 @@
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <string_view>
 
 #include "carat/model.h"
 #include "carat/sampling.h"
@@ -17,7 +16,7 @@ namespace carat::cli {
 
 /// At most one member is set. With neither, the default model is meant.
 struct ModelChoice {
-  std::optional<std::string> name;           ///< -m: a file, a short name or "demo"
+  std::optional<std::string> name;           ///< -m: a file, a short name, an Ollama name or "demo"
   std::optional<hub::Reference> repository;  ///< -hf
 
   bool is_default() const { return !name && !repository; }
@@ -25,7 +24,7 @@ struct ModelChoice {
 
 /// The flags for the files that accompany a model.
 struct Companions {
-  std::optional<std::string> drafter;           ///< -md: a file, a short name or "demo"
+  std::optional<std::string> drafter;           ///< -md, which takes what -m does
   std::optional<int> draft;                     ///< --draft, as in ChatOptions
   std::optional<std::filesystem::path> mmproj;  ///< --mmproj
   bool no_mmproj = false;
@@ -33,8 +32,8 @@ struct Companions {
 
 hub::Reference default_model();
 
-/// Parses a short name such as "e2b", or "owner/name" with an optional ":selector".
-std::optional<hub::Reference> find_repository(std::string_view text);
+/// Returns callbacks that show the hub's notices and progress on stderr.
+hub::Callbacks show_progress(const std::stop_token& stop = {});
 
 /// Returns the model's file, after downloading it if need be.
 hub::ModelFile find_model(const ModelChoice& choice);
@@ -50,8 +49,8 @@ LoadOptions with_companions(LoadOptions load, const Companions& companions);
 /// not later, so that a cached model needs no network. A failure only prints a notice.
 std::optional<std::filesystem::path> find_drafter(const hub::ModelFile& model);
 
-/// Returns the mmproj that the flags name, or else the one in the model's repository, downloaded if
-/// need be, or else the one beside the model. Throws if there is none.
+/// Returns the mmproj that the flags name, or else the one in the model's repository (downloaded if
+/// need be), its Ollama manifest or its folder. Throws if there is none.
 std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
                                   const std::stop_token& stop = {});
 
@@ -61,7 +60,8 @@ using PrepareVision = std::function<void(const std::stop_token&)>;
 PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions);
 
 /// Model::load and Model::plan, with the companions that the flags name or that can be found. If a
-/// drafter that was not named does not work, the model is loaded without it.
+/// drafter that was not named does not work, the model is loaded without it. The files of a loaded
+/// model are watched; see watch.h.
 Model load_model(const hub::ModelFile& model, const Companions& companions,
                  const LoadOptions& load);
 ModelInfo plan_model(const hub::ModelFile& model, const Companions& companions,

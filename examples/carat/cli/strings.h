@@ -9,28 +9,16 @@
 #include <string_view>
 #include <type_traits>
 
+#include "engine/hub/text.h"
+
 namespace carat::cli {
 
-inline bool is_alphanumeric(char c) {
-  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
+using hub::is_alphanumeric;
+using hub::lower_case;
+using hub::trim;
 
 inline bool is_one_of(char c, std::string_view set) {
   return set.find(c) != std::string_view::npos;
-}
-
-inline std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
-}
-
-inline std::string_view trim(std::string_view text, std::string_view unwanted = " \t\r\n") {
-  const std::size_t first = text.find_first_not_of(unwanted);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(unwanted) - first + 1);
 }
 
 /// Parses a decimal number that makes up the whole of `text`.

@@ -1,10 +1,10 @@
 #include "examples/carat/cli/terminal.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 #include <utf8.h>
 
-#include <array>
 #include <cerrno>
 #include <cmath>
 #include <cstdlib>
@@ -57,6 +57,13 @@ void replace_line(const std::string& text) {
 
 }  // namespace
 
+void reserve_standard_streams() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // `open` takes the lowest free number.
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", number == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 bool is_smart_terminal(std::FILE* stream) {
@@ -87,23 +94,14 @@ std::string printable_line(std::string_view text) { return escape_controls(text,
 
 void write(std::FILE* stream, std::string_view bytes, std::string_view name) {
   if (bytes.empty()) return;
-  if (std::fwrite(bytes.data(), 1, bytes.size(), stream) != bytes.size() ||
-      std::fflush(stream) != 0) {
+  const bool is_written = std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() &&
+                          std::fflush(stream) == 0;
+  if (!is_written && stream != stderr)
     throw Error(fmt::format("cannot write {}: {}", name, std::strerror(errno)));
-  }
 }
 
 void notify(std::string_view message) {
   std::fputs(fmt::format("carat: {}\n", printable_line(message)).c_str(), stderr);
-}
-
-std::string format_size(std::size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array units = {"KiB", "MiB", "GiB", "TiB"};
-  double amount = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
-  return fmt::format("{:.1f} {}", amount, units[unit]);
 }
 
 ProgressBar::ProgressBar(std::string label, Unit unit)

@@ -9,7 +9,13 @@
 #include <string>
 #include <string_view>
 
+#include "engine/hub/text.h"
+
 namespace carat::cli {
+
+/// Opens /dev/null in place of any standard stream that is closed, so that no file gets its number.
+/// Reading a closed stdin and writing a closed stdout still fail.
+void reserve_standard_streams();
 
 bool is_terminal(std::FILE* stream);
 
@@ -33,14 +39,14 @@ std::string printable(std::string_view text);
 /// As `printable`, but escapes newlines and tabs too.
 std::string printable_line(std::string_view text);
 
-/// Writes and flushes, or throws an error that calls the stream `name`.
+/// Writes and flushes, or throws an error that calls the stream `name`. A failure to write to
+/// stderr is ignored, since no result goes there.
 void write(std::FILE* stream, std::string_view bytes, std::string_view name = "the output");
 
 /// Writes one line to stderr, prefixed with the program's name.
 void notify(std::string_view message);
 
-/// Formats a size as in "3.1 GiB".
-std::string format_size(std::size_t bytes);
+using hub::format_size;
 
 /// A progress bar with the rate and the time left, drawn on stderr if that is a terminal. It does
 /// not appear for quick work, and it is erased at the end.

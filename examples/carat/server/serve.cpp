@@ -7,6 +7,7 @@
 
 #include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
+#include "examples/carat/cli/watch.h"
 #include "examples/carat/server/access.h"
 #include "examples/carat/server/http.h"
 #include "examples/carat/server/limits.h"
@@ -61,7 +62,9 @@ void run(const ServeCommand& command) {
   serve::HttpServer server(command.host, command.port);
   const serve::AccessPolicy access = {server.is_loopback(), api_key};
   const Model model = load_model(file, command.companions, command.load);
-  const std::string name = command.alias.value_or(file.path.stem().string());
+  const std::jthread watchdog = start_model_watchdog();
+  const std::string name = command.alias.value_or(
+      file.ollama_name.empty() ? file.path.stem().string() : file.ollama_name);
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
   const auto prepare_mmproj = prepare_vision(file, command.companions);
@@ -79,7 +82,12 @@ void run(const ServeCommand& command) {
            },
        .on_drain = [] { notify("finishing the requests under way; a second signal drops them"); },
        .admit = [&](serve::HttpExchange& exchange) { access.admit(exchange); },
-       .respond = [&](serve::HttpExchange& exchange) { serve::respond(served, exchange); },
+       .respond =
+           [&](serve::HttpExchange& exchange) {
+             if (const auto change = find_model_change())
+               throw serve::HttpError(503, std::string(*change));
+             serve::respond(served, exchange);
+           },
        .respond_with_error = serve::respond_with_error});
 }
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "carat/error.h"
+#include "engine/media/formats.h"
 #include "tests/support/catch.h"
 
 namespace carat::codec {
@@ -46,18 +47,36 @@ std::string patched(std::string bytes, const std::string& mark, std::size_t offs
   return bytes.replace(bytes.find(mark) + offset, part.size(), part);
 }
 
-TEST_CASE("every kind of file gives Pillow's pixels, with or without something after its end") {
+TEST_CASE(
+    "every kind of file gives Pillow's pixels on white, with or without something after its end") {
   const std::string name = GENERATE(from_range(file_names()));
   CAPTURE(name);
   check_pixels(decode(image_file(name)), name);
   check_pixels(decode(image_file(name) + "a phone's video"), name);
 }
 
-TEST_CASE("a file that is cut anywhere says so") {
+TEST_CASE("a PNG needs no IEND, and a GIF no trailer") {
+  for (const auto& [name, end] : {std::pair("alpha.png", 12), std::pair("interlaced.gif", 1)}) {
+    const std::string bytes = image_file(name);
+    check_pixels(decode(bytes.substr(0, bytes.size() - end)), name);
+  }
+}
+
+TEST_CASE("a file that is cut anywhere says so, unless its first frame is whole") {
   const std::string name = GENERATE(from_range(file_names()));
   const std::string bytes = image_file(name);
   constexpr std::size_t longest_signature = 18;
-  for (std::size_t size = longest_signature; size < bytes.size(); ++size) {
+  std::size_t needed = bytes.size();
+  // The pixels end with a PNG's only IDAT chunk, and with the empty block after a GIF's first
+  // frame.
+  if (name.ends_with(".png")) {
+    const std::size_t tag = bytes.find("IDAT");
+    needed = tag + 8 + number_at(bytes, tag - 4, 4, true);
+  } else if (name.ends_with(".gif")) {
+    needed = name == "animated.gif" ? bytes.rfind("!\xf9\x04") : bytes.size() - 1;
+  }
+  CHECK(decode(bytes.substr(0, needed)).rgb.size() == decode(bytes).rgb.size());
+  for (std::size_t size = longest_signature; size < needed; ++size) {
     CAPTURE(name, size);
     REQUIRE_THROWS_WITH(decode(bytes.substr(0, size)), contains("cut short"));
   }

@@ -61,11 +61,14 @@ class Server:
 
 
 class MockHub:
-    """Every repository holds `files`. Each of `faults` alters one download, in order."""
+    """Every repository holds `files`, or those of them that `listed` gives for it. Each of `faults`
+    alters one download, in order, and each of `site_faults` one listing or description."""
 
     def __init__(self):
         self.files = {}
+        self.listed = {}
         self.faults = []
+        self.site_faults = []
         self.overrides = {}  # headers that replace the true description of a file
         self.listing = None  # an Answer that replaces the true listing
         self.site = Server(self.describe)
@@ -85,9 +88,14 @@ class MockHub:
         return [request.headers.get("Range") for request in self.storage.requests]
 
     def describe(self, request):
+        answer = self.look_up(request)
+        return self.site_faults.pop(0)(answer) if self.site_faults else answer
+
+    def look_up(self, request):
         path = unquote(urlsplit(request.path).path)
         if path.startswith("/api/models/") and path.endswith("/revision/main"):
-            listing = {"sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
+            names = self.listed.get("/".join(path.split("/")[3:5]), self.files)
+            listing = {"sha": self.commit, "siblings": [{"rfilename": name} for name in names]}
             return self.listing or Answer(200, {}, json.dumps(listing).encode())
         name = path.split("/", 5)[-1]
         if name not in self.files:
@@ -105,7 +113,8 @@ class MockHub:
         data = self.files[unquote(urlsplit(request.path).path[1:])]
         answer = Answer(200, {}, data)
         if "Range" in request.headers:
-            start = int(request.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-            extent = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            answer = Answer(206, {"Content-Range": extent}, data[start:])
+            start, last = request.headers["Range"].removeprefix("bytes=").split("-")
+            start, last = int(start), int(last or len(data) - 1)
+            extent = f"bytes {start}-{last}/{len(data)}"
+            answer = Answer(206, {"Content-Range": extent}, data[start : last + 1])
         return self.faults.pop(0)(answer) if self.faults else answer

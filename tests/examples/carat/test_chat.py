@@ -4,6 +4,7 @@ Random weights answer every change of the prompt differently, which shows exactl
 """
 
 import codecs
+import os
 import re
 import signal
 import subprocess
@@ -69,6 +70,18 @@ class OneAnswerTest(ProgramTest):
             (codecs.BOM_UTF16_LE + b"\x00\xd8a\0", "not UTF-16 text, at byte 2"),
         ]:
             self.assertIn(cause, self.refused(*chat(), stdin=data))
+
+    def test_a_flag_that_is_not_utf8_is_refused(self):
+        latin1 = os.fsdecode(b"caf\xe9")
+        for flags in (["-p", latin1], ["-sys", latin1, "-p", SUM]):
+            self.assertIn("prompt is not UTF-8 text, at byte 3", self.refused(*chat(*flags)))
+
+    def test_a_closed_stderr_is_no_failure_but_a_closed_stdout_is(self):
+        command = chat("-n", 12, "-p", SUM)
+        process = self.start(*command, preexec_fn=lambda: os.close(2))
+        self.assertEqual(self.finish(process), (self.carat(*command)[0], ""))
+        process = self.start(*command, preexec_fn=lambda: os.close(1))
+        self.assertIn("cannot write", self.finish(process, code=1)[1])
 
     def test_the_system_prompt_reaches_the_model(self):
         plain, instructed = self.answer("-p", "hi"), self.answer("-sys", "Be brief.", "-p", "hi")

@@ -1,4 +1,4 @@
-"""The command line, and the commands that are not chat or pull."""
+"""The command line, and the commands that have no test file of their own."""
 
 import array
 import json
@@ -7,7 +7,7 @@ import statistics
 
 from support import ProgramTest, gguf_with_strings, twin
 
-COMMANDS = ["chat", "pull", "inspect", "bench", "synth", "tokenize", "logits"]
+COMMANDS = ["chat", "pull", "list", "rm", "inspect", "bench", "synth", "tokenize", "logits"]
 VOCABULARY = 2048
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import mock_hub
 import test_download
-from support import IMAGES, ROOT, TIMEOUT, ProgramTest, gguf_with_strings, mmproj, twin
+from support import IMAGES, ROOT, TIMEOUT, ProgramTest, gguf_with_strings, mmproj, synthesised, twin
 from terminal import CTRL_C, ENTER, Terminal
 from test_download import DATA, NAME, REPOSITORY
 
@@ -15,6 +15,8 @@ LOOK = ("--image", IMAGES / "colour.bmp", "-p", "What is it?")
 SUM = ("-p", "What is 23 + 45?")
 DRAFTER = "mtp-model.gguf"
 MMPROJ = "model-mmproj.gguf"
+GOOGLE = "google/gemma-4-E2B-it-qat-q4_0-gguf"
+UNSLOTH = "unsloth/gemma-4-E2B-it-qat-GGUF"
 
 
 class CompanionTest(test_download.HubTest):
@@ -44,6 +46,13 @@ class PullTest(CompanionTest):
             out, _ = self.carat("pull", f"owner/r{number}", "--mmproj")
             self.assertEqual(self.downloads(), names[:3])
             self.assertRegex(out, f"^.*/{model}.gguf\n$")
+
+    def test_a_drafter_is_never_the_model(self):
+        names = ["gemma-4-12B-it-UD-Q4_K_XL.gguf", "MTP/gemma-4-12B-it-Q4_0-MTP.gguf"]
+        self.hub.files = {name: name.encode() for name in names}
+        self.assertEqual(self.pull().name, names[0])
+        self.assertEqual(self.downloads(), names)
+        self.assertIn("no whole model matches", self.refused("pull", f"{REPOSITORY}:Q4_0"))
 
     def test_the_drafter_comes_unless_refused_and_the_mmproj_if_asked_for(self):
         self.hub.files |= {DRAFTER: b"drafter", MMPROJ: b"mmproj"}
@@ -77,6 +86,27 @@ class DrafterTest(CompanionTest):
         self.hub.site.requests.clear()
         self.assertIn(accepted, self.chat(*SUM, "--draft", 3)[1])
         self.assertEqual(self.hub.site.requests, [])
+
+    def test_a_short_name_gets_it_from_another_repository(self):
+        self.hub.listed = {GOOGLE: [NAME], UNSLOTH: [DRAFTER]}
+        chat = ("chat", "-m", "e2b", *BRIEFLY, *SUM, "--draft", 3)
+        self.assertIn(f"using the MTP drafter {DRAFTER} from {UNSLOTH}", self.carat(*chat)[1])
+        self.hub.site.requests.clear()
+        named = self.carat("chat", "-m", "demo", "-md", "demo", *BRIEFLY, *SUM, "--draft", 3)[1]
+        self.assertIn(named[named.rindex(",") :], self.carat(*chat)[1])
+        self.assertEqual(self.hub.site.requests, [])
+        self.assertIn(f"`carat rm {UNSLOTH}` removes that", self.carat("rm", "e2b")[1])
+        self.carat("rm", UNSLOTH)
+        self.assertEqual(self.stored(), [])
+
+    def test_a_short_name_tries_each_repository_and_then_does_without(self):
+        self.hub.listed = {GOOGLE: [NAME]}
+        self.hub.faults = [test_download.unchanged] + [test_download.refuse(403)] * 2
+        out, err = self.carat("chat", "-m", "e2b", *BRIEFLY, *SUM)
+        self.assertIn("68", out)
+        self.assertRegex(err, f"cannot get the drafter of {UNSLOTH}.*works without it")
+        self.hub.listed[UNSLOTH] = []
+        self.assertIn("from ggml-org/gemma-4-E2B-it-GGUF", self.carat("pull")[1])
 
     def test_draft_off_leaves_it(self):
         self.chat(*SUM, "--draft", "off")
@@ -167,8 +197,17 @@ class FolderTest(ProgramTest):
         self.assertRegex(self.look(code=1)[1], "--mmproj FILE.* found none")
         (self.folder / "mmproj-F16.gguf").symlink_to(mmproj())
         self.assertEqual(self.look()[0], self.look("--mmproj", mmproj())[0])
+        (self.folder / "mmproj-tuned.gguf").symlink_to(mmproj())
+        self.assertRegex(self.look(code=1)[1], "--mmproj FILE.* mmproj-F16.gguf, mmproj-tuned.gguf")
+
+    def test_the_preferred_precision_is_taken(self):
+        (self.folder / "model.gguf").symlink_to(twin())
         (self.folder / "mmproj-BF16.gguf").symlink_to(mmproj())
-        self.assertRegex(self.look(code=1)[1], "--mmproj FILE.* mmproj-BF16.gguf, mmproj-F16.gguf")
+        other = synthesised("mmproj.gguf", "tiny-e", "--mmproj", "--seed", "1")
+        for precision in ("F16", "F32"):
+            (self.folder / f"mmproj-{precision}.gguf").symlink_to(other)
+        self.assertEqual(self.look()[0], self.look("--mmproj", mmproj())[0])
+        self.assertNotEqual(self.look()[0], self.look("--mmproj", other)[0])
 
     def test_an_mmproj_that_comes_after_the_load_is_refused_at_once(self):
         (self.folder / "model.gguf").symlink_to(twin())

@@ -2,16 +2,27 @@
 
 import fcntl
 import hashlib
+import importlib.util
 import json
 import random
+import re
+import shutil
 import socket
+import struct
+import subprocess
+import sys
 import threading
 import time
+import unittest
 from dataclasses import replace
 from pathlib import Path
 
 from mock_hub import Answer, MockHub, Server, sha256
-from support import TIMEOUT, ProgramTest, twin
+from support import TIMEOUT, ProgramTest, gguf_with_strings, mmproj, synthesised, twin
+
+HAS_GGUF = importlib.util.find_spec("gguf") is not None
+if HAS_GGUF:
+    import gguf
 
 DATA = random.Random(0).randbytes(300_000)
 NAME = "model-Q4_0.gguf"
@@ -21,6 +32,14 @@ FOLDER = "models--owner--name"
 
 def drop_after(count):
     return lambda answer: replace(answer, sent=count)
+
+
+def unchanged(answer):
+    return answer
+
+
+def refuse(status, headers=None):
+    return lambda _: Answer(status, headers or {})
 
 
 def flip_a_byte(answer):
@@ -104,6 +123,36 @@ class CacheTest(HubTest):
         self.blob.unlink()
         self.assertEqual(self.pull().read_bytes(), DATA)
 
+    def test_a_blob_that_was_cut_short_is_resumed(self):
+        self.hub.files[NAME] = model = twin().read_bytes()
+        blob = self.pull().resolve()
+        for command in (["pull", REPOSITORY], ["tokenize", "-hf", REPOSITORY, "-p", "hello"]):
+            blob.write_bytes(model[:500_000])
+            self.assertIn("cut short; repairing it", self.carat(*command)[1])
+            self.assertTrue(blob.read_bytes() == model)
+            self.assertEqual(self.hub.ranges()[-1], "bytes=500000-")
+
+    def test_a_blob_that_was_overwritten_is_fetched_again(self):
+        self.pull()
+        self.blob.write_bytes(DATA[::-1])
+        self.assertEqual(self.pull().read_bytes(), DATA)
+
+    @unittest.skipUnless(sys.platform == "linux" and shutil.which("cc"), "needs LD_PRELOAD and cc")
+    def test_a_file_system_without_flock_still_locks(self):
+        source = "#include <errno.h>\nint flock(int file, int how) { errno = ENOSYS; return -1; }"
+        library = self.folder / "no-flock.so"
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+        subprocess.run(command, input=source, text=True, check=True)
+        self.environment["LD_PRELOAD"] = str(library)
+        lock = self.cache / ".locks" / FOLDER / f"{sha256(DATA)}.lock"
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as holder:
+            self.write(lock, f"{holder.pid}\n{socket.gethostname()}\n".encode())
+            process = self.start("pull", REPOSITORY)
+            self.assertIn(f"delete {lock}".encode(), process.stderr.readline())
+        # The holder has ended and left its lock behind.
+        self.assertEqual(Path(self.finish(process)[0].strip()).read_bytes(), DATA)
+        self.assertFalse(lock.exists())
+
     def test_too_little_space_is_found_before_downloading(self):
         self.hub.overrides["X-Linked-Size"] = 2**60
         self.assertRegex(self.refused("pull", REPOSITORY), "TiB are needed but .* free")
@@ -160,9 +209,38 @@ class TransferTest(HubTest):
         self.assertEqual(self.pull().read_bytes(), DATA)
         self.assertEqual(len(self.hub.ranges()), 3)
 
+    def test_retries_the_listing_and_the_description(self):
+        self.hub.site_faults = [refuse(503), unchanged, refuse(429)]
+        err = self.carat("pull", REPOSITORY)[1]
+        self.assertRegex(err, "503; trying again in 1 s\n.*429; trying again in 1 s\n")
+        self.assertEqual(self.blob.read_bytes(), DATA)
+
+    def test_waits_as_long_as_the_hub_asks(self):
+        for headers, seconds in [({"Retry-After": 55}, 56), ({"RateLimit": '"api";r=0;t=9'}, 10)]:
+            self.hub.site_faults = [refuse(429, headers)]
+            process = self.start("pull", REPOSITORY)
+            self.assertIn(f"trying again in {seconds} s".encode(), process.stderr.readline())
+            process.kill()
+        self.hub.site_faults = [refuse(429, {"Retry-After": 1})]
+        start = time.monotonic()
+        self.assertEqual(self.pull().read_bytes(), DATA)
+        self.assertGreater(time.monotonic() - start, 2)
+        self.hub.site_faults = [refuse(429, {"Retry-After": 86400})]
+        self.assertIn("a pause of 86400 s; try again later", self.refused("pull", REPOSITORY))
+
+    def test_the_length_of_a_redirect_is_not_the_files(self):
+        def without_size(answer):
+            del answer.headers["X-Linked-Size"]
+            return replace(answer, status=307, body=b"Temporary redirect")
+
+        self.hub.site_faults = [unchanged, without_size]
+        self.assertEqual(self.pull().read_bytes(), DATA)
+
     def test_gives_up_when_it_gets_no_further(self):
         self.hub.faults = [lambda _: Answer(200, {}, DATA, sent=1000)] * 20
-        self.assertIn("1000 B so far are kept", self.refused("pull", REPOSITORY))
+        err = self.refused("pull", REPOSITORY)
+        self.assertIn("1000 B so far are kept", err)
+        self.assertEqual(re.findall(r"trying again in (\d+) s", err), ["1", "2", "4", "8", "8"])
         self.assertEqual(self.stored(), [self.partial])
 
     def test_restarts_if_the_range_is_ignored(self):
@@ -279,7 +357,53 @@ class TrustTest(HubTest):
             self.assertIn(message, self.refused("pull", REPOSITORY))
 
 
+def with_weights_far_in(model):
+    """Moves the weights 21 MiB back, out of the part that is fetched to check the header."""
+    gap = 21 << 20
+    reader = gguf.GGUFReader(model)
+    data = bytearray(model.read_bytes())
+    for tensor in reader.tensors:
+        end = tensor.field.offset + sum(part.nbytes for part in tensor.field.parts)
+        struct.pack_into("<Q", data, end - 8, int(tensor.field.parts[-1][0]) + gap)
+    return bytes(data[: reader.data_offset] + bytes(gap) + data[reader.data_offset :])
+
+
+@unittest.skipUnless(HAS_GGUF, "needs the gguf package")
+class HeaderTest(HubTest):
+    START = f"bytes=0-{(20 << 20) - 1}"
+
+    def test_usable_files_go_on_from_their_headers(self):
+        drafter = synthesised("drafter.gguf", "tiny-e", "--assistant")
+        files = {NAME: twin(), "mtp-model.gguf": drafter, "mmproj.gguf": mmproj()}
+        self.hub.files = {name: with_weights_far_in(path) for name, path in files.items()}
+        self.assertNotIn("cannot", self.carat("pull", REPOSITORY, "--mmproj")[1])
+        self.assertEqual(self.hub.ranges(), [self.START, f"bytes={20 << 20}-"] * 3)
+
+    def test_an_unusable_file_is_refused_from_its_header(self):
+        model = with_weights_far_in(twin())
+        name = b"blk.0.attn_q.weight"
+        at = model.index(name) + len(name) + 4 + 2 * 8  # its type follows its two sizes
+        retyped = model[:at] + struct.pack("<I", gguf.GGMLQuantizationType.IQ1_S) + model[at + 4 :]
+        for data, cause in [
+            (retyped, "blk.0.attn_q.weight.*IQ1_S"),
+            (model.replace(b"gemma4", b"gemma3", 1), "gemma3"),
+            (b"<!DOCTYPE html>" + model, "expected a GGUF file"),
+        ]:
+            self.hub.files = {NAME: data}
+            self.hub.storage.requests.clear()
+            err = self.refused("pull", REPOSITORY)
+            self.assertRegex(err, f": {NAME}: .*{cause}.*only its header was downloaded")
+            self.assertEqual((self.hub.ranges(), self.stored()), ([self.START], []))
+
+
 class ChoiceTest(HubTest):
+    def test_an_unusable_cached_file_is_not_picked_again(self):
+        other = gguf_with_strings({b"general.architecture": b"llama"})
+        self.hub.files = {"m-IQ1_S.gguf": other, NAME: twin().read_bytes()}
+        self.assertIn("cannot run this file", self.carat("pull", f"{REPOSITORY}:IQ1_S")[1])
+        err = self.carat("tokenize", "-hf", REPOSITORY, "-p", "hello")[1]
+        self.assertRegex(err, f"passing over .*m-IQ1_S.gguf.*\n.*downloading {NAME}")
+
     def test_a_quantisation_picks_one_model(self):
         names = ["m-BF16", "big-m-F16", "m-Q4_K_M", "m-UD-Q4_K_M", "m_q4_0-it", "mmproj-F16"]
         names += ["mtp-Q4_0", "sub folder/é#?-Q8_0"]
