@@ -151,7 +151,7 @@ Table AttentionRig::expected(const Row& row) const {
     const Table normalised = reference::norm(inputs(row).column_range(0, layer.queries.width),
                                              layer.query_norm, program_.epsilon);
     const Table queries = reference::rotate(normalised, program_.ropes[1], {&row.position, 1});
-    output.append(reference::attention(queries, keys, values, shape_.head_size));
+    output.append(reference::attend(queries, keys, values, shape_.head_size));
   }
   Table side_by_side(1, output_.width);
   side_by_side.values = output.values;

@@ -57,12 +57,12 @@ void attend_in_head(const EncoderThread& thread, const Attention& op, int head, 
   for (int key_band = 0; key_band < thread.bands(op.keys); ++key_band) {
     for (int band = 0; band < bands; ++band) {
       thread.kernels.bands.attend({.queries = head_of(op.output, first_band + band),
-                                      .keys = head_of(op.keys, key_band),
-                                      .values = head_of(op.values, key_band),
-                                      .head_size = op.head_size,
-                                      .key_count = thread.rows_in(op.keys, key_band),
-                                      .softmax = &softmax[band],
-                                      .sums = sums[band]});
+                                   .keys = head_of(op.keys, key_band),
+                                   .values = head_of(op.values, key_band),
+                                   .head_size = op.head_size,
+                                   .key_count = thread.rows_in(op.keys, key_band),
+                                   .softmax = &softmax[band],
+                                   .sums = sums[band]});
     }
   }
   for (int band = 0; band < bands; ++band) {
