@@ -10,14 +10,12 @@
 #include <span>
 
 #include "engine/hub/text.h"
+#include "engine/model/sizes.h"
 
 namespace carat::hub {
 namespace {
 
 using Words = std::span<const char* const>;
-
-/// The sizes as repositories spell them. A short name is the part before any dash, in lower case.
-constexpr std::array<std::string_view, 5> published_sizes = {"E2B", "E4B", "12B", "26B-A4B", "31B"};
 
 /// If no quantisation is named, the first of these that there is wins. The fastest come first.
 constexpr std::array preferred_quantisations = {"q4_0", "q4_k_m", "q4_k_xl", "q5_k_m",
@@ -33,12 +31,8 @@ constexpr std::array drafter_words = {"mtp", "assistant", "draft"};
 /// Words that mark files that carat has no use for: other kinds of drafter, and calibration data.
 constexpr std::array unused_words = {"dflash", "dspark", "eagle3", "imatrix.gguf"};
 
-std::string short_name_of_size(std::string_view size) {
-  return lower_case(size.substr(0, size.find('-')));
-}
-
-std::string googles_repository(std::string_view size) {
-  return fmt::format("google/gemma-4-{}-it-qat-q4_0-gguf", size);
+std::string googles_repository(const ModelSize& size) {
+  return fmt::format("google/gemma-4-{}-it-qat-q4_0-gguf", size.name);
 }
 
 /// The hub's rule for an owner or a name. "--" is excluded as it is the cache's separator.
@@ -143,8 +137,8 @@ void sort_by_preference(FileNames& files, Words preferred) {
 
 bool name_different_sizes(const std::string& a, const std::string& b) {
   const auto size_in = [](const std::string& file) {
-    return std::ranges::find_if(published_sizes, [&](std::string_view size) {
-      return has_word(file, short_name_of_size(size));
+    return std::ranges::find_if(published_sizes, [&](const ModelSize& size) {
+      return has_word(file, std::string(size.short_name));
     });
   };
   return size_in(a) != size_in(b) && std::max(size_in(a), size_in(b)) != published_sizes.end();
@@ -153,9 +147,8 @@ bool name_different_sizes(const std::string& a, const std::string& b) {
 }  // namespace
 
 std::optional<Reference> parse_reference(std::string_view text) {
-  for (const std::string_view size : published_sizes) {
-    if (short_name_of_size(size) == lower_case(text))
-      return Reference{googles_repository(size), ""};
+  for (const ModelSize& size : published_sizes) {
+    if (size.short_name == lower_case(text)) return Reference{googles_repository(size), ""};
   }
   const std::string_view repository = text.substr(0, text.find(':'));
   const std::size_t slash = repository.find('/');
@@ -168,19 +161,19 @@ std::optional<Reference> parse_reference(std::string_view text) {
 }
 
 std::string short_name(const std::string& repository) {
-  for (const std::string_view size : published_sizes) {
-    if (googles_repository(size) == repository) return short_name_of_size(size);
+  for (const ModelSize& size : published_sizes) {
+    if (googles_repository(size) == repository) return std::string(size.short_name);
   }
   return repository;
 }
 
 std::vector<std::string> companion_repositories(const std::string& repository, Companion kind) {
-  for (const std::string_view size : published_sizes) {
+  for (const ModelSize& size : published_sizes) {
     if (kind != Companion::drafter || googles_repository(size) != repository) continue;
     // Google publishes its drafters only as safetensors. These two convert them to GGUF, and the
     // first pairs them with the same quantisation-aware weights that the short names have.
-    return {repository, fmt::format("unsloth/gemma-4-{}-it-qat-GGUF", size),
-            fmt::format("ggml-org/gemma-4-{}-it-GGUF", size)};
+    return {repository, fmt::format("unsloth/gemma-4-{}-it-qat-GGUF", size.name),
+            fmt::format("ggml-org/gemma-4-{}-it-GGUF", size.name)};
   }
   return {repository};
 }

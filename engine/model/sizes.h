@@ -21,8 +21,8 @@ struct VisionSize {
   int layers = 0;     ///< 0 in the encoder-free kind, which has no heads or FFN either
   int heads = 0;
   int ffn_width = 0;
-  bool clipped =
-      false;  ///< clips its matmuls' inputs and outputs; otherwise standardises the result
+  /// Whether it clips its matmuls' inputs and outputs. Otherwise it standardises its result.
+  bool clipped = false;
 };
 
 struct ModelSize {

@@ -34,7 +34,9 @@ LAYERS = (
     "examples",
     "tests",
 )
-NOT_INSTALLED_YET = ("engine/hub", "engine/media")
+# What the program may include besides the installed headers: the two optional libraries, and the
+# table of published sizes, which is only constants and gives synthetic models their shapes.
+OPEN_TO_THE_PROGRAM = ("examples/", "engine/hub/", "engine/media/", "engine/model/sizes.h")
 
 
 def layer_of(path):
@@ -50,7 +52,7 @@ def may_include(source, header):
     if is_installed(source) and not is_installed(header):
         return False
     if own == "examples":
-        return other in (own, *NOT_INSTALLED_YET) or is_installed(header)
+        return header.startswith(OPEN_TO_THE_PROGRAM) or is_installed(header)
     if own.startswith("engine") and other == "cuda":
         return False  # the engine knows a GPU only through kernels/device.h
     return LAYERS.index(other) <= LAYERS.index(own)
