@@ -96,7 +96,7 @@ class GifReader {
   std::string_view unread_;
   bool is_cut_ = false;
   GifFileType* gif_ = nullptr;
-  GraphicsControlBlock control_ = {.TransparentColor = NO_TRANSPARENT_COLOR};
+  GraphicsControlBlock control_ = {DISPOSAL_UNSPECIFIED, false, 0, NO_TRANSPARENT_COLOR};
 };
 
 }  // namespace

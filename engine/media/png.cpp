@@ -32,7 +32,7 @@ class PngReader {
       png_set_expand(png_);
       png_set_gray_to_rgb(png_);
       png_set_strip_16(png_);
-      const png_color_16 white = {.red = 255, .green = 255, .blue = 255, .gray = 255};
+      const png_color_16 white = {.index = 0, .red = 255, .green = 255, .blue = 255, .gray = 255};
       png_set_background(png_, &white, PNG_BACKGROUND_GAMMA_SCREEN, 0, 1);
       const int passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);

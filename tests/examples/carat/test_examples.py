@@ -19,7 +19,11 @@ class ExamplesTest(ProgramTest):
     def example(self, name, *arguments, stdin="", code=0):
         command = [Path(CARAT).with_name(f"example_{name}"), *arguments]
         result = subprocess.run(
-            command, env=self.environment, input=stdin.encode(), capture_output=True, timeout=TIMEOUT
+            command,
+            env=self.environment,
+            input=stdin.encode(),
+            capture_output=True,
+            timeout=TIMEOUT,
         )
         self.assertEqual(result.returncode, code, result.stderr)
         return result.stdout.decode(), result.stderr.decode()
