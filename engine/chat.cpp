@@ -10,7 +10,7 @@ namespace carat {
 struct Chat::State {
   State(std::shared_ptr<LoadedModel> loaded, ChatOptions initial)
       : model(std::move(loaded)),
-        sequence(model->runner(), /*leaves_pages=*/true),
+        sequence(model->runner(), /*caches_released_pages=*/true),
         options(std::move(initial)) {}
 
   std::shared_ptr<LoadedModel> model;

@@ -9,8 +9,8 @@ namespace carat {
 
 struct Request::State {
   /// `make_builder` returns a new ReplyBuilder. The caller's thread turns tokens into text with
-  /// one. Stop strings take a second on the Scheduler's thread, so that generation ends right at
-  /// them.
+  /// one. If there are stop strings, the Scheduler's thread has another, so that generation ends
+  /// right at them.
   template <typename MakeBuilder>
   State(std::shared_ptr<SchedulerThread> thread, std::span<const Token> prompt,
         const ChatOptions& options, std::span<const Message> history,

@@ -15,9 +15,9 @@ constexpr int top_count = 64;
 }  // namespace
 
 struct Sequence::State {
-  // What a Sequence rewinds past is gone, so that a new run of the same prompt repeats the first.
+  // Released pages are not cached, so a new run of the same prompt repeats the first exactly.
   explicit State(std::shared_ptr<LoadedModel> loaded)
-      : model(std::move(loaded)), sequence(model->runner(), /*leaves_pages=*/false) {}
+      : model(std::move(loaded)), sequence(model->runner(), /*caches_released_pages=*/false) {}
 
   static void check(std::span<const Feed> feeds);
   void begin_feed(const Feed& feed, int feed_size);

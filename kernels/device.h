@@ -1,4 +1,4 @@
-// The device interface: all that the engine and carat/kernels.h know of a CPU or a GPU.
+// The device interface: what the engine asks of a CPU or a GPU, and all that it knows of a GPU.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The MoE tasks on either side of the experts' matmuls: routing, and the weighted sum of results.
+// MoE routing, and the weighted sum of the experts' results: the tasks around their matmuls.
 #pragma once
 
 #include "cuda/kernels/top_k.cuh"

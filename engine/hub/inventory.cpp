@@ -134,8 +134,10 @@ std::uint64_t remove(const Reference& model, const Callbacks& callbacks) {
         remove_from(Cache(root, model.repository), model.selector, callbacks);
     // Another program may use what is in another repository, so that is for the user to remove.
     for (const std::string& other : companion_repositories(model.repository, Companion::drafter)) {
-      const CachedFiles cached = cached_files(Cache(root, other));
-      if (other != model.repository && cached.models.empty() && !model_files(cached.files).empty())
+      const FileNames files = cached_files(Cache(root, other)).files;
+      const bool has_only_drafter = std::ranges::none_of(files, is_model_name) &&
+                                    !companion_files(files, Companion::drafter, "").empty();
+      if (other != model.repository && has_only_drafter)
         callbacks.notify(fmt::format("its drafter stays; `carat rm {}` removes that", other));
     }
     return freed;

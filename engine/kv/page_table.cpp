@@ -15,8 +15,8 @@ int PageGeometry::max_pages(int pool, int batch) const {
                   pages_behind(window + batch) + held_checkpoints * pages_behind(window));
 }
 
-PageTable::PageTable(PrefixCache& cache, const PageGeometry& geometry, bool leaves_pages)
-    : cache_(cache), geometry_(geometry), leaves_pages_(leaves_pages) {
+PageTable::PageTable(PrefixCache& cache, const PageGeometry& geometry, bool caches_released_pages)
+    : cache_(cache), geometry_(geometry), caches_released_pages_(caches_released_pages) {
   const int max_pages = geometry.pages_for(geometry.context);
   for (std::vector<PageId>& table : tables_) table.reserve(max_pages);
   digests_.reserve(max_pages);
@@ -65,7 +65,7 @@ void PageTable::advance(std::span<const Token> tokens) noexcept {
   release_behind_window(first_kept_page(before));
 }
 
-void PageTable::resume(std::span<const Token> tokens) noexcept {
+void PageTable::match_prefix(std::span<const Token> tokens) noexcept {
   hash_pages(tokens);
   const int num_full = static_cast<int>(tokens.size()) / geometry_.page_tokens;
   const int num_own = size_ / geometry_.page_tokens;
@@ -89,7 +89,7 @@ void PageTable::resume(std::span<const Token> tokens) noexcept {
     std::vector<PageId>& table = tables_[pool];
     table.resize(point / geometry_.page_tokens, no_page);
     for (int page = 0; page < std::ssize(table); ++page) {
-      const bool is_wanted = pool == global_pool || is_checkpointed(page);
+      const bool is_wanted = pool == global_pool || is_worth_caching(page);
       if (table[page] != no_page || !is_wanted) continue;
       table[page] = find(pool, page);
       if (table[page] != no_page) cache_.retain(pool, table[page]);
@@ -160,7 +160,7 @@ bool PageTable::is_held(int page) const {
 
 /// The sequence's end counts as a checkpoint. Another sequence can take only full pages, so it
 /// would resume at the page boundary before a checkpoint.
-bool PageTable::is_checkpointed(int page) const {
+bool PageTable::is_worth_caching(int page) const {
   const auto is_behind = [&](int checkpoint) {
     const int end = checkpoint / geometry_.page_tokens;
     return page < end && page >= first_kept_page(end * geometry_.page_tokens);
@@ -172,8 +172,8 @@ bool PageTable::is_checkpointed(int page) const {
 void PageTable::release(int pool, int page) noexcept {
   const PageId id = std::exchange(tables_[pool][page], no_page);
   if (id == no_page) return;
-  if (!leaves_pages_) return cache_.release(pool, id, Retention::none);
-  const bool is_valuable = pool == global_pool || is_checkpointed(page);
+  if (!caches_released_pages_) return cache_.release(pool, id, Retention::none);
+  const bool is_valuable = pool == global_pool || is_worth_caching(page);
   cache_.release(pool, id, is_valuable ? Retention::high : Retention::low);
 }
 

@@ -39,8 +39,8 @@ struct PageGeometry {
 /// One thread at a time may use a table. Tables on different threads may share a cache.
 class PageTable {
  public:
-  /// Without `leaves_pages`, others can share its pages only for as long as it holds them.
-  PageTable(PrefixCache& cache, const PageGeometry& geometry, bool leaves_pages);
+  /// Without `caches_released_pages`, others can share its pages only for as long as it holds them.
+  PageTable(PrefixCache& cache, const PageGeometry& geometry, bool caches_released_pages);
   PageTable(const PageTable&) = delete;
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable() { rewind(0); }
@@ -57,8 +57,8 @@ class PageTable {
   /// that are now full, and releases those that have left the window.
   void advance(std::span<const Token> tokens) noexcept;
 
-  /// Skips ahead to the longest prefix of `tokens` that the prefix cache can supply.
-  void resume(std::span<const Token> tokens) noexcept;
+  /// The prefix cache lookup: skips ahead to the longest prefix of `tokens` that is cached.
+  void match_prefix(std::span<const Token> tokens) noexcept;
 
   /// Returns the digest of the page that is to be computed next, if `tokens` fill it.
   std::optional<Digest> next_digest(std::span<const Token> tokens);
@@ -77,7 +77,7 @@ class PageTable {
   void hash_pages(std::span<const Token> tokens);
   int first_kept_page(int end) const;
   bool is_held(int page) const;
-  bool is_checkpointed(int page) const;
+  bool is_worth_caching(int page) const;
   template <typename HasPage>
   int last_resume_point(int limit, const HasPage& has_sliding_page) const;
 
@@ -88,7 +88,7 @@ class PageTable {
 
   PrefixCache& cache_;
   PageGeometry geometry_;
-  bool leaves_pages_;
+  bool caches_released_pages_;
   std::array<std::vector<PageId>, kernels::max_pools> tables_;
   std::vector<Digest> digests_;  ///< of the tokens up to the end of each page, as far as is known
   std::vector<int> checkpoints_;

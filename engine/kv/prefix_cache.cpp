@@ -23,13 +23,13 @@ Digest digest_of(std::span<const std::byte> bytes, const Digest& prefix) {
   return hash(std::as_bytes(std::span(both)));
 }
 
-std::size_t PageBudget::promised_bytes() const {
+std::size_t PageBudget::reserved_bytes() const {
   std::size_t bytes = 0;
-  for (const Pool& pool : pools) bytes += pool.page_bytes * pool.promised_pages;
+  for (const Pool& pool : pools) bytes += pool.page_bytes * pool.reserved_pages;
   return bytes;
 }
 
-PrefixCache::PrefixCache(const PageBudget& budget) : claimed_bytes_(budget.promised_bytes()) {
+PrefixCache::PrefixCache(const PageBudget& budget) : committed_bytes_(budget.reserved_bytes()) {
   for (std::size_t i = 0; i < pools_.size(); ++i) pools_[i].budget = budget.pools[i];
 }
 
@@ -57,7 +57,7 @@ void PrefixCache::release(int pool, PageId id, Retention retention) noexcept {
   if (page.index_node.empty()) page.retention = std::max(page.retention, retention);
   if (--page.references > 0) return;
   if (page.retention == Retention::none) return make_free(pool, id);
-  Queue& queue = to.queue(page.retention);
+  LruList& queue = to.queue(page.retention);
   queue.splice(queue.end(), to.queue(Retention::none), page.in_queue);
 }
 
@@ -84,7 +84,7 @@ void PrefixCache::retain(int pool, PageId id) noexcept {
   Pool& from = pools_[pool];
   Page& page = from.pages[id];
   if (page.references++ > 0) return;
-  Queue& not_idle = from.queue(Retention::none);
+  LruList& not_idle = from.queue(Retention::none);
   not_idle.splice(not_idle.end(), from.queue(page.retention), page.in_queue);
 }
 
@@ -104,25 +104,25 @@ std::size_t PrefixCache::published_bytes() const {
 /// Adds a free page to a pool that has none, unless that would take the pools past `limit` bytes.
 bool PrefixCache::grow(Pool& pool, std::size_t limit) {
   const auto id = static_cast<PageId>(pool.pages.size());
-  const std::size_t cost = id < pool.budget.promised_pages ? 0 : pool.budget.page_bytes;
-  if (cost > 0 && claimed_bytes_ + cost > limit) return false;
+  const std::size_t cost = id < pool.budget.reserved_pages ? 0 : pool.budget.page_bytes;
+  if (cost > 0 && committed_bytes_ + cost > limit) return false;
 
-  Queue& not_idle = pool.queue(Retention::none);
+  LruList& not_idle = pool.queue(Retention::none);
   pool.pages.push_back({.index_node = pool.index.extract(pool.index.emplace(Digest(), id)),
                         .in_index = {},
                         .in_queue = not_idle.insert(not_idle.end(), id)});
   pool.free.reserve(pool.pages.capacity());  // so that `release` never allocates
   pool.free.push_back(id);
-  claimed_bytes_ += cost;
+  committed_bytes_ += cost;
   return true;
 }
 
 /// Frees the least recently used idle page of a retention. Returns false if there is none.
 bool PrefixCache::evict(int pool, Retention retention) {
-  Queue& queue = pools_[pool].queue(retention);
+  LruList& queue = pools_[pool].queue(retention);
   if (queue.empty()) return false;
   const PageId id = queue.front();
-  Queue& not_idle = pools_[pool].queue(Retention::none);
+  LruList& not_idle = pools_[pool].queue(Retention::none);
   not_idle.splice(not_idle.end(), queue, queue.begin());
   make_free(pool, id);
   return true;

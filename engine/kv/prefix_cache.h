@@ -1,4 +1,4 @@
-// The page allocator of a model's paged KV cache, with automatic prefix caching.
+// The prefix cache, which is also the page allocator of a model's paged KV cache.
 //
 // A page is in one of three states. It is *in use* while a sequence holds a reference to it, *idle*
 // if nobody does but it is kept for a later prompt, and otherwise *free*. A full page is published
@@ -29,18 +29,18 @@ using Digest = std::array<std::uint32_t, 4>;
 /// Hashes `bytes` as the continuation of whatever `prefix` is the digest of.
 Digest digest_of(std::span<const std::byte> bytes, const Digest& prefix);
 
-/// A backend never gives a page's memory back. So each pool is promised what one sequence of the
+/// A backend never gives a page's memory back. So each pool reserves what one sequence of the
 /// full context needs, and the pools compete only for the spare bytes.
 struct PageBudget {
   struct Pool {
     std::size_t page_bytes = 0;
-    int promised_pages = 0;
+    int reserved_pages = 0;
   };
   std::array<Pool, kernels::max_pools> pools = {};
   std::size_t spare_bytes = 0;
 
-  std::size_t promised_bytes() const;
-  std::size_t total_bytes() const { return promised_bytes() + spare_bytes; }
+  std::size_t reserved_bytes() const;
+  std::size_t total_bytes() const { return reserved_bytes() + spare_bytes; }
 };
 
 /// How far the pools may grow for an allocation, in bytes.
@@ -88,7 +88,7 @@ class PrefixCache {
 
  private:
   using Index = std::multimap<Digest, PageId>;  // two sequences may have computed the same page
-  using Queue = std::list<PageId>;              // least recently used first
+  using LruList = std::list<PageId>;            // least recently used first
 
   /// A page owns one node of the index and one of a queue, which are moved and never reallocated.
   struct Page {
@@ -96,7 +96,7 @@ class PrefixCache {
     Retention retention = Retention::none;
     Index::node_type index_node;  ///< empty while the page is published
     Index::iterator in_index;
-    Queue::iterator in_queue;
+    LruList::iterator in_queue;
   };
 
   struct Pool {
@@ -104,9 +104,9 @@ class PrefixCache {
     std::vector<Page> pages;   ///< all that were ever handed out, by id
     std::vector<PageId> free;  ///< a heap with the lowest id on top
     Index index;
-    std::array<Queue, 3> queues;  ///< idle pages by retention, and all others under `none`
+    std::array<LruList, 3> queues;  ///< idle pages by retention, and all others under `none`
 
-    Queue& queue(Retention retention) { return queues[static_cast<int>(retention)]; }
+    LruList& queue(Retention retention) { return queues[static_cast<int>(retention)]; }
   };
 
   bool grow(Pool& pool, std::size_t limit);
@@ -114,7 +114,7 @@ class PrefixCache {
   void make_free(int pool, PageId id) noexcept;
 
   std::array<Pool, kernels::max_pools> pools_;
-  std::size_t claimed_bytes_;  ///< the promised bytes, and the spare ones taken since
+  std::size_t committed_bytes_;  ///< the reserved bytes, and the spare ones taken since
 };
 
 }  // namespace carat

@@ -24,8 +24,8 @@ class Fitter {
       : weights_(weights),
         options_(options),
         machine_(machine),
-        layers_(weights.shape.layer_count()),
-        max_context_(options.context > 0 ? options.context : weights.shape.context),
+        layers_(weights.config.layer_count()),
+        max_context_(options.context > 0 ? options.context : weights.config.context),
         min_context_(options.context > 0 || options.unpaged
                          ? max_context_
                          : std::min(max_context_, min_useful_context)),
@@ -46,7 +46,7 @@ class Fitter {
     if (layers == 0 || options_.gpu_layers || asked.fits(min_context_)) return asked;
 
     // A token reads few of the experts, so they are what the CPU loses the least time on.
-    if (weights_.shape.experts.count > 0) {
+    if (weights_.config.experts.count > 0) {
       PlacementOption without_experts = shrink_to_fit({layers_, 0});
       if (without_experts.fits(min_context_)) {
         const auto with_experts = [&](int count) { return OffloadSplit{layers_, count}; };
@@ -97,7 +97,7 @@ class Fitter {
 
   PlacementOption make_option(OffloadSplit offload, BatchSizes sizes) const {
     // A batch below the rows that are reserved anyway would be slower and save nothing.
-    const int reserved = std::min(best_batch(offload), whole_rows(weights_, options_));
+    const int reserved = std::min(best_batch(offload), image_rows(weights_, options_));
     sizes.batch = std::max(sizes.batch, reserved);
     return {weights_, machine_, offload, sizes, options_};
   }
@@ -210,7 +210,7 @@ void place(const Weights& weights, const LoadOptions& options,
            const std::function<void(PlacementOption)>& use,
            const std::function<kernels::ComputeDevice(const LoadOptions&)>& find_gpu,
            std::span<const Companion> companions) {
-  check_option("context", options.context, weights.shape.context);
+  check_option("context", options.context, weights.config.context);
   check_option("batch", options.batch, limits::max_batch);
   check_option("threads", options.threads, limits::max_threads);
   if (options.gpu_layers.value_or(0) < 0)

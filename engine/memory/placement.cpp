@@ -103,19 +103,19 @@ kernels::ComputeDevice gpu_device(const LoadOptions& options) {
   return gpu;
 }
 
-int whole_rows(const Weights& weights, const LoadOptions& options) {
+int image_rows(const Weights& weights, const LoadOptions& options) {
   const bool may_have_images = !options.mmproj.empty() || options.find_mmproj;
-  return may_have_images && weights.shape.bidirectional_images() ? Image::budgets.back() : 0;
+  return may_have_images && weights.config.bidirectional_images() ? Image::budgets.back() : 0;
 }
 
 PlacementOption::PlacementOption(const Weights& weights, Machine devices, OffloadSplit offload,
                                  BatchSizes batch_sizes, const LoadOptions& options)
     : machine(std::move(devices)),
       sizes(batch_sizes),
-      graph(lower(weights, {sizes.batch, sizes.num_outputs, options.all_layers, offload,
-                            whole_rows(weights, options), page_tokens(weights.shape, options),
-                            options.on_layer})) {
-  const ModelConfig& config = weights.shape;
+      graph(build_graph(weights, {sizes.batch, sizes.num_outputs, options.all_layers, offload,
+                                  image_rows(weights, options),
+                                  page_tokens(weights.config, options), options.on_layer})) {
+  const ModelConfig& config = weights.config;
   const int experts_on_cpu = offload.gpu_layers - offload.gpu_expert_layers;
   info.name = config.published_size().value_or("custom");
   info.layers = config.layer_count();

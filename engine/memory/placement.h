@@ -86,7 +86,7 @@ class PlacementOption {
 };
 
 /// The rows that are reserved whatever the batch size, for an image that cannot be split.
-int whole_rows(const Weights& weights, const LoadOptions& options);
+int image_rows(const Weights& weights, const LoadOptions& options);
 
 /// Room for this much context is made before a larger batch under a `vram` budget, since whoever
 /// sets one cares for memory first; before one more layer of a model that is split anyway; and

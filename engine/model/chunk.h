@@ -22,10 +22,10 @@ struct Chunk {
   std::span<float> hidden = {};  ///< if not empty, receives a row of Ports::hidden for each output
 
   Pass pass = Pass::model;
-  /// Input embeddings (rows of Ports::vectors) for the tokens from `first_vector` on. Either all of
-  /// those tokens have outputs or none has.
-  std::span<const float> vectors = {};
-  int first_vector = 0;
+  /// Input embeddings (rows of Ports::embeddings) for the tokens from `first_embedding` on. Either
+  /// all of those tokens have outputs or none has.
+  std::span<const float> embeddings = {};
+  int first_embedding = 0;
 
   bool is_known_finite = false;  ///< set by the run, if the backend has checked the logits itself
 

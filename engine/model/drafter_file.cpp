@@ -110,7 +110,7 @@ bool is_assistant(const gguf::File& file) { return dialect_of(file) != nullptr; 
 void add_assistant(const gguf::File& file, Weights& target) {
   const Dialect& dialect = *dialect_of(file);
   const Keys keys(file, fmt::format("{}.", dialect.architecture));
-  const int target_width = target.shape.width;
+  const int target_width = target.config.width;
   if (const int width = keys.integer(dialect.target_width_key, {1, 1 << 30});
       width != target_width) {
     throw Error(fmt::format("{}: this assistant is for a model of width {}, and this one has {}",
@@ -118,15 +118,15 @@ void add_assistant(const gguf::File& file, Weights& target) {
   }
 
   AssistantWeights w;
-  w.shape = read_drafter_config(keys, target.shape);
-  const int width = w.shape.width;
+  w.config = read_drafter_config(keys, target.config);
+  const int width = w.config.width;
   Tensors tensors(file, "an assistant in Q4_0, Q8_0 or BF16");
   w.pre_projection = tensors.matrix(dialect.pre_projection, 2 * target_width, width);
-  w.layers = find_layers(tensors, w.shape);
+  w.layers = find_layers(tensors, w.config);
   w.output_norm = tensors.vector("output_norm", width);
   w.post_projection = tensors.matrix(dialect.post_projection, width, target_width);
-  w.output = tensors.matrix("token_embd", width, w.shape.vocabulary);
-  w.clusters = find_clusters(file, dialect, keys, tensors, w.shape);
+  w.output = tensors.matrix("token_embd", width, w.config.vocabulary);
+  w.clusters = find_clusters(file, dialect, keys, tensors, w.config);
   tensors.refuse_unknown();
 
   for (const auto& tensor : tensors.data(Use::whole)) target.resident.push_back(tensor);

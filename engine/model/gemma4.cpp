@@ -59,9 +59,9 @@ class Gemma4 {
  public:
   Gemma4(const Weights& weights, const GraphOptions& options, Graph& graph)
       : model_(weights),
-        config_(weights.shape),
+        config_(weights.config),
         first_output_layer_(options.all_layers ? config_.layer_count() : config_.kv_layers - 1),
-        mirror_(config_, options.division.gpu_layers),
+        mirror_(config_, options.offload.gpu_layers),
         graph_(graph),
         ops_(graph.program) {}
 
@@ -102,7 +102,7 @@ class Gemma4 {
   /// The MTP drafter's pass. From a token and the hidden state before it, it predicts the next
   /// token and hidden state. Its layers store nothing: they read the model's KV caches.
   Ports draft(const AssistantWeights& drafter, bool head_is_on_cpu) {
-    const std::vector<LayerShape>& layers = drafter.shape.layers;
+    const std::vector<LayerShape>& layers = drafter.config.layers;
     ops_.begin_pass();
     ops_.begin_layer(layers.front().kv_source);
     const Buffer token_and_hidden = ops_.buffer(Scratch::drafter_input, 2 * config_.width);
@@ -272,15 +272,15 @@ std::vector<Side> assign_devices(std::span<const kernels::Op> ops, std::span<con
 
 }  // namespace
 
-Graph lower(const Weights& weights, const GraphOptions& options) {
-  const ModelConfig& config = weights.shape;
+Graph build_graph(const Weights& weights, const GraphOptions& options) {
+  const ModelConfig& config = weights.config;
   Graph graph;
   graph.batch = options.batch;
   graph.on_layer = options.on_layer;
 
   kernels::Program& program = graph.program;
   program.epsilon = config.epsilon;
-  program.max_rows = std::max(options.batch, options.whole_rows);
+  program.max_rows = std::max(options.batch, options.image_rows);
   program.max_outputs = options.num_outputs;
   program.page_tokens = options.page_tokens;
 
@@ -294,10 +294,10 @@ Graph lower(const Weights& weights, const GraphOptions& options) {
   Gemma4 model(weights, options, graph);
   graph.passes = {model.forward()};
   if (weights.assistant) {
-    const bool head_is_on_cpu = options.division.gpu_layers < config.layer_count();
+    const bool head_is_on_cpu = options.offload.gpu_layers < config.layer_count();
     graph.passes.push_back(model.draft(*weights.assistant, head_is_on_cpu));
   }
-  graph.sides = assign_devices(program.ops, model.op_layers(), options.division);
+  graph.sides = assign_devices(program.ops, model.op_layers(), options.offload);
   return graph;
 }
 

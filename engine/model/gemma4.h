@@ -26,8 +26,8 @@ struct GraphOptions {
   int batch = 0;            ///< the most rows in one batch
   int num_outputs = 0;      ///< the most rows of a batch that get logits
   bool all_layers = false;  ///< computes every row up to the LM head, even if it gets no logits
-  OffloadSplit division = {};
-  int whole_rows = 0;  ///< the most rows that must share a batch (an image), whatever `batch` is
+  OffloadSplit offload = {};
+  int image_rows = 0;  ///< the most rows that must share a batch (an image), whatever `batch` is
   int page_tokens = kernels::Program().page_tokens;
   decltype(LoadOptions::on_layer) on_layer = {};
 };
@@ -39,7 +39,7 @@ enum class Pass : std::uint8_t { model, assistant };
 /// The buffers through which the engine gives a pass its input and takes its results.
 struct Ports {
   /// An image's embeddings or, for the drafter, the hidden state that it continues from.
-  kernels::Buffer vectors;
+  kernels::Buffer embeddings;
   /// The model's hidden state before the final RMSNorm, or the drafter's prediction of it after.
   kernels::Buffer hidden;
   kernels::Buffer logits;
@@ -56,7 +56,7 @@ struct Graph {
 };
 
 /// Builds the graph of a model, and of its MTP drafter if it has one.
-Graph lower(const Weights& weights, const GraphOptions& options);
+Graph build_graph(const Weights& weights, const GraphOptions& options);
 
 /// Makes every op a stage of its own. Throws Error if they are not all on one device.
 void separate_ops(Graph& graph);

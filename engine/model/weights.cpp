@@ -144,8 +144,8 @@ std::vector<LayerWeights> find_layers(Tensors& tensors, const ModelConfig& shape
 
 Weights find_weights(const gguf::File& file) {
   Weights w;
-  w.shape = read_config(file);
-  const ModelConfig& shape = w.shape;
+  w.config = read_config(file);
+  const ModelConfig& shape = w.config;
   Tensors tensors(file, alternative_to(shape));
 
   const bool tied = !tensors.has("output");

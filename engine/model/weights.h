@@ -71,7 +71,7 @@ struct AssistantWeights {
     std::vector<std::int32_t> tokens;  ///< ordered by cluster
   };
 
-  ModelConfig shape;
+  ModelConfig config;
   Matrix pre_projection;
   std::vector<LayerWeights> layers;
   kernels::Vector output_norm;
@@ -90,7 +90,7 @@ struct Weights {
     Vector proj_norm;
   };
 
-  ModelConfig shape;
+  ModelConfig config;
   Matrix token_embd;
   std::optional<PerLayerEmbedding> per_layer;
   Vector rope_freqs;

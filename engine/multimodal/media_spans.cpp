@@ -45,6 +45,8 @@ int MediaSpans::end_of_chunk(int begin, int end) const {
   return ahead[0].begin > begin ? ahead[0].begin : ahead[0].end;
 }
 
+bool MediaSpans::is_waiting() const { return is_active() && !embeddings_->is_ready; }
+
 bool MediaSpans::add_embeddings(Chunk& chunk, const std::stop_token& stop) {
   const std::span<const Span> ahead = spans_from(chunk.position);
   if (ahead.empty() || embedded_begin_ != ahead[0].begin) release_embeddings();
@@ -62,8 +64,8 @@ bool MediaSpans::add_embeddings(Chunk& chunk, const std::stop_token& stop) {
 
   const std::size_t width = encoder_->width();
   const int count = std::min(span.end, chunk.end()) - first;
-  chunk.first_vector = first - chunk.position;
-  chunk.vectors =
+  chunk.first_embedding = first - chunk.position;
+  chunk.embeddings =
       std::span(embeddings_->rows).subspan(width * (row - embeddings_->first_row), width * count);
   return true;
 }

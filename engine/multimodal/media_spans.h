@@ -40,6 +40,7 @@ class MediaSpans {
 
   /// Whether it holds an image's embeddings, or waits for them.
   bool is_active() const { return embeddings_ != nullptr; }
+  bool is_waiting() const;
   void release_embeddings() { embeddings_.reset(); }
 
  private:

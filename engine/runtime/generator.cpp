@@ -76,14 +76,14 @@ Generator::Generator(LoadedModel& model, SequenceState& sequence, std::span<cons
   }
 
   sequence.set_prompt(prompt, model.find_media(history, prompt));
-  start_ = std::chrono::steady_clock::now();
+  last_timestamp_ = std::chrono::steady_clock::now();
   sequence.pages().set_checkpoints(
       checkpoints_of(sequence.tokens(), model.chat_format().markers().turn_begin));
   if (draft_length_ != 0) drafter = model.make_drafter(sequence);
   statistics_ = {.prompt_tokens = sequence.size(), .cached_tokens = sequence.num_computed()};
 }
 
-std::optional<Finish> Generator::finish() const {
+std::optional<Finish> Generator::finish_reason() const {
   if (is_stopped_) return Finish::stopped;
   if (has_ended_) return Finish::end;
   if (num_generated() == max_tokens_) return Finish::length;
@@ -139,7 +139,8 @@ void Generator::sample(const Chunk& chunk, const OnToken& on_token, const std::s
     record_time();
   }
   if (chunk.num_outputs == 0) return;
-  while (sample_one(on_token) && !finish() && !stop.stop_requested()) sequence_.commit_accepted();
+  while (sample_one(on_token) && !finish_reason() && !stop.stop_requested())
+    sequence_.commit_accepted();
 }
 
 /// Returns true if the token was the draft's, and the next one can be sampled from its outputs.
@@ -148,7 +149,7 @@ bool Generator::sample_one(const OnToken& on_token) {
   if (!token) {
     // The last position is computed again, this time for a whole row of logits.
     last_miss_ = num_generated();
-    distrust_span_ = std::max(num_generated() * 3, first_distrust_span);
+    full_logits_backoff_ = std::max(num_generated() * 3, first_distrust_span);
     sequence_.truncate_and_append(sequence_.size() - 1, sequence_.tokens().last(1));
     return false;
   }
@@ -178,7 +179,7 @@ int Generator::candidates_needed() {
   if (last_miss_ == num_generated()) return 0;
   if (constraint_->allows_any_text())
     return std::min(needed + spare_candidates, kernels::max_candidates);
-  const bool is_distrusted = num_generated() < last_miss_ + distrust_span_;
+  const bool is_distrusted = num_generated() < last_miss_ + full_logits_backoff_;
   return is_distrusted && !constraint_->allows_most_tokens() ? 0 : kernels::max_candidates;
 }
 
@@ -227,9 +228,9 @@ Logprobs Generator::logprobs_of(Token chosen) {
 
 /// Adds the time since the last call to the prompt's or, after the first token, to generation's.
 void Generator::record_time() {
-  const auto before = std::exchange(start_, std::chrono::steady_clock::now());
+  const auto before = std::exchange(last_timestamp_, std::chrono::steady_clock::now());
   (num_generated() == 0 ? statistics_.prompt_seconds : statistics_.generation_seconds) +=
-      std::chrono::duration<double>(start_ - before).count();
+      std::chrono::duration<double>(last_timestamp_ - before).count();
 }
 
 }  // namespace carat

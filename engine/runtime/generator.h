@@ -32,7 +32,7 @@ class Generator {
   ~Generator() { sequence_.media().release_embeddings(); }
 
   /// Why the answer is over, if it is.
-  std::optional<Finish> finish() const;
+  std::optional<Finish> finish_reason() const;
 
   /// Returns how many tokens to draft for the next step, which `num_sequences` share.
   int plan_draft(int num_sequences);
@@ -71,13 +71,13 @@ class Generator {
 
   bool has_ended_ = false;
   bool is_stopped_ = false;
-  int last_miss_ = -1;     ///< the last token for which the top-k candidates were not enough
-  int distrust_span_ = 0;  ///< for how many tokens after it whole rows are requested instead
+  int last_miss_ = -1;           ///< the last token for which the top-k candidates were not enough
+  int full_logits_backoff_ = 0;  ///< for how many tokens after it whole rows are requested instead
   std::vector<kernels::TokenLogit> best_;
 
   Statistics statistics_;
   int num_prefilled_ = 0;  ///< prompt tokens that were computed for it
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point last_timestamp_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace carat

@@ -10,7 +10,7 @@ LoadedModel::LoadedModel(const std::filesystem::path& path, const LoadOptions& o
     : file_(path),
       weights_(find_weights(file_)),
       options_(options),
-      encoder_(weights_.shape, options) {
+      encoder_(weights_.config, options) {
   if (options.drafter.empty()) return;
   const gguf::File drafter(options.drafter);
   if (is_assistant(drafter)) {

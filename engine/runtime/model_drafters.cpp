@@ -52,7 +52,7 @@ Chunk MtpDrafter::next_chunk(int /*max_rows*/) {
           .candidates = {&best_, 1},
           .hidden = hidden_,
           .pass = Pass::assistant,
-          .vectors = hidden_};
+          .embeddings = hidden_};
 }
 
 std::optional<Token> MtpDrafter::next_token(std::span<const Token> /*tokens*/,
@@ -64,7 +64,7 @@ std::optional<Token> MtpDrafter::next_token(std::span<const Token> /*tokens*/,
 void MtpDrafter::apply_final_norm(std::span<const float> state) {
   const float squares = std::transform_reduce(state.begin(), state.end(), state.begin(), 0.0F);
   const float factor =
-      1 / std::sqrt(squares / static_cast<float>(state.size()) + weights_.shape.epsilon);
+      1 / std::sqrt(squares / static_cast<float>(state.size()) + weights_.config.epsilon);
   for (std::size_t i = 0; i < state.size(); ++i)
     hidden_[i] = state[i] * factor * weights_.output_norm[i];
 }
@@ -73,11 +73,13 @@ void MtpDrafter::apply_final_norm(std::span<const float> state) {
 class DraftModel::AnswerDrafter final : public Drafter {
  public:
   AnswerDrafter(DraftModel& model, const SequenceState& target)
-      : model_(model), target_(target), own_(model.runner(), /*leaves_pages=*/true) {}
+      : model_(model), target_(target), own_(model.runner(), /*caches_released_pages=*/true) {}
 
-  ~AnswerDrafter() override {
+  ~AnswerDrafter() override { AnswerDrafter::release(); }
+
+  void release() override {
     own_.release();
-    if (is_user_) --model_.num_users_;
+    if (std::exchange(is_user_, false)) --model_.num_users_;
   }
 
   DraftEstimate estimate(std::span<const Token> /*tokens*/, int num_sequences) override {
@@ -86,7 +88,7 @@ class DraftModel::AnswerDrafter final : public Drafter {
     if (!std::exchange(is_user_, true)) {
       ++model_.num_users_;
       own_.pages().set_checkpoints({own_.size()});
-      own_.pages().resume(own_.reusable_tokens());
+      own_.pages().match_prefix(own_.reusable_tokens());
     }
 
     const StepCosts& costs = model_.runner().costs(Pass::model);
@@ -102,7 +104,7 @@ class DraftModel::AnswerDrafter final : public Drafter {
     copy_target();
     own_.request_candidates(1);
     Chunk chunk = own_.next_chunk(max_rows);
-    return own_.reserve_pages(chunk, {}) ? chunk : Chunk();  // only from the promised pages
+    return own_.reserve_pages(chunk, {}) ? chunk : Chunk();  // only from the reserved pages
   }
 
   std::optional<Token> next_token(std::span<const Token> /*tokens*/, const Chunk& chunk) override {
@@ -147,22 +149,22 @@ class DraftModel::AnswerDrafter final : public Drafter {
 DraftModel::DraftModel(const gguf::File& file, const gguf::File& target)
     : file_(file), weights_(find_weights(file)) {
   check_vocabulary(file, target);
-  if (weights_.shape.context < min_draft_context) {
+  if (weights_.config.context < min_draft_context) {
     throw Error(fmt::format("{}: a drafter needs a context of {} tokens, and this has {}",
-                            file.path().string(), min_draft_context, weights_.shape.context));
+                            file.path().string(), min_draft_context, weights_.config.context));
   }
 }
 
 PlacementOption DraftModel::placement_on(Device device, const Machine& machine) const {
   LoadOptions options;
-  options.context = std::min(weights_.shape.context, max_draft_context);
+  options.context = std::min(weights_.config.context, max_draft_context);
   options.batch = catch_up_rows;
-  options.gpu_layers = device == Device::cuda ? weights_.shape.layer_count() : 0;
+  options.gpu_layers = device == Device::cuda ? weights_.config.layer_count() : 0;
   PlacementOption placement = fit(weights_, options, machine);
   // With spare bytes instead, the idle pages of one pool could leave the other too few for them
   // all.
   for (PageBudget::Pool& pool : placement.budget.pools)
-    pool.promised_pages *= max_draft_model_users;
+    pool.reserved_pages *= max_draft_model_users;
   placement.budget.spare_bytes = 0;
   return placement;
 }

@@ -92,11 +92,11 @@ kernels::Batch ModelRunner::assemble_batch() {
 void ModelRunner::add_rows(int sequence, int first, int end) {
   const Chunk& chunk = *chunks_[sequence];
   const int end_vector =
-      chunk.first_vector + static_cast<int>(chunk.vectors.size()) / ports().vectors.width;
+      chunk.first_embedding + static_cast<int>(chunk.embeddings.size()) / ports().embeddings.width;
   for (int i = first; i < end; ++i) {
-    const bool has_vector = i >= chunk.first_vector && i < end_vector;
-    if (has_vector && i == chunk.first_vector)
-      backend_->write(ports().vectors, static_cast<int>(rows_.size()), chunk.vectors);
+    const bool has_vector = i >= chunk.first_embedding && i < end_vector;
+    if (has_vector && i == chunk.first_embedding)
+      backend_->write(ports().embeddings, static_cast<int>(rows_.size()), chunk.embeddings);
     // The MTP drafter's token is not in the KV cache. An image's may see the rest of the image.
     const int last_visible = chunk.pass == Pass::assistant ? i - 1
                              : has_vector                  ? end_vector - 1

@@ -24,6 +24,13 @@ int give_rows(Job& job, int max_rows) {
   return job.chunk.size();
 }
 
+void preempt(Job& job) {
+  job.is_preempted = true;
+  job.chunk = {};
+  job.sequence->release();
+  if (job.generator->drafter) job.generator->drafter->release();
+}
+
 }  // namespace
 
 void SchedulerPolicy::schedule(std::span<Job* const> jobs) {
@@ -32,7 +39,7 @@ void SchedulerPolicy::schedule(std::span<Job* const> jobs) {
   prefills_.clear();
   for (Job* job : jobs) {
     job->chunk = {};
-    if (job->failure || job->is_showing_draft) continue;
+    if (job->failure || job->awaits_on_draft) continue;
     if (is_decoding(*job)) {
       rows -= give_rows(*job, batch);
     } else {
@@ -45,13 +52,14 @@ void SchedulerPolicy::schedule(std::span<Job* const> jobs) {
   for (Job* job : jobs) job->attempt([&] { reserve_pages(*job, jobs); });
 }
 
-/// Half of the rows are kept for the oldest prompt, so that none starves. The others go to the
+/// Half of the rows are reserved for the oldest prompt, so that none starves. The others go to the
 /// prompts with the fewest tokens left, so that no number of long prompts holds up a short one. If
 /// there is only one row, the oldest and the shortest get one each.
 void SchedulerPolicy::schedule_prefills(int rows) {
   // A feed computes exactly the tokens that it is given, so only a prompt looks in the cache.
   for (Job* job : prefills_) {
-    if (job->generator != nullptr) job->sequence->pages().resume(job->sequence->reusable_tokens());
+    if (job->generator != nullptr)
+      job->sequence->pages().match_prefix(job->sequence->reusable_tokens());
   }
   std::ranges::sort(prefills_, {}, [](const Job* job) {
     return std::pair(job->generator != nullptr ? job->sequence->num_pending() : job->feed_size,
@@ -59,22 +67,23 @@ void SchedulerPolicy::schedule_prefills(int rows) {
   });
 
   Job* const oldest = *std::ranges::min_element(prefills_, {}, &Job::arrival);
-  int kept = std::min(rows / 2, oldest->sequence->num_pending());
+  int reserved_rows = std::min(rows / 2, oldest->sequence->num_pending());
   pages_in_progress_.clear();
   claim_next_page(*oldest);
   for (Job* job : prefills_) {
     if (job == oldest) {
-      rows -= give_rows(*job, std::max({rows, std::exchange(kept, 0), 1}));
-    } else if (rows > kept && claim_next_page(*job)) {
-      rows -= give_rows(*job, rows - kept);
+      rows -= give_rows(*job, std::max({rows, std::exchange(reserved_rows, 0), 1}));
+    } else if (rows > reserved_rows && claim_next_page(*job)) {
+      rows -= give_rows(*job, rows - reserved_rows);
     }
   }
 }
 
 /// Returns false if another prompt of this step is about to compute the same page. The job then
-/// waits, and finds that page in the prefix cache.
+/// waits, and finds that page in the prefix cache. A prompt that waits for the vision encoder is
+/// about to compute nothing, so it claims nothing.
 bool SchedulerPolicy::claim_next_page(Job& job) {
-  if (job.generator == nullptr) return true;
+  if (job.generator == nullptr || job.sequence->media().is_waiting()) return true;
   const std::optional<Digest> next =
       job.sequence->pages().next_digest(job.sequence->reusable_tokens());
   if (!next) return true;
@@ -83,32 +92,27 @@ bool SchedulerPolicy::claim_next_page(Job& job) {
   return true;
 }
 
-/// When a Scheduler's pages run out, its youngest request gives up its own and waits again. The
-/// oldest never does, and the budget holds a whole context, so every request ends.
+/// When a Scheduler's pages run out, the last of its requests to have started gives up its own and
+/// waits again. The first never does, and the budget holds a whole context, so every request ends.
 void SchedulerPolicy::reserve_pages(Job& job, std::span<Job* const> jobs) {
   if (job.chunk.size() == 0) return;
-  if (job.cache_bytes == 0) {
-    // With a soft limit of 0, a chat reuses the pages that have left its window instead of taking
-    // more.
-    const std::size_t total_bytes = runner_.page_budget().total_bytes();
-    if (job.sequence->reserve_pages(job.chunk, {.soft = 0, .hard = total_bytes})) return;
-    throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
-                            total_bytes >> 20));
-  }
-
-  const auto is_running = [](const Job* other) {
-    return other->cache_bytes > 0 && !other->is_preempted;
+  const auto is_rival = [&](const Job* other) {
+    return other->scheduler == job.scheduler && !other->is_preempted;
   };
-  while (!job.sequence->reserve_pages(job.chunk, {job.cache_bytes, job.cache_bytes})) {
-    if (std::ranges::count_if(jobs, is_running) == 1)
-      throw Error("the KV cache is all in use outside the scheduler: end or shorten a sequence");
+  while (job.scheduler != nullptr && std::ranges::count_if(jobs, is_rival) > 1) {
+    if (job.sequence->reserve_pages(job.chunk, {job.kv_budget, job.kv_budget})) return;
     Job& youngest = **std::ranges::max_element(
-        jobs, {}, [&](const Job* other) { return is_running(other) ? other->arrival : 0; });
-    youngest.is_preempted = true;
-    youngest.chunk = {};
-    youngest.sequence->release();
+        jobs, {}, [&](const Job* other) { return is_rival(other) ? other->arrival : 0; });
+    preempt(youngest);
     if (&youngest == &job) return;
   }
+
+  // A request that runs alone goes past its budget only if chats or another Scheduler hold its
+  // share. A chat's budget is 0, so it reuses the pages that have left its window before new ones.
+  const std::size_t total_bytes = runner_.page_budget().total_bytes();
+  if (job.sequence->reserve_pages(job.chunk, {.soft = job.kv_budget, .hard = total_bytes})) return;
+  throw Error(fmt::format("the {} MiB of KV cache are all in use: end or shorten a sequence",
+                          total_bytes >> 20));
 }
 
 }  // namespace carat

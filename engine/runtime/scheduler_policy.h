@@ -11,6 +11,8 @@
 
 namespace carat {
 
+class SchedulerThread;
+
 /// A sequence with work to do: an answer to generate, or fed tokens to compute.
 struct Job {
   SequenceState* sequence = nullptr;
@@ -21,20 +23,23 @@ struct Job {
   /// For a feed, the tokens of the whole call. Its caller waits for all of them, so it is as short
   /// or as long as that.
   int feed_size = 0;
-  /// For a Scheduler's request, that Scheduler's budget of KV cache. Only these can be preempted.
-  std::size_t cache_bytes = 0;
+  /// For a Scheduler's request, which alone can be preempted: its Scheduler, and that Scheduler's
+  /// budget of KV cache in bytes.
+  const SchedulerThread* scheduler = nullptr;
+  std::size_t kv_budget = 0;
 
   // The rest is set by the steps.
-  std::uint64_t arrival = 0;      ///< counts from 1, in the order in which jobs first joined a step
-  Chunk chunk = {};               ///< its part of the current step, which may be empty
-  int num_computed = 0;           ///< tokens, in all of its steps
-  int draft_length = 0;           ///< as planned for the current step
-  bool is_showing_draft = false;  ///< it sits out a step, for `on_draft` to run on its own thread
-  bool is_preempted = false;      ///< it has lost its pages in the current step
+  std::uint64_t arrival = 0;     ///< counts from 1, in the order in which jobs first joined a step
+  Chunk chunk = {};              ///< its part of the current step, which may be empty
+  int num_computed = 0;          ///< tokens, in all of its steps
+  int draft_length = 0;          ///< as planned for the current step
+  bool awaits_on_draft = false;  ///< it sits out a step, for `on_draft` to run on its own thread
+  bool is_preempted = false;     ///< it has lost its pages in the current step
   std::exception_ptr failure = {};
 
   bool is_done() const {
-    return failure || (generator ? generator->finish().has_value() : sequence->num_pending() == 0);
+    return failure ||
+           (generator ? generator->finish_reason().has_value() : sequence->num_pending() == 0);
   }
 
   /// Calls `work` unless the job has failed. An exception fails this job and no other.

@@ -25,7 +25,7 @@ int checked_parallel(const ModelRunner& runner, int parallel) {
 }
 
 std::size_t checked_cache_bytes(const ModelRunner& runner, std::size_t bytes) {
-  const std::size_t min = runner.page_budget().promised_bytes();
+  const std::size_t min = runner.page_budget().reserved_bytes();
   const std::size_t max = runner.page_budget().total_bytes();
   // Main memory has other users, who would otherwise lose it to pages that nobody needs.
   if (bytes == 0) return runner.info().host_memory.cache > 0 ? min + (max - min) / 4 : max;
@@ -41,7 +41,7 @@ std::size_t checked_cache_bytes(const ModelRunner& runner, std::size_t bytes) {
 QueuedRequest::QueuedRequest(LoadedModel& model, std::span<const Token> prompt,
                              const ChatOptions& options, std::span<const Message> history,
                              std::optional<ReplyBuilder> finder)
-    : sequence(model.runner(), /*leaves_pages=*/true),
+    : sequence(model.runner(), /*caches_released_pages=*/true),
       generator(model, sequence, prompt, options, history),
       stop_finder(std::move(finder)),
       job{.sequence = &sequence, .generator = &generator, .stop = cancel.get_token()} {
@@ -64,28 +64,29 @@ void SchedulerThread::submit(std::shared_ptr<QueuedRequest> request) {
   if (num_unfinished_ == capacity_)
     throw QueueFull(fmt::format("{} requests are already running or waiting", capacity_));
   request->number = num_submitted_++;
-  request->job.cache_bytes = status_.budget_bytes;
+  request->job.scheduler = this;
+  request->job.kv_budget = status_.budget_bytes;
   arrivals_.push_back(std::move(request));
   ++num_unfinished_;
-  request_came_.notify_one();
+  request_submitted_.notify_one();
 }
 
 bool SchedulerThread::await(QueuedRequest& request, RequestReport& report,
                             const std::stop_token& stop) {
   const std::stop_callback interrupt(stop, [&] {
     const std::scoped_lock lock(mutex_);
-    request.news_came.notify_one();
+    request.report_ready.notify_one();
   });
   std::unique_lock lock(mutex_);
   request.is_awaited = true;
-  request.news_came.wait(lock, [&] { return request.has_news || stop.stop_requested(); });
+  request.report_ready.wait(lock, [&] { return request.has_report || stop.stop_requested(); });
   request.is_awaited = false;
   std::erase(to_wake_, &request);
   wake_next_caller();
   wake_next_caller();
 
   if (stop.stop_requested()) return false;
-  request.has_news = false;
+  request.has_report = false;
   report.tokens.clear();
   std::swap(report, request.report);
   return true;
@@ -103,7 +104,7 @@ SchedulerStatus SchedulerThread::status() const {
 
 void SchedulerThread::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (request_came_.wait(lock, stop, [&] { return num_unfinished_ > 0; })) {
+  while (request_submitted_.wait(lock, stop, [&] { return num_unfinished_ > 0; })) {
     std::ranges::move(arrivals_, std::back_inserter(requests_));
     arrivals_.clear();
 
@@ -115,12 +116,12 @@ void SchedulerThread::work(const std::stop_token& stop) {
     lock.lock();
 
     status_.batches += batches;
-    note_changes();
+    record_starts_and_preemptions();
     post_reports();
   }
 }
 
-/// Chooses the requests of the next step. One that has started keeps its place. The free places go
+/// Chooses the requests of the next step. One that has started keeps its slot. The free slots go
 /// to the oldest of the others and to the shortest, so that a short prompt does not queue behind
 /// long ones which have yet to start.
 void SchedulerThread::admit() {
@@ -138,18 +139,18 @@ void SchedulerThread::admit() {
     }
   }
 
-  const auto places = std::min(parallel_ - std::ssize(admitted_), std::ssize(candidates_));
+  const auto free_slots = std::min(parallel_ - std::ssize(admitted_), std::ssize(candidates_));
   oldest_candidate_ = candidates_.empty() ? nullptr : candidates_.front();
-  if (places > 0 && places < std::ssize(candidates_)) {
-    // The oldest's turn lasts one step, or it could block the only place while it gets no rows.
-    const int num_oldest = places > 1 || std::exchange(is_oldests_turn_, false) ? 1 : 0;
+  if (free_slots > 0 && free_slots < std::ssize(candidates_)) {
+    // The oldest's turn lasts one step, or it could block the only slot while it gets no rows.
+    const int num_oldest = free_slots > 1 || std::exchange(is_oldests_turn_, false) ? 1 : 0;
     std::ranges::partial_sort(
-        candidates_.begin() + num_oldest, candidates_.begin() + places, candidates_.end(), {},
+        candidates_.begin() + num_oldest, candidates_.begin() + free_slots, candidates_.end(), {},
         [](const QueuedRequest* each) { return std::pair(each->sequence.size(), each->number); });
   }
-  admitted_.insert(admitted_.end(), candidates_.begin(), candidates_.begin() + places);
+  admitted_.insert(admitted_.end(), candidates_.begin(), candidates_.begin() + free_slots);
 
-  // One that loses its place before it starts must not keep the cached pages that it has taken.
+  // One that loses its slot before it starts must not keep the cached pages that it has taken.
   for (const auto& request : requests_) {
     const bool has_only_cached = !request->has_started && request->sequence.num_computed() > 0;
     if (has_only_cached && std::ranges::count(admitted_, request.get()) == 0)
@@ -160,7 +161,7 @@ void SchedulerThread::admit() {
 }
 
 /// Notes which of the admitted requests have started in the last step, and which were preempted.
-void SchedulerThread::note_changes() {
+void SchedulerThread::record_starts_and_preemptions() {
   std::erase_if(admitted_, [&](QueuedRequest* request) {
     if (std::exchange(request->job.is_preempted, false)) {
       // Until a request ends, there is room only for much shorter ones.
@@ -207,15 +208,15 @@ void SchedulerThread::post(QueuedRequest& request, bool has_ended) {
   report.num_computed = request.sequence.num_computed();
   report.statistics = now;
   report.failure = request.job.failure;
-  if (has_ended) report.finish = request.generator.finish().value_or(Finish::stopped);
-  if (!std::exchange(request.has_news, true) && request.is_awaited) to_wake_.push_back(&request);
+  if (has_ended) report.finish = request.generator.finish_reason().value_or(Finish::stopped);
+  if (!std::exchange(request.has_report, true) && request.is_awaited) to_wake_.push_back(&request);
 }
 
 /// Waking 64 threads would keep the device idle for a tenth of a step. So this thread wakes one
 /// caller, and each caller that wakes up first wakes two more.
 void SchedulerThread::wake_next_caller() {
   if (to_wake_.empty()) return;
-  to_wake_.back()->news_came.notify_one();
+  to_wake_.back()->report_ready.notify_one();
   to_wake_.pop_back();
 }
 

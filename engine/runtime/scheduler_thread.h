@@ -46,9 +46,9 @@ struct QueuedRequest {
 
   // These are guarded by the SchedulerThread's mutex.
   RequestReport report;
-  bool has_news = false;
+  bool has_report = false;
   bool is_awaited = false;
-  std::condition_variable news_came;
+  std::condition_variable report_ready;
 };
 
 /// Any thread may call its functions.
@@ -62,7 +62,8 @@ class SchedulerThread {
   /// Throws QueueFull.
   void submit(std::shared_ptr<QueuedRequest> request);
 
-  /// Waits for news of a request and moves it into `report`. Returns false if it was stopped first.
+  /// Waits for a report on a request and moves it into `report`. Returns false if it was stopped
+  /// first.
   bool await(QueuedRequest& request, RequestReport& report, const std::stop_token& stop);
 
   SchedulerStatus status() const;
@@ -70,7 +71,7 @@ class SchedulerThread {
  private:
   void work(const std::stop_token& stop);
   void admit();
-  void note_changes();
+  void record_starts_and_preemptions();
   void post_reports();
   void post(QueuedRequest& request, bool has_ended);
   void wake_next_caller();
@@ -82,19 +83,19 @@ class SchedulerThread {
   // These belong to the thread.
   std::vector<std::shared_ptr<QueuedRequest>> requests_;  ///< oldest first
   std::vector<QueuedRequest*> admitted_;
-  std::vector<QueuedRequest*> candidates_;  ///< for the free places
+  std::vector<QueuedRequest*> candidates_;  ///< for the free slots
   QueuedRequest* oldest_candidate_ = nullptr;
   std::vector<Job*> jobs_;
   int max_admitted_size_ = 0;    ///< in tokens; it drops when pages run out
-  bool is_oldests_turn_ = true;  ///< to take a single free place, rather than the shortest's
+  bool is_oldests_turn_ = true;  ///< to take a single free slot, rather than the shortest's
 
   mutable std::mutex mutex_;  ///< guards the rest
-  std::condition_variable_any request_came_;
+  std::condition_variable_any request_submitted_;
   std::vector<std::shared_ptr<QueuedRequest>> arrivals_;
   std::uint64_t num_submitted_ = 0;
   int num_unfinished_ = 0;
   SchedulerStatus status_;
-  std::vector<QueuedRequest*> to_wake_;  ///< whose callers are asleep, though there is news
+  std::vector<QueuedRequest*> to_wake_;  ///< whose callers are asleep, though they have a report
 
   std::jthread thread_;  ///< last, so that it ends first
 };

@@ -14,9 +14,9 @@ constexpr std::size_t max_logit_bytes = std::size_t{8} << 30;
 
 }  // namespace
 
-SequenceState::SequenceState(ModelRunner& runner, bool leaves_pages)
+SequenceState::SequenceState(ModelRunner& runner, bool caches_released_pages)
     : runner_(runner),
-      pages_(runner.prefix_cache(), runner.geometry(), leaves_pages),
+      pages_(runner.prefix_cache(), runner.geometry(), caches_released_pages),
       logits_(runner.host_memory()) {
   tokens_.reserve(runner.info().context);
 }

@@ -17,8 +17,8 @@ namespace carat {
 
 class SequenceState {
  public:
-  /// With `leaves_pages`, the KV pages that it lets go of stay in the prefix cache.
-  SequenceState(ModelRunner& runner, bool leaves_pages);
+  /// With `caches_released_pages`, the KV pages that it lets go of stay in the prefix cache.
+  SequenceState(ModelRunner& runner, bool caches_released_pages);
 
   ModelRunner& runner() const { return runner_; }
   MediaSpans& media() { return media_; }

@@ -49,7 +49,7 @@ void report_progress(std::span<Job* const> jobs,
 /// Moves the job past its chunk, and samples if it is generating.
 void postprocess(Job& job) {
   SequenceState& sequence = *job.sequence;
-  if (job.is_showing_draft) {
+  if (job.awaits_on_draft) {
     job.on_draft(sequence.tokens(), sequence.draft());
     sequence.check_tokens(sequence.size(), sequence.draft());
   }
@@ -64,13 +64,14 @@ void postprocess(Job& job) {
 
 StepLoop::StepLoop(ModelRunner& runner, ModelRunner& draft_runner, EncoderCache& encoder)
     : runner_(runner), draft_runner_(draft_runner), encoder_(encoder), policy_(runner) {
-  // The two lists trade places at every step.
-  jobs_.reserve(runner.batch_budget().num_outputs);
-  next_jobs_.reserve(jobs_.capacity());
+  // A step allocates nothing, unless it has more jobs than a batch has outputs.
+  const int most_jobs = runner.batch_budget().num_outputs;
+  for (std::vector<Job*>* list : {&jobs_, &next_jobs_, &drafting_}) list->reserve(most_jobs);
+  chunks_.reserve(most_jobs);
 }
 
 void StepLoop::step(std::span<Job* const> jobs, const decltype(Control::on_progress)& on_progress) {
-  join_next_step(jobs);  // returns after schedule_and_run, on this thread or another
+  run_shared_step(jobs);  // returns after schedule_and_run, on this thread or another
   if (on_progress) report_progress(jobs, on_progress);
   for (Job* job : jobs) job->attempt([&] { postprocess(*job); });
 }
@@ -82,7 +83,8 @@ void StepLoop::schedule_and_run() noexcept {
     encoder_.encode_piece();
     run_chunks(runner_, jobs_);
   } catch (...) {
-    for (Job* job : jobs_) job->fail(std::current_exception());  // out of heap memory
+    // Only bad_alloc gets here. Any other error has failed a single job or a single batch.
+    for (Job* job : jobs_) job->fail(std::current_exception());
   }
 }
 
@@ -101,14 +103,14 @@ Generation StepLoop::generate(Job job, const Control& control) {
   job.stop = control.stop;
   job.sequence->pages().hold_checkpoint(job.sequence->size());
   run(std::array{&job}, control);
-  return {job.generator->finish().value_or(Finish::stopped), job.generator->statistics()};
+  return {job.generator->finish_reason().value_or(Finish::stopped), job.generator->statistics()};
 }
 
 /// Speculative decoding. The drafts grow by one token at a time, in batches that they share.
 void StepLoop::draft() {
   drafting_.clear();
   for (Job* job : jobs_) {
-    if (job->generator == nullptr || std::exchange(job->is_showing_draft, false)) continue;
+    if (job->generator == nullptr || std::exchange(job->awaits_on_draft, false)) continue;
     job->attempt([&] {
       job->draft_length = job->generator->plan_draft(static_cast<int>(jobs_.size()));
       if (job->draft_length > 0) drafting_.push_back(job);
@@ -125,7 +127,7 @@ void StepLoop::draft() {
     std::erase_if(drafting_, [](Job* job) {
       bool has_grown = false;
       job->attempt([&] { has_grown = job->generator->extend_draft(job->chunk); });
-      if (has_grown && job->on_draft) job->is_showing_draft = true;
+      if (has_grown && job->on_draft) job->awaits_on_draft = true;
       return !has_grown || std::ssize(job->sequence->draft()) == job->draft_length;
     });
   }
@@ -144,7 +146,7 @@ void StepLoop::run_chunks(ModelRunner& runner, std::span<Job* const> jobs) {
   }
 }
 
-void StepLoop::join_next_step(std::span<Job* const> jobs) {
+void StepLoop::run_shared_step(std::span<Job* const> jobs) {
   std::unique_lock lock(mutex_);
   // Once a job is in the list, nothing may throw until its step has ended.
   next_jobs_.reserve(next_jobs_.size() + jobs.size());

@@ -33,7 +33,7 @@ class StepLoop {
   Generation generate(Job job, const Control& control);
 
  private:
-  void join_next_step(std::span<Job* const> jobs);
+  void run_shared_step(std::span<Job* const> jobs);
   void schedule_and_run() noexcept;
   void draft();
   void run_chunks(ModelRunner& runner, std::span<Job* const> jobs);

@@ -83,7 +83,7 @@ void gather_best(std::span<const float> logits, Tokens tokens, std::size_t size,
   };
   int not_finite = 0;  // counted first, as a loop that cannot end early is vectorised
   for (std::size_t i = 0; i < size; ++i) not_finite += std::isfinite(entry(i).logit) ? 0 : 1;
-  for (std::size_t i = 0; not_finite > 0; ++i) {
+  for (std::size_t i = 0; not_finite > 0 && i < size; ++i) {
     if (!std::isfinite(entry(i).logit)) fail_not_finite(tokens[i], entry(i).logit);
   }
   best.resize(std::min(count, size));

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -38,10 +40,9 @@ ModelSize ratio_shape(int sliding_ratio, int global_ratio) {
           .vocabulary = vocabulary_size};
 }
 
-/// Has residuals near 1e4, norm weights near 1e3 and GeGLU products near 1e6, which overflow f16.
-std::filesystem::path write_extreme(const std::string& types) {
-  const std::pair<const char*, float> factors[] = {
-      {"attn_norm", 1e3}, {"ffn_norm", 1e3}, {"post_attention_norm", 1e4}, {"post_ffw_norm", 1e4}};
+/// Writes the dense model with some norms of every layer multiplied by a factor.
+std::filesystem::path write_rescaled(const std::string& types,
+                                     const std::map<std::string, float>& factors) {
   EditedModel model("tiny-dense." + types);
   for (int layer = 0; layer < 4; ++layer) {
     for (const auto& [norm, factor] : factors) {
@@ -52,13 +53,26 @@ std::filesystem::path write_extreme(const std::string& types) {
   return model.save();
 }
 
+/// Has residuals near 1e4, norm weights near 1e3 and GeGLU products near 1e6, which overflow f16.
+std::filesystem::path write_extreme(const std::string& types) {
+  return write_rescaled(types, {{"attn_norm", 1e3},
+                                {"ffn_norm", 1e3},
+                                {"post_attention_norm", 1e4},
+                                {"post_ffw_norm", 1e4}});
+}
+
+/// Has activations so small that RMSNorm's epsilon shows in the logits.
+std::filesystem::path write_faint(const std::string& types) {
+  return write_rescaled(types, {{"attn_norm", 0.01}, {"ffn_norm", 0.1}});
+}
+
 }  // namespace
 
 std::vector<std::string> reference_models() {
   std::vector<std::string> names = {"tiny-dense.F32", "tiny-dense.qat",  "tiny-moe.F32",
                                     "tiny-moe.qat",   "tiny-moe.Q4_K_M", "extreme.F32",
                                     "extreme.F16",    "extreme.qat",     "ratio-1-16.F32",
-                                    "ratio-16-1.F32", "ratio-8-8.F32"};
+                                    "ratio-16-1.F32", "ratio-8-8.F32",   "faint.F32"};
   for (const std::string& types : synthetic::type_names())
     names.push_back((types == "Q4_K_M" ? "tiny-dense." : "tiny-e.") + types);
   return names;
@@ -79,6 +93,8 @@ std::filesystem::path model_path(const std::string& name) {
     synthetic::write_mmproj(path, {options.shape.substr(prefix.size()), options.types});
   } else if (options.shape == "extreme") {
     rename(write_extreme(options.types), path);
+  } else if (options.shape == "faint") {
+    rename(write_faint(options.types), path);
   } else {
     synthetic::write(path, options);
   }

@@ -154,6 +154,21 @@ TEST_CASE("requests that do not fit together take turns, and answer as they do a
   }
 }
 
+TEST_CASE("requests end although a sequence or another scheduler holds their share of the cache") {
+  LoadOptions options = targets().front();
+  options.context = 8 * page;
+  const Model model = Model::load(model_path("tiny-e.qat"), options);
+  Sequence idle(model);
+  idle.feed(sample_tokens(7 * page));
+  const Scheduler first(model, scarce(model));
+  const Scheduler second(model, scarce(model));
+  std::vector<Request> requests;
+  for (int i = 1; i <= 4; ++i)
+    requests.push_back(
+        (i % 2 == 0 ? first : second).submit(sample_tokens(6 * page, i), exactly(page)));
+  for (Request& request : requests) CHECK(request.wait().statistics.generated_tokens == page);
+}
+
 TEST_CASE("a long prompt holds up neither an answer nor a short prompt, and stops when dropped") {
   LoadOptions options = targets().front();
   options.batch = 32;

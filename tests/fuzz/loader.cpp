@@ -100,7 +100,7 @@ Weights target() {
 void check_encoder(const gguf::File& file) {
   vision::FileSource source(file);
   const encoder::Program program =
-      vision::build_program(vision::read_config(file, target().shape.width), source);
+      vision::build_program(vision::read_config(file, target().config.width), source);
   for (const encoder::Op& step : program.ops) {
     const int width = encoder::output_of(step).width;
     require(width > 0 && width <= encoder::max_width && width % encoder::width_multiple == 0,

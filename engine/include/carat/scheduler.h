@@ -80,7 +80,8 @@ class SchedulerThread;
 
 /// Answers many independent requests on a thread of its own, with continuous batching, chunked
 /// prefill and the model's prefix cache. When the KV cache runs out, requests are preempted and
-/// wait; none fails. Copies share it, and any number of threads may use it at once.
+/// wait; none fails, unless chats or sequences hold all the pages. Copies share it, and any number
+/// of threads may use it at once.
 class CARAT_EXPORT Scheduler {
  public:
   explicit Scheduler(const Model& model, const SchedulerOptions& options = {});

@@ -97,6 +97,9 @@ class Drafter {
   /// Called for each draft token, up to the first that is rejected.
   virtual void learn(bool /*was_accepted*/) {}
 
+  /// Lets go of any KV pages while its sequence is preempted.
+  virtual void release() {}
+
   /// Whether it needs the model's last hidden state.
   virtual bool reads_hidden() const { return false; }
 

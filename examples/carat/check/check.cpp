@@ -89,8 +89,10 @@ Report phase_report(const check::Outcome& outcome) {
   report["failure"] = outcome.failure.empty() ? Report() : Report(outcome.failure);
   report["passed"] = outcome.passed();
   for (const check::LayerError& layer : outcome.layers) {
-    report["layers"].push_back(
-        {{"error", layer.error}, {"limit", layer.limit}, {"position", layer.position}});
+    report["layers"].push_back({{"error", layer.error},
+                                {"limit", layer.limit},
+                                {"position", layer.position},
+                                {"extra_window", layer.extra_window}});
   }
   return report;
 }
@@ -120,9 +122,11 @@ TableRow outcome_row(const CheckedFamily& family, const char* phase,
 
   std::string result = outcome.passed() ? "ok" : "FAULT";
   if (const std::optional<int> layer = outcome.first_departure()) {
-    result += fmt::format(" from {}, position {}",
-                          *layer == info.layers ? "the LM head" : fmt::format("layer {}", *layer),
-                          outcome.layers[*layer].position);
+    const check::LayerError& error = outcome.layers[*layer];
+    result += *layer == info.layers ? " from the LM head" : fmt::format(" from layer {}", *layer);
+    result += error.extra_window != 0
+                  ? fmt::format(", whose window is off by {:+}", error.extra_window)
+                  : fmt::format(", position {}", error.position);
   } else if (!outcome.passed() && outcome.failure.empty()) {
     result += " in the logits";
   }

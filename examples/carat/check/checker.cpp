@@ -73,6 +73,11 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+/// Returns the root mean square of each column, which is never quite 0.
+Eigen::RowVectorXf channel_sizes(const Matrix& rows) {
+  return (rows.colwise().norm() / std::sqrt(rows.rows())).cwiseMax(1e-20F);
+}
+
 /// Whether rounding could change which experts the router chooses.
 bool nearly_ties(Eigen::RowVectorXf scores, const Eigen::RowVectorXf& rounded, int used) {
   if (used == scores.size()) return false;
@@ -83,10 +88,43 @@ bool nearly_ties(Eigen::RowVectorXf scores, const Eigen::RowVectorXf& rounded, i
 
 /// What the reference says of one layer.
 struct ExpectedLayer {
-  Matrix output;              ///< a row for each position
+  /// Returns the relative error of a position's output. Each channel is measured against its own
+  /// usual size, or else a trained model's few huge channels would hide all the others.
+  double error_of(const Eigen::RowVectorXf& found, int position) const {
+    const Eigen::RowVectorXf scaled = found.cwiseQuotient(channel_sizes);
+    const Eigen::RowVectorXf expected = output.row(position).cwiseQuotient(channel_sizes);
+    return relative_error(std::span(scaled.data(), scaled.size()),
+                          std::span(expected.data(), expected.size()));
+  }
+
+  Matrix output;  ///< a row for each position
+  Eigen::RowVectorXf channel_sizes;
   bool is_whole = false;      ///< if not, only the rows that get logits were computed
   std::set<int> judged = {};  ///< the compared positions, less those where the router nearly ties
   double limit = 0;
+};
+
+/// One key more or less among 512 changes a layer's output by less than rounding does. But the
+/// reference knows the direction of that change, and along one direction rounding averages out.
+struct WrongWindow {
+  /// Adds the engine's error in one row of `shifts`.
+  void add(int row, const Eigen::RowVectorXf& error) {
+    along += error.cwiseQuotient(noise).dot(shifts.row(row).cwiseQuotient(noise));
+    length += shifts.row(row).cwiseQuotient(noise).squaredNorm();
+  }
+
+  /// Whether the engine is nearer to this window than to the right one, by more than chance.
+  bool fits() const { return length > least_shift * least_shift && along > length / 2; }
+
+  /// In units of the noise. Chance would have to move the output by half of this.
+  static constexpr double least_shift = 16;
+
+  int layer = 0;
+  int extra_window = 0;
+  Matrix shifts;             ///< what it adds to the layer's output, for each compared position
+  Eigen::RowVectorXf noise;  ///< the root mean square rounding error of each channel
+  double along = 0;
+  double length = 0;
 };
 
 /// Collects rows of logits into an Outcome.
@@ -129,6 +167,7 @@ struct Checker::State {
   std::vector<int> compared;  ///< the positions whose layers are compared: those and a few more
 
   std::vector<ExpectedLayer> layers;
+  std::vector<WrongWindow> wrong_windows;  ///< of the first sliding-window layer
   double head_limit = 0;
   Matrix logits;  ///< a row for each of `scored`
   Outcome rounding;
@@ -178,11 +217,20 @@ void Checker::State::run_reference(FileWeights& weights,
     const std::vector<int>& computed = is_whole ? all : scored;
     const std::vector<int>& sampled = is_whole ? compared : scored;
     const Matrix rounded = corrected.layer(l, x, sampled);
+    if (is_whole && exact.is_sliding(l) && wrong_windows.empty()) {
+      const Matrix right = exact.layer(l, x, compared);
+      const Eigen::RowVectorXf noise =
+          channel_sizes(rounded - right) + summation_error * channel_sizes(right);
+      for (const int extra : {-1, 1}) {
+        wrong_windows.push_back({l, extra, exact.layer(l, x, compared, extra) - right, noise});
+      }
+    }
     set_rows(x, computed, exact.layer(l, x, computed));
     set_rows(drifted, in_short_text(computed), drifting.layer(l, drifted, in_short_text(computed)));
     require_finite(x, fmt::format("after layer {}", l));
 
-    ExpectedLayer& layer = layers.emplace_back(ExpectedLayer{x, is_whole});
+    ExpectedLayer& layer =
+        layers.emplace_back(ExpectedLayer{x, channel_sizes(select_rows(x, sampled)), is_whole});
     double worst = 0;
     for (int i = 0; i < std::ssize(sampled); ++i) {
       const int position = sampled[i];
@@ -191,7 +239,7 @@ void Checker::State::run_reference(FileWeights& weights,
                       corrected.router_scores().row(i), exact.experts_used()))
         continue;
       layer.judged.insert(position);
-      worst = std::max(worst, relative_error(row_of(rounded, i), row_of(x, position)));
+      worst = std::max(worst, layer.error_of(rounded.row(i), position));
     }
     layer.limit = limit_for(worst);
     if (on_progress) on_progress(length * (l + 1) / (exact.layer_count() + 1), length);
@@ -274,12 +322,19 @@ Outcomes Checker::check(const Load& load, bool short_text) const {
     LayerError& worst = (is_decoding ? outcomes.decode : outcomes.prefill).layers[layer];
     if (error > worst.error) worst = {position, error, worst.limit};
   };
+  std::array wrong_windows = {state.wrong_windows, state.wrong_windows};
   const auto compare_and_correct = [&](int l, int position, std::span<float> found) {
     const ExpectedLayer& layer = state.layers[l];
-    const std::span<const float> expected = row_of(layer.output, position);
-    if (layer.judged.contains(position)) record(l, position, relative_error(found, expected));
+    if (layer.judged.contains(position)) {
+      const Eigen::Map<Eigen::RowVectorXf> row(found.data(), std::ssize(found));
+      record(l, position, layer.error_of(row, position));
+      for (WrongWindow& window : wrong_windows[is_decoding]) {
+        if (window.layer == l)
+          window.add(index_of(state.compared, position).value(), row - layer.output.row(position));
+      }
+    }
     if (layer.is_whole || index_of(state.scored, position))
-      std::ranges::copy(expected, found.begin());
+      std::ranges::copy(row_of(layer.output, position), found.begin());
   };
   const auto compare_head = [&](int row, std::span<const float> found) {
     record(state.layers.size(), state.scored[row],
@@ -303,13 +358,20 @@ Outcomes Checker::check(const Load& load, bool short_text) const {
   run(load(compare_and_correct), compare_head);
   // After an error a GPU may refuse all further work.
   if (outcomes.prefill.failure.empty()) run(load({}), compare_logits);
-  tallies[0].report(outcomes.prefill);
-  tallies[1].report(outcomes.decode);
+  for (const bool is_decoded : {false, true}) {
+    Outcome& outcome = is_decoded ? outcomes.decode : outcomes.prefill;
+    tallies[is_decoded].report(outcome);
+    for (const WrongWindow& window : wrong_windows[is_decoded]) {
+      if (window.fits()) outcome.layers[window.layer].extra_window = window.extra_window;
+    }
+  }
   return outcomes;
 }
 
 std::optional<int> Outcome::first_departure() const {
-  const auto departs = [](const LayerError& layer) { return layer.error > layer.limit; };
+  const auto departs = [](const LayerError& layer) {
+    return layer.error > layer.limit || layer.extra_window != 0;
+  };
   const auto found = std::ranges::find_if(layers, departs);
   if (found == layers.end()) return {};
   return found - layers.begin();

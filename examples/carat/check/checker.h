@@ -6,7 +6,8 @@
 //
 // How much error sound kernels make depends on the weights, above all on their outliers. So each
 // limit is a multiple of the error that the reference itself makes on this file and text when it
-// rounds as the kernels do. docs/guide/accuracy.md has the evidence for the multiples.
+// rounds as the kernels do. A sliding window that is off by one can hide below such a limit, so it
+// has a test of its own. docs/guide/accuracy.md has the evidence for the multiples.
 #pragma once
 
 #include <filesystem>
@@ -25,6 +26,7 @@ struct LayerError {
   int position = 0;
   double error = 0;
   double limit = 0;
+  int extra_window = 0;  ///< -1 or 1 if the output fits a sliding window that is so much longer
 };
 
 /// How one family of kernels did in prefill or in decode.

@@ -48,12 +48,14 @@ Reference::Reference(FileWeights& weights, std::span<const Token> tokens, Precis
     per_layer_embedding_ = weights.gather(tensor("per_layer_token_embd"), tokens) * root(width);
 }
 
-Matrix Reference::layer(int l, const Matrix& input, std::span<const int> positions) {
+Matrix Reference::layer(int l, const Matrix& input, std::span<const int> positions,
+                        int extra_window) {
   l_ = l;
   if (l < kv_layers()) store_keys_and_values(norm(input, "attn_norm"));
 
+  const int window = sliding_[l] ? key("attention.sliding_window", 0) + extra_window : input.rows();
   Matrix x = select_rows(input, positions);
-  x += norm(attention(norm(x, "attn_norm"), positions), "post_attention_norm");
+  x += norm(attention(norm(x, "attn_norm"), positions, window), "post_attention_norm");
 
   const Matrix h = norm(x, "ffn_norm");
   Matrix ffn = matmul(geglu(matmul(h, "ffn_gate"), matmul(h, "ffn_up")), "ffn_down");
@@ -87,12 +89,11 @@ void Reference::store_keys_and_values(const Matrix& h) {
 }
 
 /// Grouped-query attention. The scores are not divided by the root of the head size.
-Matrix Reference::attention(const Matrix& h, std::span<const int> positions) {
+Matrix Reference::attention(const Matrix& h, std::span<const int> positions, int window) {
   const Matrix q = as_f16(rope(norm(matmul(h, "attn_q"), "attn_q_norm"), positions));
   const KvCache& cache = caches_[sliding_[l_]];
   const Eigen::Index size = head_size();
   const Eigen::Index group = q.cols() / cache.keys.cols();
-  const int window = sliding_[l_] ? key("attention.sliding_window", 0) : embedding_.rows();
 
   Matrix heads(q.rows(), q.cols());
 #pragma omp parallel for num_threads(weights_.threads())

@@ -26,14 +26,16 @@ class Reference {
   Reference(FileWeights& weights, std::span<const Token> tokens, Precision precision);
 
   int layer_count() const { return static_cast<int>(sliding_.size()); }
+  bool is_sliding(int l) const { return sliding_[l]; }
   int kv_layers() const { return layer_count() - key("attention.shared_kv_layers", 0); }
   int experts_used() const { return key("expert_count", 0) > 0 ? key("expert_used_count", 0) : 0; }
 
   /// The input of the first layer, with a row for each position.
   const Matrix& embedding() const { return embedding_; }
 
-  /// Takes the layer's input at every position, and returns its output at `positions`.
-  Matrix layer(int l, const Matrix& input, std::span<const int> positions);
+  /// Takes the layer's input at every position, and returns its output at `positions`. To show what
+  /// a wrong sliding window would give, `extra_window` tokens are added to it.
+  Matrix layer(int l, const Matrix& input, std::span<const int> positions, int extra_window = 0);
 
   /// The MoE router's scores in the last call of `layer`. Empty in a dense model.
   const Matrix& router_scores() const { return router_scores_; }
@@ -48,7 +50,7 @@ class Reference {
   };
 
   void store_keys_and_values(const Matrix& h);
-  Matrix attention(const Matrix& h, std::span<const int> positions);
+  Matrix attention(const Matrix& h, std::span<const int> positions, int window);
   Matrix moe(const Matrix& x);
   Matrix expert(int e, const Matrix& h);
   Matrix per_layer_input(std::span<const int> positions);

@@ -35,7 +35,7 @@ void grow(PageTable& pages, std::span<const Token> tokens, int batch) {
 
 int cached_size(PrefixCache& cache, const PageGeometry& geometry, std::span<const Token> tokens) {
   PageTable pages(cache, geometry, false);
-  pages.resume(tokens);
+  pages.match_prefix(tokens);
   return pages.size();
 }
 
@@ -105,9 +105,10 @@ TEST_CASE("a rewind into a page that another sequence shares stops at the page's
   const PageGeometry geometry = {.page_tokens = 4, .window = 10, .context = 400};
   PrefixCache cache(budget_of(100, 100));
   PageTable first(cache, geometry, true);
+  first.hold_checkpoint(16);
   grow(first, counting(21), 7);
   PageTable second(cache, geometry, true);
-  second.resume(counting(16));
+  second.match_prefix(counting(16));
   REQUIRE(second.size() == 16);
 
   first.rewind(18);
@@ -121,16 +122,16 @@ TEST_CASE("a rewind into a page that another sequence shares stops at the page's
 TEST_CASE("the windows of checkpoints outlast the other sliding pages") {
   const PageGeometry geometry = {.page_tokens = 4, .window = 8, .context = 400};
   PrefixCache cache(budget_of(100, 12));
-  const bool leaves_pages = GENERATE(false, true);
+  const bool caches_released_pages = GENERATE(false, true);
   {
-    PageTable pages(cache, geometry, leaves_pages);
+    PageTable pages(cache, geometry, caches_released_pages);
     pages.set_checkpoints({42});
     grow(pages, counting(200), 4);
   }
   const auto cached = [&](int size) { return cached_size(cache, geometry, counting(size)); };
-  CHECK(cached(200) == (leaves_pages ? 200 : 0));
-  CHECK(cached(120) == (leaves_pages ? 40 : 0));
-  CHECK(cached(39) == (leaves_pages ? 36 : 0));
+  CHECK(cached(200) == (caches_released_pages ? 200 : 0));
+  CHECK(cached(120) == (caches_released_pages ? 40 : 0));
+  CHECK(cached(39) == (caches_released_pages ? 36 : 0));
   CHECK(cached_size(cache, geometry, counting(200, 1)) == 0);
 }
 
@@ -161,7 +162,7 @@ class Simulation {
       pages.hold_checkpoint(std::min(size + below(40), geometry_.context));
       pages.set_checkpoints({below(geometry_.context)});
     } else if (choice <= 5) {
-      pages.resume(tokens);
+      pages.match_prefix(tokens);
       num_resumed += pages.size() - size;
     } else if (!extend(sequence, std::min(size + 1 + below(batch_), geometry_.context))) {
       return false;
@@ -178,8 +179,8 @@ class Simulation {
 
  private:
   struct Simulated {
-    Simulated(PrefixCache& cache, const PageGeometry& geometry, bool leaves_pages)
-        : pages(cache, geometry, leaves_pages), tokens(geometry.context) {}
+    Simulated(PrefixCache& cache, const PageGeometry& geometry, bool caches_released_pages)
+        : pages(cache, geometry, caches_released_pages), tokens(geometry.context) {}
 
     PageTable pages;
     std::vector<Token> tokens;

@@ -183,8 +183,8 @@ TEST_CASE("under any cap a model is refused with numbers, or no use of its pages
       std::size_t most_beyond = 0;
       for (const int pool : {global_pool, sliding_pool}) {
         const PageBudget::Pool budget = placement.budget.pools[pool];
-        CHECK(budget.promised_pages == placement.geometry.max_pages(pool, part.program.max_rows));
-        at_full_context += budget.promised_pages * part.page_bytes(pool);
+        CHECK(budget.reserved_pages == placement.geometry.max_pages(pool, part.program.max_rows));
+        at_full_context += budget.reserved_pages * part.page_bytes(pool);
         const std::size_t spare_pages = placement.budget.spare_bytes / budget.page_bytes;
         most_beyond = std::max(most_beyond, spare_pages * part.page_bytes(pool));
       }
@@ -220,12 +220,12 @@ TEST_CASE("the host keeps the weights that the GPU does not take, and tables tha
 TEST_CASE("each device has only the caches and slots that it uses, and little crosses") {
   const Tiny tiny("tiny-e.qat");
   const auto plan_for = [&](int layers) {
-    const Graph graph = lower(tiny.weights, {64, 8, false, {layers, layers}});
+    const Graph graph = build_graph(tiny.weights, {64, 8, false, {layers, layers}});
     return split::divide(graph.program, graph.sides);
   };
   const auto floats_crossing = [](const split::Plan& plan) {
     int floats = 0;
-    for (const kernels::Buffer buffer : plan.turns.at(1).crossing) floats += buffer.width;
+    for (const kernels::Buffer buffer : plan.segments.at(1).crossing) floats += buffer.width;
     return floats;
   };
   // Layers 0 and 1 own sliding caches, 2 the global one; 3 and 4 read layer 1's, and 5 layer 2's.
@@ -234,17 +234,17 @@ TEST_CASE("each device has only the caches and slots that it uses, and little cr
   CHECK(early.parts[split::gpu].program.pools.size() == 1);
   CHECK(early.parts[split::host].program.caches.size() == 2);
   CHECK(floats_crossing(early) == 2 * 256 + 5 * 256);  // x, a branch, and the per-layer inputs
-  CHECK(early.turns[1].crossing.size() == 4);
+  CHECK(early.segments[1].crossing.size() == 4);
 
   const split::Plan late = plan_for(5);
   CHECK(late.parts[split::gpu].program.caches.size() == 3);
   CHECK(late.parts[split::host].program.caches.size() == 1);
   CHECK(floats_crossing(late) == 2 * 256 + 256 + 2 * 512);  // and layer 2's keys and values
-  const int logits = lower(tiny.weights, {64, 8, false, {5, 5}}).passes[0].logits.slot;
+  const int logits = build_graph(tiny.weights, {64, 8, false, {5, 5}}).passes[0].logits.slot;
   CHECK(std::ranges::count(late.parts[split::gpu].slots, logits) == 0);
   CHECK(std::ranges::count(late.parts[split::host].slots, logits) == 1);
 
-  Graph unmirrored = lower(tiny.weights, {64, 8});
+  Graph unmirrored = build_graph(tiny.weights, {64, 8});
   std::fill(unmirrored.sides.end() - 8, unmirrored.sides.end(), split::gpu);
   CHECK_THROWS_WITH(split::divide(unmirrored.program, unmirrored.sides),
                     contains("another device"));

@@ -30,9 +30,9 @@ void check_close(const Floats& found, const Floats& expected, const std::string&
 }
 
 /// The wanted logits of one sequence that comes in chunks of many kinds.
-Floats logits_of(const Weights& weights, const Machine& machine, OffloadSplit division,
+Floats logits_of(const Weights& weights, const Machine& machine, OffloadSplit offload,
                  bool all_layers) {
-  const PlacementOption placement(weights, machine, division, {96, 16}, {.all_layers = all_layers});
+  const PlacementOption placement(weights, machine, offload, {96, 16}, {.all_layers = all_layers});
   const std::unique_ptr<kernels::Backend> backend = placement.make_backend();
 
   const std::vector<kernels::PageId> global = {0, 1, 2, 3};
@@ -63,18 +63,18 @@ TEST_CASE("wherever a model is cut, its logits are those of the CPU alone") {
   for (const std::string name : {"tiny-e.F32", "tiny-dense.F32", "tiny-moe.F32"}) {
     const gguf::File file(model_path(name));
     const Weights weights = find_weights(file);
-    const bool has_experts = weights.shape.experts.count > 0;
-    std::vector<OffloadSplit> divisions;
-    for (int layers = 1; layers <= weights.shape.layer_count(); ++layers)
-      divisions.push_back({layers, layers});
-    if (has_experts) divisions.insert(divisions.end(), {{4, 3}, {4, 1}, {4, 0}, {2, 0}});
+    const bool has_experts = weights.config.experts.count > 0;
+    std::vector<OffloadSplit> offloads;
+    for (int layers = 1; layers <= weights.config.layer_count(); ++layers)
+      offloads.push_back({layers, layers});
+    if (has_experts) offloads.insert(offloads.end(), {{4, 3}, {4, 1}, {4, 0}, {2, 0}});
 
     for (const bool all_layers : {false, true}) {
       if (all_layers && name != "tiny-e.F32") continue;
       const Floats expected = logits_of(weights, machine, {}, all_layers);
-      for (const OffloadSplit division : divisions) {
-        CAPTURE(name, all_layers, division.gpu_layers, division.gpu_expert_layers);
-        const Floats found = logits_of(weights, machine, division, all_layers);
+      for (const OffloadSplit offload : offloads) {
+        CAPTURE(name, all_layers, offload.gpu_layers, offload.gpu_expert_layers);
+        const Floats found = logits_of(weights, machine, offload, all_layers);
         if (options.device == Device::cpu) CHECK(std::ranges::equal(found, expected));
         check_close(found, expected, name);
       }

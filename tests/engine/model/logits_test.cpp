@@ -201,7 +201,7 @@ TEST_CASE("the stored logits would notice any one norm or scale left out") {
 }
 
 TEST_CASE("the stored logits would notice an epsilon that is 100 times too large") {
-  for (const std::string name : {"tiny-e.F32", "tiny-dense.F32", "tiny-moe.F32"}) {
+  for (const std::string name : {"tiny-e.F32", "faint.F32"}) {
     CAPTURE(name);
     EditedModel edited(name);
     edited.set("gemma4.attention.layer_norm_rms_epsilon", 1e-4F);

@@ -63,11 +63,11 @@ TEST_CASE("the graph narrows at the last layer that owns a cache") {
   const auto ops_on_all_rows = [](const kernels::Program& program) {
     return std::ranges::count(program.ops, Rows::all, &kernels::Op::rows);
   };
-  const kernels::Program skipping = lower(tiny.weights, {128, 8}).program;
+  const kernels::Program skipping = build_graph(tiny.weights, {128, 8}).program;
   CHECK(skipping.caches.size() == 3);
   CHECK(ops_on_all_rows(skipping) == 4 + 2 * 7 + 1);
 
-  const kernels::Program full = lower(tiny.weights, {128, 8, true}).program;
+  const kernels::Program full = build_graph(tiny.weights, {128, 8, true}).program;
   CHECK(full.ops.size() == 4 + 6 * 7 + 1);
   CHECK(ops_on_all_rows(full) == 4 + 6 * 7);
 

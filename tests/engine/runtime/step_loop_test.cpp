@@ -24,10 +24,10 @@ class Stepper {
     Job job = {&sequence, &generator, [](const SampledToken&) { return true; }};
   };
 
-  explicit Stepper(const std::filesystem::path& mmproj = {}) {
+  explicit Stepper(const std::filesystem::path& mmproj = {}, int batch = batch_rows) {
     LoadOptions options = targets().front();
     options.context = 4096;
-    options.batch = batch_rows;
+    options.batch = batch;
     options.mmproj = mmproj;
     model_ = LoadedModel::load(model_path("tiny-e.qat"), options);
   }
@@ -41,9 +41,9 @@ class Stepper {
     return answer;
   }
 
-  Answer& add_image(std::uint8_t shade) {
+  Answer& add_image(std::uint8_t shade, std::vector<Message> history = {}) {
     const Image image(1, 1, std::array<std::uint8_t, 3>{shade}, 70);
-    const std::vector<Message> history = {{.text = "What is this?", .images = {{image}}}};
+    history.push_back({.text = "What is this?", .images = {{image}}});
     return add(model_->chat_format().prompt(history, {}), 1, 0, history);
   }
 
@@ -136,6 +136,14 @@ TEST_CASE("an image is encoded in pieces, and an answer gets a token between any
   CHECK(with_image.num_generated() == 1);
 }
 
+TEST_CASE("a prompt that waits for the encoder does not hold up one with the same first page") {
+  Stepper stepper(model_path("mmproj-tiny-e.F32"), 1024);
+  Stepper::Answer& with_image = stepper.add_image(1, {{Role::system, std::string(300, '7')}});
+  stepper.step();
+  REQUIRE(with_image.sequence.media().is_waiting());
+  CHECK(stepper.steps_until_done(stepper.add(with_image.sequence.tokens().first(200))) == 1);
+}
+
 TEST_CASE("images that share the encoder give the tokens that they do alone, even if one leaves") {
   const auto mmproj = model_path("mmproj-tiny-e.F32");
   Stepper alone(mmproj);
@@ -190,7 +198,7 @@ TEST_CASE("an exception while drafting for one answer fails that answer alone") 
   sound.generator.drafter = std::make_unique<FaultyDrafter>(-1);
   stepper.steps_until_done(sound);
 
-  CHECK(sound.generator.finish() == Finish::length);
+  CHECK(sound.generator.finish_reason() == Finish::length);
   CHECK(sound.generator.statistics().drafted_tokens > 0);
   REQUIRE(faulty.job.failure);
   CHECK_THROWS_WITH(std::rethrow_exception(faulty.job.failure), "the drafter fell over");

@@ -19,7 +19,7 @@ inline void compute(StepLoop& loop, SequenceState& sequence) {
 /// A step loop on a placement that the test has chosen.
 struct BareLoop {
   BareLoop(const Weights& weights, PlacementOption placement)
-      : runner(std::move(placement)), encoder(weights.shape, {}), loop(runner, runner, encoder) {}
+      : runner(std::move(placement)), encoder(weights.config, {}), loop(runner, runner, encoder) {}
 
   ModelRunner runner;
   EncoderCache encoder;

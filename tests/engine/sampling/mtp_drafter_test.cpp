@@ -132,9 +132,9 @@ TEST_CASE("no step of a model or its assistant writes what it reads") {
   Weights weights = find_weights(file);
   add_assistant(assistant_file, weights);
   int overlaps = 0;
-  for (int layers = 0; layers <= weights.shape.layer_count(); ++layers) {
+  for (int layers = 0; layers <= weights.config.layer_count(); ++layers) {
     for (const bool all_layers : {false, true}) {
-      Graph graph = lower(weights, {64, 8, all_layers, {layers, layers}});
+      Graph graph = build_graph(weights, {64, 8, all_layers, {layers, layers}});
       for (kernels::Op& step : graph.program.ops) {
         const kernels::split::Operands operands(step);
         for (const kernels::Buffer* written : operands.written)

@@ -59,10 +59,10 @@ void check_departs_at(const Outcomes& outcomes, int layer) {
   }
 }
 
-/// Multiplies the f16 scale of every eighth block by 1.25 or so.
+/// Multiplies the f16 scale of every fourth block by 1.25 or so.
 void spoil_scales(EditedModel::Tensor& tensor, int scale_offset) {
   const std::size_t block_bytes = gguf::type_info(tensor.type).block_bytes;
-  for (std::size_t block = 0; block < tensor.data.size(); block += 8 * block_bytes) {
+  for (std::size_t block = 0; block < tensor.data.size(); block += 4 * block_bytes) {
     std::byte& exponent_and_top_bits = tensor.data[block + scale_offset + 1];
     exponent_and_top_bits = std::byte(std::to_integer<int>(exponent_and_top_bits) + 1);
   }
@@ -162,7 +162,8 @@ TEST_CASE("a published window that is off by one is found") {
     const Outcomes outcomes =
         outcomes_of(checker, model.set(window_key, wrong).save(), targets().front());
     check_departs_at(outcomes, 0);
-    CHECK(outcomes.decode.layers[0].position >= window - 1);
+    CHECK(outcomes.prefill.layers[0].extra_window == wrong - window);
+    CHECK(outcomes.decode.layers[0].extra_window == wrong - window);
   }
 }
 

@@ -37,7 +37,7 @@ class KernelsTest(ProgramTest):
     def test_every_type_passes(self):
         arguments = ("--isa", "auto", "--shape", "64x256", "--type", "all", "--rows", 2)
         (sheet,) = self.sheets(*BRIEFLY, *arguments, "--no-peers")
-        self.assertEqual(len({case["type"] for case in sheet["cases"] if case["passed"]}), 15)
+        self.assertEqual(len({case["type"] for case in sheet["cases"] if case["passed"]}), 22)
         self.assertNotIn("peer", sheet)
 
     def test_work_is_counted(self):
