@@ -165,7 +165,7 @@ TEST_CASE("requests end although a sequence or another scheduler holds their sha
   std::vector<Request> requests;
   for (int i = 1; i <= 4; ++i)
     requests.push_back(
-        (i % 2 == 0 ? first : second).submit(sample_tokens(6 * page, i), exactly(page)));
+        (i % 2 == 0 ? first : second).complete(sample_tokens(6 * page, i), exactly(page)));
   for (Request& request : requests) CHECK(request.wait().statistics.generated_tokens == page);
 }
 

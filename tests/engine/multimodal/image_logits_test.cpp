@@ -103,7 +103,7 @@ TEST_CASE("only the larger models let an image's first token see its last") {
                    .tables = pages.tables(),
                    .num_outputs = count,
                    .logits = logits,
-                   .vectors = vectors};
+                   .embeddings = vectors};
     model->runner().run(std::array{&chunk});
     logits.resize((count - 1) * vocabulary_size);
     return logits;
