@@ -57,6 +57,8 @@ target_compile_options(carat PRIVATE -O1)
 
 # Boost.Beast is slow to compile, so it stays out of the unity build. Only its headers are used.
 set_source_files_properties(server/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Older versions of Asio would otherwise use std::result_of, which libc++ has removed.
+target_compile_definitions(carat PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT)
 target_link_libraries(carat PRIVATE Boost::headers ZLIB::ZLIB)
 
 # The program looks for the bundled models in ../share/carat, whether installed or not.

@@ -27,7 +27,8 @@ inline constexpr Limit float_weights = {"float weights", 3e-3, 3e-3};
 inline constexpr Limit quantised_weights = {"quantised weights", 0.1, 0.1};
 inline constexpr Limit quantised_median = {"quantised weights, median row", 0.05, 0.05};
 /// Where an MoE router nearly ties, rounding may swap the last of a token's experts for the next.
-inline constexpr Limit router_tie = {"near a router's tie", 0.2, 0.2};
+/// The small models use two experts, and a swap moves their logits by up to 29%.
+inline constexpr Limit router_tie = {"near a router's tie", 0.4, 0.4};
 
 /// An error that no rounding of float weights explains.
 inline constexpr double clear_difference = 0.01;
