@@ -6,11 +6,12 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 set(kernel_sources
-  encoder/launch.cu launch.cu launch_attention.cu launch_matmul.cu launch_persistent.cu)
+  encoder/launch.cu launch.cu launch_attention.cu launch_matmul.cu launch_persistent.cu
+  launch_tiled_matmul.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 carat_library(cuda
   backend.cpp blas.cpp executor.cpp hardware.cpp layout.cpp planner.cpp runtime.cpp staging.cpp
-  weights.cpp workspace.cpp encoder/backend.cpp encoder/memory.cpp ${kernel_sources})
+  upload.cpp weights.cpp workspace.cpp encoder/backend.cpp encoder/memory.cpp ${kernel_sources})
 set_target_properties(carat_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 target_compile_definitions(carat_cuda PRIVATE CARAT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_options(carat_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;\

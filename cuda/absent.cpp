@@ -4,7 +4,7 @@
 
 namespace carat::kernels {
 
-ComputeDevice open_gpu(const std::string& /*isa*/) {
+ComputeDevice open_gpu(const GpuOptions& /*options*/) {
   throw Error("this build of carat has no CUDA support");
 }
 

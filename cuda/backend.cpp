@@ -17,23 +17,29 @@ using kernels::TokenLogit;
 kernels::Footprint measure(const Program& program, const Hardware& hardware) {
   Arena weight_arena;
   Arena scratch_arena;
-  const Workspace workspace(program, DeviceWeights(program, weight_arena), hardware, scratch_arena);
+  const DeviceWeights weights(program, weight_arena);
+  const Workspace workspace(program, weights, hardware, scratch_arena);
   return {weight_arena.used(), scratch_arena.used()};
 }
 
 class CudaBackend final : public kernels::Backend {
  public:
-  CudaBackend(const Program& program, const Hardware& hardware, const kernels::Footprint& sizes)
+  CudaBackend(const Program& program, const Hardware& hardware, const kernels::Footprint& sizes,
+              int threads)
       : program_(program),
         hardware_(hardware),
         weight_memory_(allocate_device(sizes.weights, "the weights")),
-        weights_(load_weights()),
+        weights_(lay_out_weights()),
+        uploader_(upload_weights(threads)),
         scratch_memory_(allocate_device(sizes.scratch, "scratch")),
         workspace_(lay_out_workspace()),
-        staging_(program),
+        staging_(program, threads),
         candidates_(
             allocate_pinned(sizeof(TokenLogit) * kernels::max_candidates * program.max_outputs)),
-        executor_(hardware_, workspace_, stream_.get()) {}
+        executor_(
+            hardware_, workspace_,
+            uploader_ ? std::make_unique<WeightStream>(weights_.streamed(), *uploader_) : nullptr,
+            stream_.get()) {}
 
   std::string description() const override {
     return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
@@ -43,15 +49,17 @@ class CudaBackend final : public kernels::Backend {
   void run(const kernels::Batch& batch, int stage) override {
     if (batch.rows.empty()) return;
     if (program_.is_entry(stage)) {
+      if (uploader_) synchronise(stream_.get());  // the last batch may have left out its last stage
       not_finite() = 0;
       shape_ = staging_.upload(batch, stage, stream_.get());
     }
-    const Blas* blas = shape_.rows >= blas_rows ? load_blas() : nullptr;
+    const Blas* blas = shape_.rows >= workspace_.least_blas_rows ? load_blas() : nullptr;
     executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(),
                    &not_finite(), blas != nullptr},
                   shape_, stage, blas);
     candidate_count_ = batch.candidates;
-    synchronise(stream_.get());
+    // Streamed weights can travel ahead only if the host does not wait between stages.
+    if (!uploader_ || stage + 1 == program_.end_of_pass(stage)) synchronise(stream_.get());
   }
 
   std::span<const TokenLogit> candidates(int row) const override {
@@ -77,11 +85,16 @@ class CudaBackend final : public kernels::Backend {
   bool has_cublas() const { return blas_ && *blas_ != nullptr; }
 
  private:
-  DeviceWeights load_weights() const {
+  DeviceWeights lay_out_weights() const {
     Arena arena(weight_memory_.get());
-    DeviceWeights weights(program_, arena);
-    weights.upload(hardware_, stream_.get());
-    return weights;
+    return {program_, arena};
+  }
+
+  /// Returns the uploader if it is still needed. Otherwise the scratch takes its memory.
+  std::unique_ptr<Uploader> upload_weights(int threads) const {
+    auto uploader = std::make_unique<Uploader>(weights_.piece_bytes(), hardware_, threads);
+    weights_.upload(*uploader);
+    return weights_.streamed().empty() ? nullptr : std::move(uploader);
   }
 
   Workspace lay_out_workspace() const {
@@ -90,7 +103,6 @@ class CudaBackend final : public kernels::Backend {
   }
 
   const Blas* load_blas() {
-    if (workspace_.blas_workspace_bytes == 0) return nullptr;
     if (!blas_) {
       blas_ = Blas::load(stream_.get(), workspace_.blas_workspace, workspace_.blas_workspace_bytes);
     }
@@ -125,6 +137,7 @@ class CudaBackend final : public kernels::Backend {
   CudaStream stream_ = make_stream();
   DeviceMemory weight_memory_;
   DeviceWeights weights_;
+  std::unique_ptr<Uploader> uploader_;  ///< null unless weights are streamed
   DeviceMemory scratch_memory_;
   Workspace workspace_;
   Staging staging_;
@@ -141,13 +154,20 @@ class CudaBackend final : public kernels::Backend {
 
 kernels::Footprint footprint(const Program& program, const Options& options) {
   kernels::Footprint sizes = measure(program, find_hardware(options));
-  sizes.scratch += Staging::device_bytes(program);
+  sizes.scratch += Staging::device_bytes(program) + Staging::unused_slab_bytes(program);
+  // The ring for streamed weights shares the weights' allocation, but it is scratch.
+  Arena arena;
+  if (const DeviceWeights weights(program, arena); !weights.streamed().empty()) {
+    sizes.weights -= weights.ring_bytes();
+    sizes.scratch += weights.ring_bytes() + weights.piece_bytes();
+  }
   return sizes;
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {
   const Hardware hardware = find_hardware(options);
-  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware));
+  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware),
+                                       options.threads);
 }
 
 bool has_cublas(const kernels::Backend& backend) {

@@ -1,15 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
-#include "kernels/backend.h"
+#include "kernels/device.h"
 
 namespace carat::cuda {
 
-struct Options {
-  std::string isa = "auto";  ///< "auto" or one of the device's instruction_sets
-};
+using Options = kernels::GpuOptions;
 
 /// Device memory only: tables that are merely gathered stay on the host.
 kernels::Footprint footprint(const kernels::Program& program, const Options& options);

@@ -32,22 +32,21 @@ class Cublas final : public Blas {
     if (handle_ != nullptr) call<decltype(cublasDestroy_v2)>("cublasDestroy_v2", handle_);
   }
 
+  /// A library that is older than the card starts, and fails only when it multiplies. So this tries
+  /// a small matmul on whatever the workspace holds, before cuBLAS is given that.
   bool start(cudaStream_t stream, std::byte* workspace, std::size_t bytes) {
+    constexpr int side = 64;
+    const Floats output = {reinterpret_cast<float*>(workspace) + side * side, side};
     return gemm_ != nullptr && call<decltype(cublasCreate_v2)>("cublasCreate_v2", &handle_) &&
            call<decltype(cublasSetStream_v2)>("cublasSetStream_v2", handle_, stream) &&
+           try_multiply({workspace, side, workspace, side, side, output}) ==
+               CUBLAS_STATUS_SUCCESS &&
            call<decltype(cublasSetWorkspace_v2)>("cublasSetWorkspace_v2", handle_, workspace,
                                                  bytes);
   }
 
   void multiply(const Gemm& gemm) const override {
-    // cuBLAS is column-major, so it sees every matrix transposed.
-    const float one = 1;
-    const float zero = 0;
-    const cudaDataType type = gemm.f16 ? CUDA_R_16F : CUDA_R_16BF;
-    const cublasStatus_t status = gemm_(
-        handle_, CUBLAS_OP_T, CUBLAS_OP_N, gemm.weight_rows, gemm.rows, gemm.columns, &one,
-        gemm.weights, type, gemm.columns, gemm.activations, type, gemm.columns, &zero,
-        gemm.output.data, CUDA_R_32F, gemm.output.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    const cublasStatus_t status = try_multiply(gemm);
     if (status != CUBLAS_STATUS_SUCCESS) {
       throw Error(fmt::format("cuBLAS failed with status {} on a matmul of {} x {} x {}",
                               static_cast<int>(status), gemm.rows, gemm.weight_rows, gemm.columns));
@@ -55,6 +54,17 @@ class Cublas final : public Blas {
   }
 
  private:
+  cublasStatus_t try_multiply(const Gemm& gemm) const {
+    // cuBLAS is column-major, so it sees every matrix transposed.
+    const float one = 1;
+    const float zero = 0;
+    const cudaDataType type = gemm.f16 ? CUDA_R_16F : CUDA_R_16BF;
+    return gemm_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, gemm.weight_rows, gemm.rows, gemm.columns, &one,
+                 gemm.weights, type, gemm.columns, gemm.activations, type, gemm.columns, &zero,
+                 gemm.output.data, CUDA_R_32F, gemm.output.stride, CUBLAS_COMPUTE_32F,
+                 CUBLAS_GEMM_DEFAULT);
+  }
+
   template <class Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(dlsym(library_, name));
@@ -78,7 +88,9 @@ std::unique_ptr<Blas> Blas::load(cudaStream_t stream, std::byte* workspace,
   void* const library = open_library();
   if (library == nullptr) return nullptr;
   auto blas = std::make_unique<Cublas>(library);
-  return blas->start(stream, workspace, workspace_bytes) ? std::move(blas) : nullptr;
+  if (blas->start(stream, workspace, workspace_bytes)) return blas;
+  cudaGetLastError();  // so that the next launch is not blamed
+  return nullptr;
 }
 
 }  // namespace carat::cuda

@@ -23,7 +23,7 @@ struct Gemm {
 
 class Blas {
  public:
-  /// Null if the library is missing or will not start.
+  /// Null if the library is missing, or does not work on this card.
   static std::unique_ptr<Blas> load(cudaStream_t stream, std::byte* workspace,
                                     std::size_t workspace_bytes);
 

@@ -37,10 +37,11 @@ void Executor::run(const Resources& resources, const BatchShape& shape, int inde
   if (!tasks_uploaded_) upload_tasks(entry);
   // Capturing costs a few launches of the plan, so it waits for a shape that comes back. Before
   // CUDA 12.3 a graph cannot hold overlapping launches.
-  const bool replays = stage.segments.empty() && !stage.plan.empty() && shape.rows < blas_rows &&
+  const auto is_kernel = [](const auto& step) { return std::holds_alternative<Kernel>(step); };
+  const bool replays = !stage.graph && stage.segments.empty() && !stage.plan.empty() &&
+                       std::ranges::all_of(stage.plan, is_kernel) &&
                        (hardware_.family != Family::persistent || CUDART_VERSION >= 12030);
-  if (replays && !stage.graph && ++stage.uses > 1)
-    stage.graph = capture(stream_, [&] { queue(stage, nullptr); });
+  if (replays && ++stage.uses > 1) stage.graph = capture(stream_, [&] { queue(stage, nullptr); });
   if (stage.graph) return check(cudaGraphLaunch(stage.graph.get(), stream_), "launching a graph");
   queue(stage, blas);
 }
@@ -113,7 +114,9 @@ void Executor::queue(Stage& stage, const Blas* blas) {
       }
     }
     if (const auto* kernel = std::get_if<Kernel>(&stage.plan[i])) {
-      launch(kernel->task, kernel->shared_bytes, hardware_.family, stream_);
+      launch(kernel->task, {kernel->shared_bytes, hardware_.family, stream_, kernel->pieces});
+    } else if (const auto* fetch = std::get_if<Fetch>(&stage.plan[i])) {
+      weight_stream_->fetch(fetch->matrix, stream_);
     } else {
       blas->multiply(std::get<Gemm>(stage.plan[i]));
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <vector>
 
 #include "cuda/planner.h"
@@ -11,8 +12,13 @@ namespace carat::cuda {
 
 class Executor {
  public:
-  Executor(const Hardware& hardware, const Workspace& workspace, cudaStream_t stream)
-      : hardware_(hardware), workspace_(workspace), stream_(stream) {}
+  /// `weight_stream` is null unless the program has streamed ops.
+  Executor(const Hardware& hardware, const Workspace& workspace,
+           std::unique_ptr<WeightStream> weight_stream, cudaStream_t stream)
+      : hardware_(hardware),
+        workspace_(workspace),
+        weight_stream_(std::move(weight_stream)),
+        stream_(stream) {}
 
   /// Queues stage `index` of the plan for `shape`, made first unless it was used lately.
   void run(const Resources& resources, const BatchShape& shape, int index, const Blas* blas);
@@ -45,6 +51,7 @@ class Executor {
 
   const Hardware& hardware_;
   const Workspace& workspace_;
+  std::unique_ptr<WeightStream> weight_stream_;
   cudaStream_t stream_;
   std::list<Entry> entries_;  ///< the most recently used first
   /// Whether the GPU has the front entry's tasks, and counters that agree with its segments.

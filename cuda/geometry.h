@@ -48,7 +48,7 @@ CARAT_EVERYWHERE int operand_row_bytes(Form form, int width) {
   return (chunk_count(width) | 1) * static_cast<int>(sizeof(Q8Chunk));
 }
 
-/// Matmuls are compiled for blocks of 8, 16 and 32 rows.
+/// Matmuls are compiled for blocks of 8 and 16 rows.
 CARAT_EVERYWHERE int compiled_rows(int block_rows) { return block_rows <= 8 ? 8 : block_rows; }
 
 /// A matmul's shared memory holds every warp's sums, then the operand unless it is read in place.
@@ -56,7 +56,14 @@ CARAT_EVERYWHERE int matmul_sums_bytes(int block_rows) {
   return block_warps * compiled_rows(block_rows) * strip_rows * 4;
 }
 
-/// Attention takes this many keys in a pass, 16 for each warp, in runs of 32.
+/// A block of the tiled matmul has four warps, with two strips each. Its shared memory holds two
+/// chunks of each token: one is multiplied while the next arrives.
+inline constexpr int tiled_threads = 128;
+inline constexpr int tiled_strips = 8;
+inline constexpr int tiled_tokens = 64;
+inline constexpr int tiled_shared_bytes = 2 * tiled_tokens * sizeof(Q8Chunk);
+
+/// Split-K attention takes this many keys in a pass, 16 for each warp, in runs of 32.
 inline constexpr int pass_keys = 16 * block_warps;
 inline constexpr int key_run = 32;
 
@@ -67,10 +74,21 @@ CARAT_EVERYWHERE int query_row_bytes(int head_size, int element_bytes) {
 }
 inline constexpr int score_row_bytes = 4 * pass_keys + 64;
 
-/// Queries, scores, and a pair of floats for each query.
-CARAT_EVERYWHERE int attention_shared_bytes(int query_tiles, int head_size, int element_bytes) {
-  return 8 * query_tiles * (query_row_bytes(head_size, element_bytes) + score_row_bytes + 8);
+/// Eight queries, their scores, and a pair of floats for each.
+CARAT_EVERYWHERE int attention_shared_bytes(int head_size, int element_bytes) {
+  return 8 * (query_row_bytes(head_size, element_bytes) + score_row_bytes + 8);
 }
+
+/// Prefill attention has eight warps, as each needs all of its 255 registers. It keeps
+/// three padded panels of keys or values in shared memory, and there pairs of warps add up their
+/// scores. Together that is just under Turing's 64 KiB.
+inline constexpr int prefill_attention_warps = 8;
+inline constexpr int prefill_attention_threads = 32 * prefill_attention_warps;
+inline constexpr int panel_width = 256;
+inline constexpr int panel_stages = 3;
+inline constexpr int panel_bytes = key_run * (2 * panel_width + 64) + 128;
+inline constexpr int prefill_attention_shared_bytes =
+    panel_stages * panel_bytes + prefill_attention_warps / 2 * 16 * key_run * 4;
 
 /// A multiprocessor loads this many keys in about the time that combining splits takes, so smaller
 /// splits gain nothing, and neither does splitting a single pass.

@@ -34,15 +34,31 @@ cudaDeviceProp first_device() {
   return device;
 }
 
-/// A build for older cards alone still runs on a newer one, without the persistent kernel.
-Family best_built_family(const cudaDeviceProp& device) {
-  const Family best = best_family(device.name, 10 * device.major + device.minor);
-  const bool has_persistent = prepare_persistent(static_cast<int>(device.sharedMemPerBlockOptin));
-  return best == Family::persistent && !has_persistent ? Family::mma : best;
+int capability_of(const cudaDeviceProp& device) { return 10 * device.major + device.minor; }
+
+/// The A100, H100 and B200 and their kin, as against the GeForce cards and those that share their
+/// chips. They have twice the shared memory.
+bool is_data_centre(int capability) {
+  return capability == 80 || (capability >= 90 && capability < 110);
 }
 
-std::vector<std::string> names_down_from(Family family) {
-  return {family_names.rend() - static_cast<int>(family) - 1, family_names.rend()};
+/// Returns the families that the card runs, the fastest first. A build for older cards alone still
+/// runs on a newer one, without the persistent kernel.
+std::vector<Family> families_of(const cudaDeviceProp& device) {
+  const Family best = best_family(device.name, capability_of(device));
+  const bool has_persistent = prepare_persistent(static_cast<int>(device.sharedMemPerBlockOptin));
+  std::vector<Family> families = {Family::dp4a};
+  if (best != Family::dp4a) families.insert(families.begin(), Family::mma);
+  if (has_persistent)
+    families.insert(best == Family::persistent ? families.begin() : families.end(),
+                    Family::persistent);
+  return families;
+}
+
+std::vector<std::string> names_of(const std::vector<Family>& families) {
+  std::vector<std::string> names(families.size());
+  std::ranges::transform(families, names.begin(), family_name);
+  return names;
 }
 
 }  // namespace
@@ -54,7 +70,8 @@ Family best_family(std::string_view name, int capability) {
     throw Error(fmt::format("the {} has compute capability {}.{}, and carat needs 7.5 or more",
                             name, capability / 10, capability % 10));
   }
-  if (capability >= 90) return Family::persistent;
+  // The persistent kernel needs room for its list of tasks beside the L1 cache.
+  if (capability >= 90 && is_data_centre(capability)) return Family::persistent;
   // Only the name tells a Turing with tensor cores from one that emulates them slowly.
   const bool has_tensor_cores =
       capability > 75 || name.find("RTX") != std::string_view::npos || name.ends_with(" T4");
@@ -63,21 +80,23 @@ Family best_family(std::string_view name, int capability) {
 
 Hardware find_hardware(const Options& options) {
   const cudaDeviceProp device = first_device();
-  const Family best = best_built_family(device);
+  const std::vector<Family> families = families_of(device);
   Hardware hardware{.name = device.name,
-                    .family = best,
+                    .family = families.front(),
                     .multiprocessors = device.multiProcessorCount,
                     .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
                     .l2_bytes = device.l2CacheSize,
-                    .has_bf16 = device.major >= 8};
-  if (options.isa == "auto" || options.isa == family_name(best)) return hardware;
+                    .has_bf16 = device.major >= 8,
+                    .has_fast_bf16 = is_data_centre(capability_of(device))};
+  if (options.isa == "auto" || options.isa == family_name(hardware.family)) return hardware;
 
-  const auto* const chosen = std::ranges::find(family_names, options.isa);
-  if (chosen - family_names.begin() > static_cast<int>(best)) {
+  const auto chosen = std::ranges::find(families, options.isa, family_name);
+  if (chosen == families.end()) {
     throw Error(fmt::format("the {} does not run those GPU kernels; it runs: {}", hardware.name,
-                            fmt::join(names_down_from(best), ", ")));
+                            fmt::join(names_of(families), ", ")));
   }
-  hardware.family = static_cast<Family>(chosen - family_names.begin());
+  hardware.family = *chosen;
+  hardware.has_fast_bf16 = false;
   hardware.has_bf16 = hardware.has_bf16 && hardware.tensor_cores();
   hardware.shared_bytes = std::min(
       hardware.shared_bytes, hardware.tensor_cores() ? ampere_shared_bytes : turing_shared_bytes);
@@ -88,9 +107,14 @@ Hardware find_hardware(const Options& options) {
 
 namespace carat::kernels {
 
-ComputeDevice open_gpu(const std::string& isa) {
+ComputeDevice open_gpu(const GpuOptions& options) {
   const cudaDeviceProp device = cuda::first_device();
-  const cuda::Options options = {isa};
+  if (options.on_notice && device.major > cuda::newest_built_capability() / 10) {
+    options.on_notice(fmt::format(
+        "this build has no machine code for the {}, so the driver compiles the kernels; the first "
+        "time, that takes minutes",
+        device.name));
+  }
   ComputeDevice gpu = {
       .name = device.name,
       .preferred_batch = cuda::preferred_batch,
@@ -98,8 +122,9 @@ ComputeDevice open_gpu(const std::string& isa) {
       .make_backend =
           [options](const auto& program) { return cuda::make_backend(program, options); },
       .encoder_footprint = [](const auto& program) { return cuda::footprint(program); },
-      .make_encoder = [](const auto& program) { return cuda::make_backend(program); },
-      .instruction_sets = cuda::names_down_from(cuda::best_built_family(device))};
+      .make_encoder =
+          [options](const auto& program) { return cuda::make_backend(program, options); },
+      .instruction_sets = cuda::names_of(cuda::families_of(device))};
   std::size_t total = 0;
   cuda::check(cudaMemGetInfo(&gpu.bytes, &total), "asking for the GPU's free memory");
   return gpu;

@@ -11,8 +11,8 @@ namespace carat::cuda {
 /// Kernel families. A card that runs one runs those before it too.
 enum class Family : std::uint8_t {
   dp4a,  ///< no tensor cores: GTX 16xx
-  mma,   ///< tensor cores, and a graph of launches: RTX 20 to 40, A100
-  /// Tensor cores, and one kernel for a whole decode step: Hopper and later.
+  mma,   ///< tensor cores, and a graph of launches: RTX 20 to 50, A100
+  /// Tensor cores, and one kernel for a whole decode step: H100 and later data-centre cards.
   /// Flags and descriptions call this family "resident".
   persistent,
 };
@@ -24,16 +24,21 @@ struct Hardware {
   int shared_bytes = 0;  ///< the most that one block may have
   int l2_bytes = 0;
   bool has_bf16 = false;
+  /// Whether cuBLAS in bf16 beats the int8 matmul on long prompts. A GeForce runs bf16 at a quarter
+  /// of its int8 rate, and a data-centre card at half.
+  bool has_fast_bf16 = false;
 
   bool tensor_cores() const { return family != Family::dp4a; }
   Form q8_form() const { return tensor_cores() ? Form::q8_mma : Form::q8_dp4a; }
 };
 
-/// A family that is forced on a better card also gets the shared memory of the cards that it is
-/// meant for, so that it runs as it would there. Throws Error if the card lacks the family.
+/// A family that is forced on a better card also gets the shared memory and the matmuls of the
+/// GeForce cards that it is meant for, so that it runs as it would there. Throws Error if the card
+/// lacks the family.
 Hardware find_hardware(const Options& options);
 
-/// For a compute capability such as 86. Throws Error if the card is too old.
+/// Returns the fastest family for a compute capability such as 86. Throws Error if the card is too
+/// old.
 Family best_family(std::string_view name, int capability);
 
 std::string_view family_name(Family family);

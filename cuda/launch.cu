@@ -11,8 +11,9 @@ namespace carat::cuda {
 namespace {
 
 template <class AnyTask>
-__global__ __launch_bounds__(block_threads) void task_kernel(const __grid_constant__ AnyTask task) {
-  auto block = LaunchedBlock<false>::begin();
+__global__ __launch_bounds__(block_threads) void task_kernel(const __grid_constant__ AnyTask task,
+                                                             int first_block) {
+  auto block = LaunchedBlock<false>::begin(first_block);
   run(task, block);
 }
 
@@ -22,9 +23,12 @@ __global__ __launch_bounds__(block_threads) void repack_kernel(const __grid_cons
   const int strip = (blockIdx.x * block_warps + warp()) / chunks;
   const int chunk = (blockIdx.x * block_warps + warp()) % chunks;
   if (strip >= job.strips) return;
+  const int within = (job.first + strip) % job.matrix_strips;
+  const int place = (job.first + strip) / job.matrix_strips * job.to.strips + job.first_strip +
+                    within + within / 2 * job.gap;
   with_format(job.to.format, [&](auto constant) {
     constexpr Format format = decltype(constant)::value;
-    auto& tile = strip_tiles<format>(job.to, job.first_strip + strip + strip / 2 * job.gap)[chunk];
+    auto& tile = strip_tiles<format>(job.to, place)[chunk];
     tile.pack({job.rows + (strip * strip_rows + fragment_row()) * job.row_bytes, job.row_bytes,
                chunk * tile_columns, job.to.columns, job.for_dp4a && Quantised<BlockOf<format>>});
   });
@@ -43,13 +47,15 @@ __global__ __launch_bounds__(block_threads) void widen_kernel(kernels::Matrix fr
 }  // namespace
 
 template <class AnyTask>
-void launch_task(const AnyTask& task, int shared_bytes, Family family, cudaStream_t stream) {
-  launch_kernel(task_kernel<AnyTask>, task, shared_bytes, family, stream);
+void launch_task(const AnyTask& task, const Launch& launch) {
+  launch_kernel<AnyTask>(task_kernel<AnyTask>, task, launch);
 }
 
-void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream) {
-  std::visit([&](const auto& any) { launch_task(any, shared_bytes, family, stream); }, task);
+void launch(const Task& task, const Launch& launch) {
+  std::visit([&](const auto& any) { launch_task(any, launch); }, task);
 }
+
+int newest_built_capability() { return std::max({__CUDA_ARCH_LIST__}) / 10; }
 
 void launch_repack(const Repack& repack, cudaStream_t stream) {
   const int tiles = repack.strips * chunk_count(repack.to.columns);

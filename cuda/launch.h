@@ -10,12 +10,20 @@
 
 namespace carat::cuda {
 
-using Task = std::variant<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask,
-                          GatherTask, CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask,
-                          SelectTask, DequantiseTask, EpilogueTask>;
+using Task =
+    std::variant<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask, GatherTask,
+                 CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask, SelectTask,
+                 DequantiseTask, EpilogueTask, TiledMatMulTask, PrefillAttentionTask>;
+
+struct Launch {
+  int shared_bytes;
+  Family family;
+  cudaStream_t stream;
+  int pieces = 1;  ///< the launches among which the task's blocks are divided
+};
 
 /// Runs one task as a kernel of its own.
-void launch(const Task& task, int shared_bytes, Family family, cudaStream_t stream);
+void launch(const Task& task, const Launch& launch);
 
 /// A task as the persistent kernel reads it.
 struct PersistentTask {
@@ -39,6 +47,9 @@ struct PersistentRun {
   unsigned repeat;
 };
 
+/// Returns the highest compute capability that the kernels were compiled for, such as 90.
+int newest_built_capability();
+
 /// Lets the persistent kernel have that much shared memory. Returns false if the build lacks the
 /// kernel, and throws Error if the build has no code for the card at all.
 bool prepare_persistent(int shared_bytes);
@@ -46,12 +57,15 @@ bool prepare_persistent(int shared_bytes);
 /// Returns false if the GPU, being shared, cannot hold a block on each multiprocessor at once.
 bool launch_persistent(const PersistentRun& run, int multiprocessors, cudaStream_t stream);
 
-/// Rearranges `strips` strips of file rows on the device into the tiles of `to`. They land from
-/// `first_strip` on, and `gap` strips are left free after every two.
+/// Rearranges file rows on the device into the tiles of `to`. They are `strips` strips, from
+/// `first` on, of a stack of matrices with `matrix_strips` each. A matrix lands from `first_strip`
+/// on in its own copy of `to`, and `gap` strips are left free after every two.
 struct Repack {
   const std::byte* rows;
   std::size_t row_bytes;
+  int first;
   int strips;
+  int matrix_strips;
   Tiles to;
   int first_strip;
   int gap;

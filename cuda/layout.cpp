@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "carat/error.h"
 #include "cuda/geometry.h"
@@ -14,8 +15,27 @@ namespace carat::cuda {
 namespace {
 
 int most_block_rows(Format format, int rows, const Hardware& hardware) {
-  if (rows <= 8 || !is_quantised(format)) return 8;
-  return rows <= 16 || !hardware.tensor_cores() ? 16 : 32;
+  return rows > 8 && is_quantised(format) && hardware.tensor_cores() ? 16 : 8;
+}
+
+/// How many queries a block of prefill attention takes.
+int block_queries(int head_size) { return 16 * prefill_attention_warps * panel_width / head_size; }
+
+void count_blocks(TiledMatMulTask& task, int row_groups, int splits) {
+  task.row_groups = row_groups;
+  task.split_chunks = divide_up(chunk_count(task.weights.columns), splits);
+  task.splits = divide_up(chunk_count(task.weights.columns), task.split_chunks);
+  task.blocks = row_groups * divide_up(task.weights.strips, tiled_strips) * task.splits;
+}
+
+/// Estimates a tiled matmul's time, in units of what a block takes for one chunk.
+double estimate_time(const TiledMatMulTask& task, const Hardware& hardware) {
+  constexpr double start_and_end = 1.5;
+  constexpr double least_blocks = 1.7;  // a block that is alone cannot keep a multiprocessor busy
+  const double extra_task = hardware.tensor_cores() ? 5 : 1.7;
+  const double blocks =
+      std::max<double>(divide_up(task.blocks, hardware.multiprocessors), least_blocks);
+  return blocks * (task.split_chunks + start_and_end) + (task.splits > 1 ? extra_task + blocks : 0);
 }
 
 /// A block must finish whole runs of 32 outputs if it gates or quantises them.
@@ -80,17 +100,42 @@ void spread_matmul(MatMulTask& task, const Hardware& hardware) {
   count_blocks(task, divide_up(task.rows, task.block_rows), blocks, hardware);
 }
 
-int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware) {
-  int size = 32;
-  for (const kernels::ExpertMatrices* stack : {&experts.gate, &experts.up, &experts.down}) {
-    const int typical = divide_up(rows * experts.used, experts.count());
-    size = std::min(size, most_block_rows(stack->first.format, typical, hardware));
+bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware) {
+  // The tiled matmul is twice as fast, but it takes some 5 microseconds longer to start and to end.
+  const double least_work = hardware.tensor_cores() ? 10e6 : 2e6;
+  const double work = 2.0 * rows * weights.strips * strip_rows * weights.columns;
+  return is_quantised(weights.format) && rows > most_block_rows(weights.format, rows, hardware) &&
+         work > least_work * hardware.multiprocessors;
+}
+
+void spread_matmul(TiledMatMulTask& task, const Hardware& hardware) {
+  const int row_groups = divide_up(task.rows, tiled_tokens);
+  const std::size_t split_floats = std::size_t{strip_rows} * task.weights.strips * task.rows;
+  const int most_splits = std::min<std::size_t>(chunk_count(task.weights.columns),
+                                                partial_floats(hardware) / split_floats);
+  count_blocks(task, row_groups, 1);
+  TiledMatMulTask other = task;
+  for (int splits = 2; splits <= most_splits; ++splits) {
+    count_blocks(other, row_groups, splits);
+    if (estimate_time(other, hardware) < estimate_time(task, hardware)) task = other;
   }
-  return size;
+}
+
+int expert_group_rows(const kernels::MoE& experts, int rows) {
+  // Half of the experts get more rows than is typical, so tiles pay sooner than in a dense layer.
+  const bool has_many = rows * experts.used > 8 * experts.count();
+  const bool are_quantised = is_quantised(experts.gate.first.format) &&
+                             is_quantised(experts.up.first.format) &&
+                             is_quantised(experts.down.first.format);
+  return has_many && are_quantised && rows > kernels::max_exact_rows ? tiled_tokens : 8;
+}
+
+void spread_matmul(TiledMatMulTask& task, const kernels::MoE& experts) {
+  count_blocks(task, experts.max_groups(task.rows, tiled_tokens), 1);
 }
 
 void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware) {
-  task.block_rows = expert_group_rows(experts, task.rows, hardware);
+  task.block_rows = expert_group_rows(experts, task.rows);
   const int groups = experts.max_groups(task.rows, task.block_rows);
   // A few rows split their sums as one row does.
   const int sharers = task.rows <= kernels::max_exact_rows ? experts.used : groups;
@@ -104,35 +149,58 @@ bool should_fuse(const MatMulTask& task) {
 }
 
 void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardware& hardware) {
-  const int ratio = task.heads / task.cache.heads;
-  const auto shape_as = [&](int query_tiles, bool shares_keys) {
-    task.query_tiles = query_tiles;
-    task.group = std::min(ratio, 8 * query_tiles);
-    task.tokens = shares_keys ? std::min(32, 8 * query_tiles / task.group) : 1;
-    task.blocks = divide_up(task.rows, task.tokens) * (task.heads / task.group);
+  task.group = std::min(task.heads / task.cache.heads, 8);
+  const auto take_tokens = [&](int tokens) {
+    task.tokens = tokens;
+    task.blocks = divide_up(task.rows, tokens) * (task.heads / task.group);
   };
 
-  // The more rows share a pass over the keys the better, while that keeps the card busy.
+  // Rows share a pass over the keys if that still keeps the card busy.
   task.partials.splits = task.partials.max_splits = 1;
   if (in_runs && task.rows > kernels::max_exact_rows) {
-    for (int query_tiles = hardware.tensor_cores() ? 8 : 1; query_tiles > 0; query_tiles /= 2) {
-      shape_as(query_tiles, true);
-      if (shared_bytes(task, hardware) <= hardware.shared_bytes &&
-          3 * task.blocks >= 2 * hardware.multiprocessors) {
-        return;
-      }
-    }
+    take_tokens(8 / task.group);
+    if (3 * task.blocks >= 2 * hardware.multiprocessors) return;
   }
 
-  shape_as(1, false);
+  take_tokens(1);
   const int sharers = task.rows <= kernels::max_exact_rows ? task.heads / task.group : task.blocks;
   task.partials.max_splits = std::max(1, attention_blocks(hardware) / sharers);
   task.partials.splits =
       keys <= pass_keys ? 1 : std::min(task.partials.max_splits, divide_up(keys, smallest_split));
   task.blocks *= task.partials.splits;
   const std::size_t cache_bytes =
-      std::size_t{4} * task.rows * task.cache.heads * task.cache.head_size * keys;
+      std::size_t{task.cache.token_bytes} * task.rows * task.cache.heads * keys;
   task.prefetches = cache_bytes <= static_cast<std::size_t>(hardware.l2_bytes) / 4;
+}
+
+bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware) {
+  const int blocks = task.rows * task.heads / block_queries(task.cache.head_size);
+  return task.rows > std::max(num_outputs, kernels::max_exact_rows) &&
+         blocks >= 0.4 * hardware.multiprocessors;
+}
+
+PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs) {
+  const int group = task.heads / task.cache.heads;
+  const int tokens = block_queries(task.cache.head_size) / group;
+  // Output rows come first in a batch, so they seldom follow their neighbours.
+  const int tiles = num_outputs + divide_up(task.rows - num_outputs, tokens);
+  return {tiles * task.cache.heads,
+          task.rows,
+          num_outputs,
+          task.heads,
+          group,
+          tokens,
+          task.cache,
+          task.queries,
+          task.query_norm,
+          task.output};
+}
+
+int count_launches(double work, const Hardware& hardware) {
+  // The slowest card does 190 GFLOP a second on each multiprocessor, so a launch takes a third of a
+  // second even if its kernel reaches only a quarter of that.
+  constexpr double most_work = 16e9;
+  return 1 + static_cast<int>(work / (most_work * hardware.multiprocessors));
 }
 
 int shared_bytes(const MatMulTask& task) {
@@ -140,8 +208,7 @@ int shared_bytes(const MatMulTask& task) {
 }
 
 int shared_bytes(const AttentionTask& task, const Hardware& hardware) {
-  return attention_shared_bytes(task.query_tiles, task.cache.head_size,
-                                hardware.tensor_cores() ? 2 : 4);
+  return attention_shared_bytes(task.cache.head_size, hardware.tensor_cores() ? 2 : 4);
 }
 
 }  // namespace carat::cuda

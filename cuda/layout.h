@@ -11,18 +11,34 @@ namespace carat::cuda {
 /// Up to max_exact_rows, the row count does not change the order of any sum.
 void spread_matmul(MatMulTask& task, const Hardware& hardware);
 
+/// Whether so many rows go to the tiled matmul.
+bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware);
+
+/// Splits the columns among blocks too, if there would otherwise be too few to fill the card.
+void spread_matmul(TiledMatMulTask& task, const Hardware& hardware);
+
 /// The most rows of one expert that a block takes, in a batch of `rows`.
-int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware);
+int expert_group_rows(const kernels::MoE& experts, int rows);
 
 /// Spreads one of the matmuls of a MoE op.
 void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware);
+void spread_matmul(TiledMatMulTask& task, const kernels::MoE& experts);
 
 /// Whether every block may as well prepare the input for itself, which saves a task.
 bool should_fuse(const MatMulTask& task);
 
-/// Sets `blocks`, `group`, `tokens`, `query_tiles` and the split counts from the task's rows, heads
+/// Sets `blocks`, `group`, `tokens` and the split counts from the task's rows, heads
 /// and cache, for rows that span at most `keys` keys.
 void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardware& hardware);
+
+/// Whether a task whose rows are mostly runs has enough queries to fill the card without splitting
+/// the keys, and that task as prefill attention.
+bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware);
+PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs);
+
+/// Returns among how many launches a task of `work` arithmetic operations is divided. A card with a
+/// display has a watchdog, which resets it if one launch takes two seconds.
+int count_launches(double work, const Hardware& hardware);
 
 int shared_bytes(const MatMulTask& task);
 int shared_bytes(const AttentionTask& task, const Hardware& hardware);

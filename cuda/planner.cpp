@@ -106,10 +106,18 @@ class Planner : Resources {
     };
     const auto multiply = [&](const Tiles& tiles, const Operand& operand,
                               const Epilogue& epilogue) {
-      MatMulTask task = matmul_task(tiles, operand, epilogue);
+      fetch(tiles);
+      const double work = matmul_work(tiles) * experts.used;
+      if (expert_group_rows(experts, rows_) == tiled_tokens) {
+        TiledMatMulTask task = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
+        task.groups = workspace.expert_groups;
+        spread_matmul(task, experts);
+        return add(task, tiled_shared_bytes, work);
+      }
+      MatMulTask task = matmul_task<MatMulTask>(tiles, operand, epilogue);
       task.groups = workspace.expert_groups;
       spread_matmul(task, experts, hardware);
-      add(task, shared_bytes(task));
+      add(task, shared_bytes(task), work);
     };
 
     const int width = experts.gate.first.rows;
@@ -132,7 +140,7 @@ class Planner : Resources {
   }
 
   void route(const kernels::MoE& experts) {
-    const int group_rows = expert_group_rows(experts, rows_, hardware);
+    const int group_rows = expert_group_rows(experts, rows_);
     RouteTask task{.blocks = divide_up(rows_, block_warps),
                    .chooses = true,
                    .sorts = rows_ <= block_warps,
@@ -197,17 +205,35 @@ class Planner : Resources {
     task.partials = {workspace.partial_values, workspace.partial_statistics, 1, 1};
     task.output = {floats(attention.output), fuse_into_next(attention.output),
                    attention.output.width};
-    spread_attention(task, shape_.keys[task.cache.pool], shape_.in_runs, hardware);
-    plan_.emplace_back(Kernel{task, shared_bytes(task, hardware), is_latency_bound(rows_)});
+    const int keys = shape_.keys[task.cache.pool];
+    const double work = 4.0 * rows_ * attention.queries.width * keys;
+    if (shape_.in_runs && is_prefill(task, shape_.num_outputs, hardware))
+      return add(spread_prefill(task, shape_.num_outputs), prefill_attention_shared_bytes, work);
+
+    spread_attention(task, keys, shape_.in_runs, hardware);
+    add(task, shared_bytes(task, hardware), work);
+    if (task.cache.format != Format::f16) std::get<Kernel>(plan_.back()).latency_bound = false;
     if (task.partials.splits > 1) {
       add(CombineTask{rows_ * task.heads, task.heads, task.cache, task.partials, task.output},
           combine_shared_bytes);
     }
   }
 
-  MatMulTask matmul_task(const Tiles& tiles, const Operand& operand,
-                         const Epilogue& epilogue) const {
-    MatMulTask task{};
+  /// A streamed op fetches each of its matrices just before it multiplies it.
+  void fetch(const Tiles& tiles) {
+    if (!program.ops[op_].streamed) return;
+    const auto index = static_cast<int>(&tiles - weights.matrices(op_).data());
+    plan_.emplace_back(Fetch{weights.first_streamed(op_) + index});
+  }
+
+  double matmul_work(const Tiles& tiles) const {
+    return 2.0 * rows_ * tiles.strips * strip_rows * tiles.columns;
+  }
+
+  template <class AnyMatMul>
+  AnyMatMul matmul_task(const Tiles& tiles, const Operand& operand,
+                        const Epilogue& epilogue) const {
+    AnyMatMul task{};
     task.rows = rows_;
     task.weights = tiles;
     task.operand = operand;
@@ -219,8 +245,8 @@ class Planner : Resources {
   void multiply(const Tiles& tiles, const Input& input, Epilogue epilogue,
                 const Buffer* result = nullptr) {
     const Form form = operand_form(tiles.format, rows_, hardware, has_blas);
-    MatMulTask task =
-        matmul_task(tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, epilogue);
+    MatMulTask task = matmul_task<MatMulTask>(
+        tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, epilogue);
 
     spread_matmul(task, hardware);
 
@@ -231,11 +257,32 @@ class Planner : Resources {
       task.operand = prepare(input, form);
     }
     if (result != nullptr) task.epilogue.output.operand = fuse_into_next(*result);
+    fetch(tiles);
     if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.epilogue);
+    if (is_tiled(tiles, rows_, hardware)) return multiply_tiled(tiles, task.operand, task.epilogue);
 
     spread_matmul(task, hardware);
     if (fused) task.feed = Feed::fused;
-    add(task, shared_bytes(task));
+    add(task, shared_bytes(task), matmul_work(tiles));
+  }
+
+  void multiply_tiled(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
+    TiledMatMulTask task = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
+    spread_matmul(task, hardware);
+    if (task.splits == 1) return add(task, tiled_shared_bytes, matmul_work(tiles));
+    const int width = tiles.strips * strip_rows;
+    const Floats sums = {workspace.partial_values, width};
+    task.epilogue = no_epilogue({sums, {}, width});
+    add(task, tiled_shared_bytes);
+    add_epilogue(sums, 0, epilogue, task.splits);
+  }
+
+  /// `sums` are those of the weight rows from `first` on.
+  void add_epilogue(Floats sums, int first, const Epilogue& epilogue, int splits = 1) {
+    const int halving = epilogue.kind == EpilogueKind::gate_pair ? 2 : 1;
+    const int width = sums.stride / halving;
+    add(EpilogueTask{divide_up(rows_ * (width / 4), block_threads), sums, first / halving, width,
+                     rows_, epilogue, splits});
   }
 
   void multiply_with_blas(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
@@ -253,10 +300,7 @@ class Planner : Resources {
                                        : Floats{output.data + first * strip_rows, output.stride};
       plan_.emplace_back(
           Gemm{workspace.dequantised_weights, width, operand.data, rows_, slab.columns, sums});
-      if (!has_epilogue) continue;
-      const int halving = epilogue.kind == EpilogueKind::gate_pair ? 2 : 1;
-      add(EpilogueTask{divide_up(rows_ * (width / halving / 4), block_threads), sums,
-                       first * strip_rows / halving, width / halving, rows_, epilogue});
+      if (has_epilogue) add_epilogue(sums, first * strip_rows, epilogue);
     }
   }
 
@@ -322,13 +366,17 @@ class Planner : Resources {
             .heads = cache.heads,
             .head_size = cache.head_size,
             .cos_sin = workspace.cos_sin[attention.rope],
-            .epsilon = program.epsilon};
+            .epsilon = program.epsilon,
+            .format = cache.format,
+            .token_bytes = static_cast<std::uint16_t>(cache.token_bytes())};
   }
 
   static bool is_latency_bound(int rows) { return rows <= kernels::max_exact_rows; }
   Floats floats(Buffer buffer) const { return workspace.floats(buffer); }
-  void add(const Task& task, int shared = 0) {
-    plan_.emplace_back(Kernel{task, shared, is_latency_bound(rows_)});
+  /// `work` is the number of arithmetic operations, for a task that may take long.
+  void add(const Task& task, int shared = 0, double work = 0) {
+    plan_.emplace_back(
+        Kernel{task, shared, is_latency_bound(rows_), count_launches(work, hardware)});
   }
 
   const BatchShape& shape_;

@@ -17,9 +17,15 @@ struct Kernel {
   int shared_bytes = 0;
   /// Whether latency rather than throughput sets its time. The persistent kernel takes only those.
   bool latency_bound = false;
+  int pieces = 1;  ///< the launches among which its blocks are divided
 };
 
-using Plan = std::vector<std::variant<Kernel, Gemm>>;
+/// Brings in one of the streamed matrices.
+struct Fetch {
+  int matrix;
+};
+
+using Plan = std::vector<std::variant<Kernel, Gemm, Fetch>>;
 
 /// What a plan's addresses point into.
 struct Resources {

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+#include <new>
+
 #include "carat/error.h"
 
 namespace carat::cuda {
@@ -30,21 +33,52 @@ PinnedMemory allocate_pinned(std::size_t bytes) {
   return PinnedMemory(static_cast<std::byte*>(memory));
 }
 
+StagingMemory allocate_staging(std::size_t bytes) {
+  void* memory = nullptr;
+  if (cudaHostAlloc(&memory, bytes, cudaHostAllocDefault) != cudaSuccess) {
+    cudaGetLastError();
+    memory = std::malloc(bytes);
+    if (memory == nullptr) throw std::bad_alloc();
+  }
+  return StagingMemory(static_cast<std::byte*>(memory));
+}
+
+void free_staging(void* memory) {
+  if (cudaFreeHost(memory) != cudaErrorInvalidValue) return;
+  cudaGetLastError();
+  std::free(memory);
+}
+
 void* PinnedResource::do_allocate(std::size_t bytes, std::size_t alignment) {
   if (bytes > most_pinned_bytes) return std::pmr::new_delete_resource()->allocate(bytes, alignment);
-  return allocate_pinned(bytes).release();
+  return allocate_staging(bytes).release();
 }
 
 void PinnedResource::do_deallocate(void* memory, std::size_t bytes, std::size_t alignment) {
   if (bytes > most_pinned_bytes)
     return std::pmr::new_delete_resource()->deallocate(memory, bytes, alignment);
-  cudaFreeHost(memory);
+  free_staging(memory);
 }
 
-CudaStream make_stream() {
+CudaStream make_stream(bool is_urgent) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, is_urgent ? -1 : 0),
+        "creating a stream");
   return CudaStream(stream);
+}
+
+CudaEvent make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return CudaEvent(event);
+}
+
+void record(const CudaEvent& event, cudaStream_t stream) {
+  check(cudaEventRecord(event.get(), stream), "recording an event");
+}
+
+void await(const CudaEvent& event, cudaStream_t stream) {
+  check(cudaStreamWaitEvent(stream, event.get()), "waiting for an event");
 }
 
 CudaGraph capture(cudaStream_t stream, const std::function<void()>& queue) {

@@ -4,37 +4,41 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <vector>
 
-#include <algorithm>
 #include "cuda/runtime.h"
 #include "cuda/tasks.h"
 #include "kernels/backend.h"
 
 namespace carat::cuda {
 
-/// The memory behind one pool's pages, allocated a slab at a time as they come into use.
+/// The memory behind one pool's pages. A page lies in a *frame* of device memory, and frames are
+/// allocated a slab at a time as they come into use. If their number is limited, the least recently
+/// used page is swapped out to the host.
 class PagePool {
  public:
-  explicit PagePool(std::size_t page_bytes)
-      : page_bytes_(page_bytes),
-        slab_pages_(std::max<std::size_t>(1, slab_bytes / std::max<std::size_t>(1, page_bytes))) {}
+  PagePool(std::size_t page_bytes, int most_frames);
 
-  std::byte* address(kernels::PageId page) {
-    if (page_bytes_ == 0) return nullptr;  // the pool's caches are all on another device
-    const std::size_t slab = page / slab_pages_;
-    if (slab >= slabs_.size()) slabs_.resize(slab + 1);
-    if (!slabs_[slab]) slabs_[slab] = allocate_device(slab_pages_ * page_bytes_, "the KV cache");
-    return slabs_[slab].get() + page % slab_pages_ * page_bytes_;
-  }
+  /// Says that a batch needs the page. All of its pages are pinned before any address is asked for.
+  void pin(kernels::PageId page, std::uint64_t batch);
+  std::byte* address(kernels::PageId page, cudaStream_t stream);
 
  private:
-  /// The driver rounds allocations up to 2 MiB. Pages of Gemma 4 tend to divide this evenly.
-  static constexpr std::size_t slab_bytes = 6 << 20;
+  struct Page {
+    std::byte* frame = nullptr;
+    std::uint64_t last_batch = 0;
+    std::unique_ptr<std::byte[]> swapped = {};
+  };
+
+  std::byte* take_frame(std::uint64_t batch, cudaStream_t stream);
 
   std::size_t page_bytes_;
-  std::size_t slab_pages_;
+  int most_frames_;  ///< 0 for no limit
+  int slab_frames_;
+  int num_frames_ = 0;
   std::vector<DeviceMemory> slabs_;
+  std::vector<Page> pages_;
 };
 
 /// All that a plan depends on. Batches of one shape differ only in what is staged.
@@ -54,9 +58,12 @@ struct BatchShape {
 
 class Staging {
  public:
-  explicit Staging(const kernels::Program& program);
+  Staging(const kernels::Program& program, int threads);
 
   static std::size_t device_bytes(const kernels::Program& program);
+
+  /// The most memory that is allocated for KV pages before any page needs it.
+  static std::size_t unused_slab_bytes(const kernels::Program& program);
 
   /// Starts the copy. The previous one must have completed.
   BatchShape upload(const kernels::Batch& batch, int entry, cudaStream_t stream);
@@ -76,10 +83,11 @@ class Staging {
   };
 
   void reserve(std::size_t bytes);
-  void list_pages(const kernels::Batch& batch);
+  void list_pages(const kernels::Batch& batch, cudaStream_t stream);
   void copy_table_rows(const kernels::Batch& batch, int entry);
 
   const kernels::Program& program_;
+  int threads_;
   std::vector<std::vector<int>> gather_ops_;  ///< of the pass that begins at each stage
   std::vector<std::size_t> gather_offsets_;   ///< by op
   std::size_t pages_offset_ = 0;
@@ -87,9 +95,10 @@ class Staging {
   std::vector<PagePool> pools_;
   std::vector<std::array<Reach, kernels::max_pools>> reaches_;  ///< by sequence
   std::vector<std::byte*> addresses_;
+  std::uint64_t num_batches_ = 0;
 
   std::size_t capacity_ = 0;
-  PinnedMemory host_;
+  StagingMemory host_;
   DeviceMemory device_;
 };
 

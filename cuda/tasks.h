@@ -11,7 +11,8 @@ namespace carat::cuda {
 
 using kernels::Format;
 
-/// Every task has this block size, so that one persistent kernel can run them all. With 128
+/// Every task of a decode step has this block size, so that one persistent kernel can run them all.
+/// With 128
 /// registers a thread, a block fills a multiprocessor.
 inline constexpr int block_threads = 512;
 inline constexpr int block_warps = block_threads / 32;
@@ -201,6 +202,20 @@ struct MatMulTask {
   const kernels::ExpertGroup* groups;
 };
 
+/// The int8 matmul for many rows. A block takes one group of rows, a few strips, and one split of
+/// `split_chunks` tiles. With several splits, an EpilogueTask adds up their results.
+struct TiledMatMulTask {
+  int blocks;
+  int rows;
+  int row_groups;
+  int splits;
+  int split_chunks;
+  Tiles weights;
+  Operand operand;
+  Epilogue epilogue;
+  const kernels::ExpertGroup* groups;  ///< as in MatMulTask
+};
+
 /// Dequantises strips to a plain bf16 matrix for cuBLAS.
 struct DequantiseTask {
   int blocks;
@@ -208,7 +223,7 @@ struct DequantiseTask {
   std::byte* output;
 };
 
-/// Applies an epilogue to `width` outputs, from `first_column` on, whose sums cuBLAS has left.
+/// Applies an epilogue to `width` outputs, from `first_column` on, whose sums a matmul has left.
 struct EpilogueTask {
   int blocks;
   Floats sums;
@@ -216,6 +231,7 @@ struct EpilogueTask {
   int width;
   int rows;
   Epilogue epilogue;
+  int splits = 1;  ///< how many runs of `rows` rows of `sums` are added up
 };
 
 /// One layer's part of the KV cache. The layout of a page is described in kernels/cache.cuh.
@@ -230,6 +246,8 @@ struct CacheView {
   int head_size;
   Floats cos_sin;
   float epsilon;
+  Format format;
+  std::uint16_t token_bytes;  ///< of one head's key and value
 };
 
 struct FreshKeys {
@@ -255,20 +273,34 @@ struct Partials {
 };
 
 /// A block takes one split of the keys, and the `group` query heads that share a KV head (GQA) for
-/// `tokens` rows. Those queries fill `query_tiles` tiles of eight.
+/// `tokens` rows. That makes eight queries at most.
 struct AttentionTask {
   int blocks;
   int rows;
   int heads;
   int group;
   int tokens;
-  int query_tiles;
   bool prefetches;  ///< whether all the keys are few enough to ask for at once
   CacheView cache;
   Floats queries;
   const float* query_norm;
   FreshKeys fresh;  ///< if present, a block first stores those of the batch's keys that it reads
   Partials partials;
+  Destination output;
+};
+
+/// A block takes all the keys, and the `group` query heads that share a KV head
+/// for `tokens` rows. Each of the first `lone_rows` rows gets blocks of its own.
+struct PrefillAttentionTask {
+  int blocks;
+  int rows;
+  int lone_rows;
+  int heads;
+  int group;
+  int tokens;
+  CacheView cache;
+  Floats queries;
+  const float* query_norm;
   Destination output;
 };
 

@@ -7,7 +7,6 @@
 
 #include "carat/error.h"
 #include "cuda/geometry.h"
-#include "cuda/launch.h"
 
 namespace carat::cuda {
 
@@ -15,7 +14,30 @@ DeviceWeights::DeviceWeights(const kernels::Program& program, Arena& arena) {
   for (const kernels::Rope& rope : program.ropes) place(rope.frequencies, arena);
   for (const kernels::Op& op : program.ops) {
     matrices_.emplace_back();
+    first_streamed_.push_back(static_cast<int>(streamed_.size()));
+    is_streamed_ = op.streamed;
     std::visit([&](const auto& kind) { this->place(kind, arena); }, op.kind);
+  }
+  place_streamed(program, arena);
+}
+
+/// The ring holds any two neighbours, so that one can arrive while the other is multiplied.
+void DeviceWeights::place_streamed(const kernels::Program& program, Arena& arena) {
+  for (std::size_t i = 0; i < streamed_.size(); ++i)
+    ring_bytes_ =
+        std::max(ring_bytes_, streamed_[i].bytes() + (i > 0 ? streamed_[i - 1].bytes() : 0));
+  std::byte* const ring = arena.take(ring_bytes_);
+  if (ring == nullptr) return;
+
+  std::size_t offset = 0;
+  auto source = streamed_.begin();
+  for (std::size_t op = 0; op < matrices_.size(); ++op) {
+    if (!program.ops[op].streamed) continue;
+    for (Tiles& tiles : matrices_[op]) {
+      if (offset + source->bytes() > ring_bytes_) offset = 0;
+      source->tiles.data = tiles.data = ring + offset;
+      offset += source++->bytes();
+    }
   }
 }
 
@@ -92,54 +114,25 @@ void DeviceWeights::place(std::span<const Stack> stacks, Format format, int coun
                           Arena& arena) {
   Tiles tiles{nullptr, 0, stacks[0].first.columns, format};
   for (const Stack& stack : stacks) tiles.strips += stack.first.rows / strip_rows;
-  tiles.data = arena.take(count * tiles.strips * strip_bytes(tiles));
-  matrices_.back().push_back(tiles);
-
-  constexpr int run_strips = gate_run / strip_rows;
-  int first_strip = 0;
-  for (const Stack& stack : stacks) {
-    uploads_.push_back({stack, count, tiles, first_strip, interleaved ? run_strips : 0});
-    first_strip += interleaved ? run_strips : stack.first.rows / strip_rows;
-  }
+  MatrixSource source = {{stacks.begin(), stacks.end()}, count, interleaved, tiles};
+  if (!is_streamed_) source.tiles.data = arena.take(source.bytes());
+  matrices_.back().push_back(source.tiles);
+  (is_streamed_ ? streamed_ : resident_).push_back(std::move(source));
 }
 
-void DeviceWeights::upload(const Hardware& hardware, cudaStream_t stream) const {
-  for (const auto& [host, device] : vectors_) {
-    copy_to_device(device, host.first, host.second * sizeof(float), stream);
+std::size_t DeviceWeights::piece_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto* sources : {&resident_, &streamed_}) {
+    for (const MatrixSource& source : *sources) bytes = std::max(bytes, source.piece_bytes());
   }
+  return bytes;
+}
 
-  // Rows pass through a buffer that is smaller than the scratch memory allocated after it.
-  std::size_t buffer_bytes = 4 << 20;
-  for (const Upload& upload : uploads_) {
-    buffer_bytes = std::max(buffer_bytes, gate_run * upload.passing_bytes());
-  }
-  const DeviceMemory buffer = allocate_device(buffer_bytes, "uploading weights");
-  const auto copy = [&](const kernels::Matrix& matrix, const Upload& to, int first_strip) {
-    const int piece = static_cast<int>(buffer_bytes / to.passing_bytes()) / gate_run * gate_run;
-    for (int row = 0; row < matrix.rows; row += piece) {
-      const int rows = std::min(piece, matrix.rows - row);
-      kernels::Matrix copy{matrix.format, rows, matrix.columns, buffer.get()};
-      copy_to_device(buffer.get(), matrix.row(row), copy.bytes(), stream);
-      if (to.widened_bytes() > 0) {
-        std::byte* const widened = buffer.get() + copy.bytes();
-        launch_widen(copy, widened, stream);
-        copy = {Format::f16, rows, matrix.columns, widened};
-      }
-      launch_repack({.rows = copy.data,
-                     .row_bytes = copy.row_bytes(),
-                     .strips = rows / strip_rows,
-                     .to = to.tiles,
-                     .first_strip = first_strip + row / strip_rows + row / gate_run * to.gap,
-                     .gap = to.gap,
-                     .for_dp4a = !hardware.tensor_cores()},
-                    stream);
-    }
-  };
-  for (const Upload& upload : uploads_) {
-    for (int i = 0; i < upload.count; ++i)
-      copy(upload.stack[i], upload, upload.first_strip + i * upload.tiles.strips);
-  }
-  synchronise(stream);
+void DeviceWeights::upload(Uploader& uploader) const {
+  for (const auto& [host, device] : vectors_)
+    copy_to_device(device, host.first, host.second * sizeof(float), uploader.stream());
+  for (const MatrixSource& source : resident_) uploader.upload(source);
+  synchronise(uploader.stream());
 }
 
 }  // namespace carat::cuda

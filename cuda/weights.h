@@ -5,18 +5,27 @@
 #include <span>
 #include <vector>
 
-#include "cuda/hardware.h"
-#include "cuda/runtime.h"
-#include "cuda/tasks.h"
+#include "cuda/upload.h"
 
 namespace carat::cuda {
 
 class DeviceWeights {
  public:
-  /// Gives everything its place in `arena`, and copies nothing yet.
+  /// Gives everything its place in `arena`, and copies nothing yet. The matrices of streamed ops
+  /// take turns in a ring at its end.
   DeviceWeights(const kernels::Program& program, Arena& arena);
 
-  void upload(const Hardware& hardware, cudaStream_t stream) const;
+  /// Copies all but the streamed matrices.
+  void upload(Uploader& uploader) const;
+
+  /// The streamed matrices, in the order of their use.
+  std::span<const MatrixSource> streamed() const { return streamed_; }
+  /// Returns the index among those of an op's first.
+  int first_streamed(int op) const { return first_streamed_[op]; }
+  std::size_t ring_bytes() const { return ring_bytes_; }
+
+  /// The size of the pieces in which these weights are uploaded.
+  std::size_t piece_bytes() const;
 
   /// Returns an op's matrices. Neighbours of one format are joined, and a gate is interleaved with
   /// its up matrix. For a MoE op they are the first expert's, with the down matrix last, and the
@@ -27,22 +36,7 @@ class DeviceWeights {
   const float* vector(kernels::Vector host) const;
 
  private:
-  /// A plain matrix is a stack of one.
   using Stack = kernels::ExpertMatrices;
-
-  struct Upload {
-    Stack stack;
-    int count;
-    Tiles tiles;
-    int first_strip;
-    int gap;
-
-    /// The size of a row in f16, if the matrix is converted to that on its way, and otherwise 0.
-    std::size_t widened_bytes() const {
-      return tiles.format == stack.first.format ? 0 : sizeof(kernels::Half) * tiles.columns;
-    }
-    std::size_t passing_bytes() const { return stack.first.row_bytes() + widened_bytes(); }
-  };
 
   void place(const kernels::Gather& /*gather*/, Arena& /*arena*/) {}
   void place(const kernels::MatMul& matmul, Arena& arena);
@@ -56,9 +50,14 @@ class DeviceWeights {
   void place_gate(const Stack& gate, const Stack* up, int count, Arena& arena);
   void place(std::span<const Stack> stacks, Format format, int count, bool interleaved,
              Arena& arena);
+  void place_streamed(const kernels::Program& program, Arena& arena);
 
   std::vector<std::vector<Tiles>> matrices_;
-  std::vector<Upload> uploads_;
+  std::vector<MatrixSource> resident_;
+  std::vector<MatrixSource> streamed_;
+  std::vector<int> first_streamed_;
+  std::size_t ring_bytes_ = 0;
+  bool is_streamed_ = false;  ///< the op that is being placed
   std::map<std::pair<const float*, std::size_t>, float*> vectors_;
 };
 

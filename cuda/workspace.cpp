@@ -1,11 +1,27 @@
 #include "cuda/workspace.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "cuda/geometry.h"
 
 namespace carat::cuda {
 namespace {
+
+/// Returns from how many rows on converting the weights to bf16 for cuBLAS costs less than it
+/// saves.
+int blas_rows(Format format, const Hardware& hardware) {
+  constexpr int never = std::numeric_limits<int>::max();
+  // F32 weights are there for their precision, and are rare in published files.
+  if (!hardware.has_bf16 || format == Format::f32) return never;
+  if (!is_quantised(format)) return 128;
+  return hardware.has_fast_bf16 ? 512 : never;
+}
+
+/// Each block of split-K attention leaves up to eight heads.
+std::size_t partial_heads(const Hardware& hardware) {
+  return kernels::max_exact_rows * attention_blocks(hardware) * 8;
+}
 
 /// The sizes, in bytes, of the buffers that all matmuls share.
 struct MatMulNeeds {
@@ -15,6 +31,7 @@ struct MatMulNeeds {
   std::size_t blas_sums = 0;
   std::size_t assignments = 0;  ///< a count
   std::size_t expert_results = 0;
+  int least_blas_rows = std::numeric_limits<int>::max();
 };
 
 void raise(std::size_t& need, std::size_t count, std::size_t each) {
@@ -48,6 +65,7 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
         if (form == Form::f32 && is_plain(*matmul_input(op))) continue;
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
         if (form != Form::bf16) continue;
+        needs.least_blas_rows = std::min(needs.least_blas_rows, blas_rows(tiles.format, hardware));
         raise(needs.dequantised_weights, blas_slab_rows(tiles), 2 * tiles.columns);
         if (!std::holds_alternative<kernels::MatMul>(op.kind)) {
           raise(needs.blas_sums, rows, sizeof(float) * blas_slab_rows(tiles));
@@ -66,10 +84,13 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
 
 int attention_blocks(const Hardware& hardware) { return std::min(hardware.multiprocessors, 128); }
 
+std::size_t partial_floats(const Hardware& hardware) {
+  constexpr int largest_head = 512;
+  return partial_heads(hardware) * largest_head;
+}
+
 Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas) {
-  // F32 weights are there for their precision, and are rare in published files.
-  if (has_blas && hardware.has_bf16 && rows >= blas_rows && format != Format::f32)
-    return Form::bf16;
+  if (has_blas && rows >= blas_rows(format, hardware)) return Form::bf16;
   return is_quantised(format) ? hardware.q8_form() : Form::f32;
 }
 
@@ -101,13 +122,12 @@ Workspace::Workspace(const kernels::Program& program, const DeviceWeights& weigh
   }
   blas_workspace = arena.take(blas_workspace_bytes);
 
-  // Each block of split-K attention leaves up to eight heads. No matmul runs meanwhile.
-  constexpr int largest_head = 512;
-  const std::size_t partials =
-      program.caches.empty() ? 0 : kernels::max_exact_rows * attention_blocks(hardware) * 8;
-  partial_statistics = arena.take<float>(2 * partials);
+  least_blas_rows = needs.least_blas_rows;
+
+  // Only one op at a time has partial results.
+  partial_statistics = arena.take<float>(2 * partial_heads(hardware));
   partial_values = arena.take<float>(std::max(
-      partials * largest_head, std::max(needs.blas_sums, needs.expert_results) / sizeof(float)));
+      partial_floats(hardware), std::max(needs.blas_sums, needs.expert_results) / sizeof(float)));
   blas_sums = expert_results = partial_values;
   assignments = arena.take<kernels::Assignment>(needs.assignments);
   expert_groups = arena.take<kernels::ExpertGroup>(needs.assignments);

@@ -28,11 +28,11 @@ inline const kernels::Input* matmul_input(const kernels::Op& op) {
 /// Whether the input is its source, unchanged.
 inline bool is_plain(const kernels::Input& input) { return !input.residual && input.norm.empty(); }
 
-/// From this many rows on, dequantising the weights to bf16 for cuBLAS costs less than it saves.
-inline constexpr int blas_rows = 224;
-
 /// The most blocks over which one row's attention is spread.
 int attention_blocks(const Hardware& hardware);
+
+/// The room for the partial results of attention, or of a matmul, that is split among blocks.
+std::size_t partial_floats(const Hardware& hardware);
 
 /// How the activations of a matmul over `rows` rows are quantised. bf16 means that cuBLAS is used.
 Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas);
@@ -65,6 +65,7 @@ struct Workspace {
   float* blas_sums = nullptr;
   std::byte* blas_workspace = nullptr;
   std::size_t blas_workspace_bytes = 0;  ///< 0 if cuBLAS is never used
+  int least_blas_rows = 0;               ///< in a batch that uses it
 
   int persistent_capacity = 0;
   PersistentTask* persistent_tasks = nullptr;

@@ -34,6 +34,7 @@ carat_library(engine
   kv/page_table.cpp
   kv/prefix_cache.cpp
   memory/fit.cpp
+  memory/op_offload.cpp
   memory/placement.cpp
   model/config.cpp
   model/drafter_file.cpp

@@ -88,7 +88,8 @@ class Backend {
   virtual std::string description() const = 0;
 
   /// Runs the ops of one stage and waits for them. A batch must go through the stages of its pass
-  /// in order.
+  /// in order. A program with streamed ops may leave out their stages, and is waited for only at
+  /// the end of a pass and by `read` and `write`.
   virtual void run(const Batch& batch, int stage) = 0;
 
   /// The top-k logits of an output row of the last batch, best first, and the lower token first

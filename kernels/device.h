@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/backend.h"
@@ -29,10 +30,15 @@ struct ComputeDevice {
   int threads = 0;                                 ///< for a CPU, how many its backends use
 };
 
-/// Opens the first visible GPU, or throws Error to say why there is none that carat can use. Its
-/// backends use the kernel family `isa`, which is "auto" or one of its `instruction_sets`.
+struct GpuOptions {
+  std::string isa = "auto";  ///< the kernel family: "auto" or one of the `instruction_sets`
+  int threads = 1;           ///< that copy weights and embedding rows from the mapped file
+  std::function<void(std::string_view)> on_notice = {};
+};
+
+/// Opens the first visible GPU, or throws Error to say why there is none that carat can use.
 ///
 /// A GPU backend implements this one function, and the build links one: see cuda/.
-ComputeDevice open_gpu(const std::string& isa);
+ComputeDevice open_gpu(const GpuOptions& options = {});
 
 }  // namespace carat::kernels

@@ -136,7 +136,7 @@ struct NormAdd {
 };
 
 /// What an attention op writes to the KV cache: for each head, RoPE(norm(keys, key_norm)) and
-/// rms(values), rounded to f16. `keys` and `values` may be the same buffer.
+/// rms(values), rounded to the cache's format. `keys` and `values` may be the same buffer.
 struct Store {
   Buffer keys;
   Buffer values;
@@ -183,6 +183,8 @@ struct Op {
   /// A backend runs one stage at a time, so that another backend can work between two stages.
   /// Stages count up from 0.
   int stage = 0;
+  /// Set if its matrices stay in host memory. A GPU then streams them in each time that it runs.
+  bool streamed = false;
 };
 
 /// Rotary position embedding (RoPE): elements i and i + size / 2 of a head are rotated by position
@@ -198,6 +200,9 @@ struct Pool {
   /// all.
   int window = 0;
   bool bidirectional = true;  ///< if false, attention is causal whatever a Row says
+  /// If positive, a GPU holds at most this many pages and swaps the least recently used ones to the
+  /// host. One batch must not attend to more.
+  int device_pages = 0;
 };
 
 inline constexpr int max_pools = 2;
@@ -206,7 +211,11 @@ inline constexpr int max_pools = 2;
 struct Cache {
   int pool = 0;
   int heads = 0;
-  int head_size = 0;  ///< 256 or 512
+  int head_size = 0;            ///< 256 or 512
+  Format format = Format::f16;  ///< or q8_0
+
+  /// The size of one head's key and value.
+  std::size_t token_bytes() const { return Matrix{format, 2, head_size}.bytes(); }
 };
 
 struct Program {
@@ -259,8 +268,7 @@ struct Program {
   std::size_t page_bytes_before(int pool, std::size_t end) const {
     std::size_t bytes = 0;
     for (const Cache& cache : std::span(caches).first(end)) {
-      if (cache.pool == pool)
-        bytes += 2 * sizeof(Half) * page_tokens * cache.heads * cache.head_size;
+      if (cache.pool == pool) bytes += cache.token_bytes() * page_tokens * cache.heads;
     }
     return bytes;
   }

@@ -80,8 +80,8 @@ struct QueryStrip {
   __device__ __forceinline__ Fragment weights(int index) const {
     const float4 left = scores[2 * index];
     const float4 right = scores[2 * index + 1];
-    return {{pack(left.x, left.y), pack(right.x, right.y)},
-            {pack(left.z, left.w), pack(right.z, right.w)}};
+    return {{pack_f16(left.x, left.y), pack_f16(right.x, right.y)},
+            {pack_f16(left.z, left.w), pack_f16(right.z, right.w)}};
   }
 
   template <int size>
@@ -102,14 +102,9 @@ struct QueryStrip {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }
-
-  __device__ static std::uint32_t pack(float low, float high) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    return *reinterpret_cast<const std::uint32_t*>(&pair);
-  }
 };
 
-template <int size>
+template <int size, bool tensor_cores>
 __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const AttentionTask task) {
   constexpr int padded = padded_head(size);
   struct Stage {
@@ -158,7 +153,8 @@ __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const A
         const Fragment keys = load_fragment<Role::b>(stage.keys, 16 * j, 16 * k);
 #pragma unroll
         for (auto& strip : strips)
-          multiply(strip.queries[k], keys, strip.scores[2 * j], strip.scores[2 * j + 1]);
+          multiply<tensor_cores>(strip.queries[k], keys, strip.scores[2 * j],
+                                 strip.scores[2 * j + 1]);
       }
     }
 #pragma unroll
@@ -170,7 +166,8 @@ __global__ __launch_bounds__(attention_threads, 2) void attention_kernel(const A
         const Fragment values = load_fragment<Role::b_transposed>(stage.values, 16 * k, 16 * j);
 #pragma unroll
         for (auto& strip : strips)
-          multiply(strip.weights(k), values, strip.sums[2 * j], strip.sums[2 * j + 1]);
+          multiply<tensor_cores>(strip.weights(k), values, strip.sums[2 * j],
+                                 strip.sums[2 * j + 1]);
       }
     }
   }

@@ -12,6 +12,7 @@ namespace ops = kernels::encoder;
 struct Launcher {
   const Memory& memory;
   const ops::Pixels& pixels;
+  bool tensor_cores;
   cudaStream_t stream;
   const ops::Op* previous = nullptr;
 
@@ -30,7 +31,7 @@ struct Launcher {
     if (!is_rounded) launch(RoundTask{at(op.input), op.input_bounds, input}, stream);
     launch(MatMulTask{input, memory[op.matrix], memory[op.bias], op.output_bounds, op.gated,
                       at(op.output).data},
-           stream);
+           tensor_cores, stream);
   }
 
   void operator()(const ops::Norm& op) const {
@@ -47,7 +48,7 @@ struct Launcher {
     launch(AttentionTask{at(op.output), at(op.keys).data, at(op.values).data, op.head_size,
                          op.epsilon, memory[op.query_weights], memory[op.key_weights], op.rope_base,
                          memory.prepared_heads()},
-           stream);
+           tensor_cores, stream);
   }
 
   void operator()(const ops::Pool& op) const {
@@ -58,8 +59,9 @@ struct Launcher {
 
 class EncoderBackend final : public ops::Backend {
  public:
-  EncoderBackend(const ops::Program& program, const kernels::Footprint& sizes)
+  EncoderBackend(const ops::Program& program, const kernels::Footprint& sizes, bool tensor_cores)
       : program_(program),
+        tensor_cores_(tensor_cores),
         allocation_(allocate_device(sizes.weights + sizes.scratch, "the image encoder")),
         memory_(program, allocation_.get()) {
     memory_.upload(stream_.get());
@@ -67,7 +69,7 @@ class EncoderBackend final : public ops::Backend {
 
   bool run_piece(const ops::Pixels& pixels, std::span<float> result, ops::Progress& progress,
                  const std::stop_token& /*stop*/) override {
-    Launcher launcher = {memory_, pixels, stream_.get()};
+    Launcher launcher = {memory_, pixels, tensor_cores_, stream_.get()};
     const std::size_t end = program_.next_attention(progress.next_op);
     for (; progress.next_op < end; ++progress.next_op) {
       const ops::Op& op = program_.ops[progress.next_op];
@@ -86,6 +88,7 @@ class EncoderBackend final : public ops::Backend {
 
  private:
   const ops::Program& program_;
+  bool tensor_cores_;
   CudaStream stream_ = make_stream();
   DeviceMemory allocation_;
   Memory memory_;
@@ -104,10 +107,11 @@ kernels::Footprint footprint(const kernels::encoder::Program& program) {
   return sizes;
 }
 
-std::unique_ptr<kernels::encoder::Backend> make_backend(const kernels::encoder::Program& program) {
-  find_hardware({});  // says why, if there is no card to run on
+std::unique_ptr<kernels::encoder::Backend> make_backend(const kernels::encoder::Program& program,
+                                                        const Options& options) {
   return std::make_unique<encoder::EncoderBackend>(program,
-                                                   encoder::Memory(program, nullptr).footprint());
+                                                   encoder::Memory(program, nullptr).footprint(),
+                                                   find_hardware(options).tensor_cores());
 }
 
 }  // namespace carat::cuda

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "kernels/backend.h"
+#include "cuda/backend.h"
 #include "kernels/encoder_ops.h"
 
 namespace carat::cuda {
@@ -12,6 +12,7 @@ namespace carat::cuda {
 kernels::Footprint footprint(const kernels::encoder::Program& program);
 
 /// Copies the weights to the first visible GPU.
-std::unique_ptr<kernels::encoder::Backend> make_backend(const kernels::encoder::Program& program);
+std::unique_ptr<kernels::encoder::Backend> make_backend(const kernels::encoder::Program& program,
+                                                        const Options& options);
 
 }  // namespace carat::cuda

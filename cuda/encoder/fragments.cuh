@@ -6,35 +6,6 @@
 
 namespace carat::cuda::encoder {
 
-/// Starts copying 16 bytes, around the registers. Turing cannot, and copies at once. It is fast
-/// only if each eight lanes take one aligned line of 128 bytes to another.
-__device__ inline void start_copy(Half* shared, const Half* global) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global)
-               : "memory");
-#else
-  *reinterpret_cast<uint4*>(shared) = *reinterpret_cast<const uint4*>(global);
-#endif
-}
-
-/// Makes a group of the copies started since the last.
-__device__ inline void end_copy_group() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-/// Returns once all of the block's groups but the latest `pending` have arrived.
-template <int pending>
-__device__ void await_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
-#endif
-  __syncthreads();
-}
-
 /// A lane's share of 16 x 16 halves. As mma_f16's B, each side is an operand of its own.
 struct Fragment {
   uint2 top;
@@ -69,9 +40,31 @@ __device__ Fragment load_fragment(const Tile& tile, int row, int column) {
 }
 
 /// Adds a b^T to 16 x 16 sums, of which a lane holds two neighbours in each of two rows, twice.
-__device__ inline void multiply(const Fragment& a, const Fragment& b, float4& left, float4& right) {
-  mma_f16(left, a.top, a.bottom, b.top);
-  mma_f16(right, a.top, a.bottom, b.bottom);
+/// Without tensor cores, the lanes hand each other their shares four columns at a time.
+template <bool tensor_cores>
+__device__ void multiply(const Fragment& a, const Fragment& b, float4& left, float4& right) {
+  if constexpr (tensor_cores) {
+    mma_f16(left, a.top, a.bottom, b.top);
+    mma_f16(right, a.top, a.bottom, b.bottom);
+  } else {
+    const auto take = [](uint2 share, unsigned row, int owner) {
+      return unpack_f16(__shfl_sync(all_lanes, share.x, 4 * row + owner),
+                        __shfl_sync(all_lanes, share.y, 4 * row + owner));
+    };
+#pragma unroll 1
+    for (int owner = 0; owner < 4; ++owner) {
+      const float4 top = take(a.top, threadIdx.x % 32 / 4, owner);
+      const float4 bottom = take(a.bottom, threadIdx.x % 32 / 4, owner);
+      const auto add = [&](uint2 share, float4 sums) {
+        const float4 even = take(share, threadIdx.x % 4 * 2, owner);
+        const float4 odd = take(share, threadIdx.x % 4 * 2 + 1, owner);
+        return float4{dot(top, even, sums.x), dot(top, odd, sums.y), dot(bottom, even, sums.z),
+                      dot(bottom, odd, sums.w)};
+      };
+      left = add(b.top, left);
+      right = add(b.bottom, right);
+    }
+  }
 }
 
 /// The two sums in the upper row, or in the lower.

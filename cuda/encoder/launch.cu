@@ -17,13 +17,13 @@ void launch_rows(void (*kernel)(Task), const Task& task, int rows, cudaStream_t 
 }
 
 template <int size>
-void launch_attention(const AttentionTask& task, cudaStream_t stream) {
+void launch_attention(const AttentionTask& task, bool tensor_cores, cudaStream_t stream) {
   const int rows = round_up(task.queries.rows, block_queries);
   prepare_heads_kernel<size>
       <<<dim3(rows / prepare_warps, 3), 32 * prepare_warps, 0, stream>>>(task);
-  attention_kernel<size>
-      <<<dim3(rows / block_queries, task.queries.width / size), attention_threads, 0, stream>>>(
-          task);
+  const auto kernel = tensor_cores ? attention_kernel<size, true> : attention_kernel<size, false>;
+  kernel<<<dim3(rows / block_queries, task.queries.width / size), attention_threads, 0, stream>>>(
+      task);
   check_launch();
 }
 
@@ -62,20 +62,21 @@ void launch(const RoundWeightsTask& task, cudaStream_t stream) {
   check_launch();
 }
 
-void launch(const MatMulTask& task, cudaStream_t stream) {
+void launch(const MatMulTask& task, bool tensor_cores, cudaStream_t stream) {
   constexpr int shared_bytes = matmul_stages * sizeof(MatMulStage);
-  check(cudaFuncSetAttribute(matmul_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             shared_bytes),
+  const auto kernel = tensor_cores ? matmul_kernel<true> : matmul_kernel<false>;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
         "reserving shared memory");
   const dim3 blocks(divide_up(task.weights.rows, matmul_side),
                     divide_up(task.input.rows, matmul_side));
-  matmul_kernel<<<blocks, matmul_threads, shared_bytes, stream>>>(task);
+  kernel<<<blocks, matmul_threads, shared_bytes, stream>>>(task);
   check_launch();
 }
 
-void launch(const AttentionTask& task, cudaStream_t stream) {
+void launch(const AttentionTask& task, bool tensor_cores, cudaStream_t stream) {
   static_assert(kernels::encoder::head_sizes == std::array{64, 72});
-  task.head_size == 64 ? launch_attention<64>(task, stream) : launch_attention<72>(task, stream);
+  task.head_size == 64 ? launch_attention<64>(task, tensor_cores, stream)
+                       : launch_attention<72>(task, tensor_cores, stream);
 }
 
 }  // namespace carat::cuda::encoder

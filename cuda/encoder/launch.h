@@ -109,10 +109,10 @@ struct PoolTask {
 void launch(const PatchifyTask& task, cudaStream_t stream);
 void launch(const RoundTask& task, cudaStream_t stream);
 void launch(const RoundWeightsTask& task, cudaStream_t stream);
-void launch(const MatMulTask& task, cudaStream_t stream);
+void launch(const MatMulTask& task, bool tensor_cores, cudaStream_t stream);
 void launch(const NormTask& task, cudaStream_t stream);
 void launch(const PositionsTask& task, cudaStream_t stream);
-void launch(const AttentionTask& task, cudaStream_t stream);
+void launch(const AttentionTask& task, bool tensor_cores, cudaStream_t stream);
 void launch(const PoolTask& task, cudaStream_t stream);
 
 }  // namespace carat::cuda::encoder

@@ -1,4 +1,4 @@
-// The encoder's matmul on tensor cores. Its epilogue runs before the sums leave their registers.
+// The encoder's matmul in f16. Its epilogue runs before the sums leave their registers.
 #pragma once
 
 #include "cuda/encoder/fragments.cuh"
@@ -93,6 +93,7 @@ __device__ __forceinline__ void write_outputs(const MatMulTask& task, const Warp
   }
 }
 
+template <bool tensor_cores>
 __global__ __launch_bounds__(matmul_threads, 2) void matmul_kernel(const MatMulTask task) {
   extern __shared__ MatMulStage stages[];
   const int first_row = blockIdx.y * matmul_side;
@@ -126,7 +127,7 @@ __global__ __launch_bounds__(matmul_threads, 2) void matmul_kernel(const MatMulT
         const Fragment input = load_fragment<Role::a>(stage.input, warp_row + 16 * i, k);
 #pragma unroll
         for (int j = 0; j < warp_outputs / 16; ++j)
-          multiply(input, weights[j], sums[i][2 * j], sums[i][2 * j + 1]);
+          multiply<tensor_cores>(input, weights[j], sums[i][2 * j], sums[i][2 * j + 1]);
       }
     }
   }

@@ -1,4 +1,5 @@
-// The passes on either side of a cuBLAS matmul: dequantising the weights, and the epilogue.
+// The passes on either side of a cuBLAS matmul: dequantising the weights, and the epilogue. The
+// epilogue also ends a tiled matmul whose columns are split among blocks.
 #pragma once
 
 #include "cuda/kernels/epilogue.cuh"
@@ -55,8 +56,15 @@ __device__ void run(const EpilogueTask& task, Block& block) {
   const int row = item / (task.width / 4);
   const int read_row = min(row, task.rows - 1);
   block.wait();
+  const auto total = [&](int index) {
+    float4 sum = load4(at(task.sums, read_row, index));
+#pragma unroll 4
+    for (int split = 1; split < task.splits; ++split)
+      sum = sum + load4(at(task.sums, split * task.rows + read_row, index));
+    return sum;
+  };
   apply_epilogue(task.epilogue, read_row, task.first_column, item % (task.width / 4) * 4,
-                 row < task.rows, [&](int index) { return load4(at(task.sums, read_row, index)); });
+                 row < task.rows, total);
 }
 
 }  // namespace carat::cuda

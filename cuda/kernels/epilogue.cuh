@@ -7,9 +7,6 @@
 
 namespace carat::cuda {
 
-// A warp calls these functions as a whole, each eight lanes with one block of 32 columns. Lanes
-// with nothing to store give a column past the width: a shuffle among part of a warp is far slower.
-
 /// Four neighbouring results in each of `count` consecutive chunks of a row.
 template <int count>
 struct Fours {
@@ -31,7 +28,7 @@ __device__ inline RoundedWord quantise(float4 v) {
   const auto rounded = [&](float x) { return __float_as_uint(fmaf(x, inverse, 12582912.0F)); };
   const std::uint32_t word = __byte_perm(__byte_perm(rounded(v.x), rounded(v.y), 0x40),
                                          __byte_perm(rounded(v.z), rounded(v.w), 0x40), 0x5410);
-  // With its last two bits clear, a scale times 1.5 * 2^23 is exact; see MmaSums.
+  // With its last two bits clear, a scale times 1.5 * 2^23 is exact; see scale_biased.
   return {word, __uint_as_float(__float_as_uint(largest * (1.0F / 127)) & ~3U)};
 }
 

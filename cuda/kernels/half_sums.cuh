@@ -12,12 +12,10 @@ struct HalfShare {
   uint4 top;
   uint4 bottom;
 
-  /// From the first of the 16 rows to where this lane loads.
-  __device__ static int offset(int stride) { return fragment_row() * stride + 8 * quad_lane(); }
-
-  __device__ static HalfShare load(const __half* own, int stride) {
-    return {__ldcg(reinterpret_cast<const uint4*>(own)),
-            __ldcg(reinterpret_cast<const uint4*>(own + 8 * stride))};
+  /// Adds its product with 32 x 8 halves, of which lane 4g + t holds rows 8t to 8t + 7 of column g.
+  __device__ void multiply(uint4 b, float4& sums) const {
+    mma_f16(sums, {top.x, top.y}, {bottom.x, bottom.y}, {b.x, b.y});
+    mma_f16(sums, {top.z, top.w}, {bottom.z, bottom.w}, {b.z, b.w});
   }
 
   /// Zeroes the columns outside [first, last]: a weight of 0 would not hide a stale NaN.
@@ -43,10 +41,8 @@ class MmaHalfSums {
 
   __device__ void add(const HalfShare& a, const std::byte* rows, int row_bytes, int column,
                       unsigned lane) {
-    const uint4 b =
-        *reinterpret_cast<const uint4*>(rows + lane / 4 * row_bytes + 2 * (column + lane % 4 * 8));
-    mma_f16(sums_, {a.top.x, a.top.y}, {a.bottom.x, a.bottom.y}, {b.x, b.y});
-    mma_f16(sums_, {a.top.z, a.top.w}, {a.bottom.z, a.bottom.w}, {b.z, b.w});
+    const std::byte* own = rows + lane / 4 * row_bytes + 2 * (column + lane % 4 * 8);
+    a.multiply(*reinterpret_cast<const uint4*>(own), sums_);
   }
 
   __device__ float4 fragment() const { return sums_; }

@@ -1,6 +1,8 @@
 // Runs a task as a kernel of its own.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/kernels/primitives.cuh"
 #include "cuda/launch.h"
 #include "cuda/runtime.h"
@@ -15,18 +17,22 @@ struct LaunchedBlock {
   int index;
   std::byte* shared;
 
-  __device__ static LaunchedBlock begin() {
+  __device__ static LaunchedBlock begin(int first_block) {
     extern __shared__ __align__(16) std::byte dynamic_shared[];
     release_next_kernel();
-    return {static_cast<int>(blockIdx.x), dynamic_shared};
+    return {first_block + static_cast<int>(blockIdx.x), dynamic_shared};
   }
   __device__ void wait() const { await_previous_kernel(); }
 };
 
+/// A kernel takes its task, and the index of the first block of this launch.
 template <class AnyTask>
-void launch_kernel(void (*kernel)(AnyTask), const AnyTask& task, int shared_bytes, Family family,
-                   cudaStream_t stream) {
-  if (shared_bytes > 48 << 10) {
+using KernelOf = void (*)(AnyTask, int);
+
+template <class AnyTask>
+void launch_kernel(KernelOf<AnyTask> kernel, const AnyTask& task, const Launch& launch,
+                   int threads = block_threads) {
+  if (launch.shared_bytes > 48 << 10) {
     // The card's own limit, since the attribute is shared with every other model in the process.
     int limit = 0;
     cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0);
@@ -36,17 +42,22 @@ void launch_kernel(void (*kernel)(AnyTask), const AnyTask& task, int shared_byte
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(task.blocks),
-                                  dim3(block_threads),
-                                  static_cast<std::size_t>(shared_bytes),
-                                  stream,
-                                  &overlap,
-                                  family == Family::persistent ? 1U : 0U};
-  check(cudaLaunchKernelEx(&config, kernel, task), "launching a kernel");
+  const int piece_blocks = divide_up(task.blocks, launch.pieces);
+  for (int first = 0; first < task.blocks; first += piece_blocks) {
+    const cudaLaunchConfig_t config{dim3(std::min(piece_blocks, task.blocks - first)),
+                                    dim3(threads),
+                                    static_cast<std::size_t>(launch.shared_bytes),
+                                    launch.stream,
+                                    &overlap,
+                                    launch.family == Family::persistent ? 1U : 0U};
+    check(cudaLaunchKernelEx(&config, kernel, task, first), "launching a kernel");
+  }
 }
 
-// These two have files of their own, so that they compile side by side.
-void launch_task(const MatMulTask& task, int shared_bytes, Family family, cudaStream_t stream);
-void launch_task(const AttentionTask& task, int shared_bytes, Family family, cudaStream_t stream);
+// These have files of their own, so that they compile side by side.
+void launch_task(const MatMulTask& task, const Launch& launch);
+void launch_task(const TiledMatMulTask& task, const Launch& launch);
+void launch_task(const AttentionTask& task, const Launch& launch);
+void launch_task(const PrefillAttentionTask& task, const Launch& launch);
 
 }  // namespace carat::cuda

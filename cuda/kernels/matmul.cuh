@@ -1,4 +1,5 @@
-// The matmul for decode, for small batches, and for every batch that cuBLAS does not take.
+// The matmul for decode and for small batches, whose time goes to reading the weights. It also
+// takes float weights where cuBLAS does not.
 #pragma once
 
 #include "cuda/kernels/prepare.cuh"

@@ -99,6 +99,11 @@ __device__ inline float4 unpack_f16(std::uint32_t first, std::uint32_t second) {
   return {a.x, a.y, b.x, b.y};
 }
 
+__device__ inline std::uint32_t pack_f16(float low, float high) {
+  const __half2 pair = __floats2half2_rn(low, high);
+  return *reinterpret_cast<const std::uint32_t*>(&pair);
+}
+
 __device__ inline void store4(__half* to, float4 v) {
   struct alignas(8) Four {
     __half2 low, high;
@@ -122,6 +127,15 @@ __device__ inline float biased_byte(std::uint32_t four, int index) {
 template <class Vector>
 __device__ auto component(const Vector& v, int index) {
   return index < 2 ? (index == 0 ? v.x : v.y) : (index == 2 ? v.z : v.w);
+}
+
+/// Stores a lane's part of a fragment with its columns as rows, `stride` apart. `to` is the place
+/// of the lane's first sum.
+__device__ inline void store_fragment(float4 sums, float* to, int stride) {
+  to[0] = sums.x;
+  to[stride] = sums.y;
+  to[8] = sums.z;
+  to[stride + 8] = sums.w;
 }
 
 /// sums += A B for a 16 x 16 A and a 16 x 8 B of signed bytes. Turing has only the 8-row form.
@@ -165,6 +179,35 @@ __device__ inline void mma_f16(float4& sums, uint2 top, uint2 bottom, uint2 b) {
 #endif
       : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
       : "r"(top.x), "r"(bottom.x), "r"(top.y), "r"(bottom.y), "r"(b.x), "r"(b.y));
+}
+
+/// Starts copying 16 bytes, around the registers. Turing cannot, and copies at once. It is fast
+/// only if each eight lanes take one aligned line of 128 bytes to another.
+__device__ inline void start_copy(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global)
+               : "memory");
+#else
+  *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
+#endif
+}
+
+/// Makes a group of the copies started since the last.
+__device__ inline void end_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Returns once all of the block's groups but the latest `pending` have arrived.
+template <int pending>
+__device__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+  __syncthreads();
 }
 
 #if __CUDA_ARCH__ >= 900

@@ -34,6 +34,63 @@ struct Ones {
   __device__ static std::uint32_t word(int /*side*/, int /*i*/) { return 0x01010101; }
 };
 
+/// Integer sums start from the bits of 1.5 * 2^23, so they read as that float plus the dot product,
+/// and one fused multiply-add both converts and scales them.
+inline constexpr int biased_zero = 0x4B400000;
+
+__device__ inline float scale_biased(int dot, float scale) {
+  return fmaf(__int_as_float(dot), scale, -12582912.0F * scale);
+}
+
+/// A chunk of eight tokens on tensor cores. Lane 4g + t supplies token g, and receives the sums of
+/// the tokens 2t and 2t + 1, whose scales it holds.
+struct TokenFragment {
+  LaneWords words;
+  float4 scales[2];
+
+  __device__ static TokenFragment of(const Q8Chunk& own, const Q8Chunk& even, const Q8Chunk& odd,
+                                     int quad) {
+    return {LaneWords::of(own, quad),
+            {*reinterpret_cast<const float4*>(even.scales),
+             *reinterpret_cast<const float4*>(odd.scales)}};
+  }
+};
+
+/// Adds the product of a tile and eight tokens to a fragment. `weights` is a Share, or one that has
+/// been unpacked.
+template <class Share, class Weights>
+__device__ __forceinline__ void add_mma(const Weights& weights, const TokenFragment& tokens,
+                                        float4& sums) {
+#pragma unroll
+  for (int group = 0; group < tile_columns / Share::group; ++group) {
+    const auto multiply = [&](const auto& left) {
+      int4 dots{biased_zero, biased_zero, biased_zero, biased_zero};
+      if constexpr (Share::group == 16) {
+        mma_s8(dots, left.word(0, group), left.word(1, group), tokens.words[group]);
+      } else {
+        const int i = 2 * group;
+        mma_s8(dots, uint2{left.word(0, i), left.word(0, i + 1)},
+               uint2{left.word(1, i), left.word(1, i + 1)},
+               uint2{tokens.words[i], tokens.words[i + 1]});
+      }
+      const float even = component(tokens.scales[0], group * Share::group / 32);
+      const float odd = component(tokens.scales[1], group * Share::group / 32);
+      return float4{scale_biased(dots.x, even), scale_biased(dots.y, odd),
+                    scale_biased(dots.z, even), scale_biased(dots.w, odd)};
+    };
+    const auto add = [&](float4 dots, float top, float bottom) {
+      sums = {fmaf(dots.x, top, sums.x), fmaf(dots.y, top, sums.y), fmaf(dots.z, bottom, sums.z),
+              fmaf(dots.w, bottom, sums.w)};
+    };
+    add(multiply(weights), weights.scale(0, group), weights.scale(1, group));
+    if constexpr (Share::has_offsets) {
+      const float4 totals = multiply(Ones{});
+      add({totals.x, totals.y, totals.x, totals.y}, weights.offset(0, group),
+          weights.offset(1, group));
+    }
+  }
+}
+
 /// Tensor cores. Eight tokens cost what one does.
 template <class Share, int tokens>
 class MmaSums {
@@ -41,70 +98,25 @@ class MmaSums {
   __device__ void add(const Share& share, const OperandRows& operand, int chunk) {
 #pragma unroll
     for (int n = 0; n < tokens / 8; ++n) {
-      // A lane supplies token g, and receives the sums of tokens 2t and 2t + 1.
       // Absent tokens repeat the last one, which needs no branch.
       const auto token = [&](int index) -> const Q8Chunk& {
         return operand.chunk(min(8 * n + index, operand.rows - 1), chunk);
       };
-      const LaneWords words = LaneWords::of(token(row_), quad_);
-      const float4 scales[2] = {*reinterpret_cast<const float4*>(token(2 * quad_).scales),
-                                *reinterpret_cast<const float4*>(token(2 * quad_ + 1).scales)};
-#pragma unroll
-      for (int group = 0; group < tile_columns / Share::group; ++group) {
-        const int4 dots = multiply(share, words, group);
-        const float even = component(scales[0], group * Share::group / 32);
-        const float odd = component(scales[1], group * Share::group / 32);
-        sums_[n].x = fmaf(scaled(dots.x, even), share.scale(0, group), sums_[n].x);
-        sums_[n].y = fmaf(scaled(dots.y, odd), share.scale(0, group), sums_[n].y);
-        sums_[n].z = fmaf(scaled(dots.z, even), share.scale(1, group), sums_[n].z);
-        sums_[n].w = fmaf(scaled(dots.w, odd), share.scale(1, group), sums_[n].w);
-        if constexpr (Share::has_offsets) {
-          const int4 totals = multiply(Ones{}, words, group);
-          const float2 total{scaled(totals.x, even), scaled(totals.y, odd)};
-          const float top = share.offset(0, group);
-          const float bottom = share.offset(1, group);
-          sums_[n] = {fmaf(total.x, top, sums_[n].x), fmaf(total.y, top, sums_[n].y),
-                      fmaf(total.x, bottom, sums_[n].z), fmaf(total.y, bottom, sums_[n].w)};
-        }
-      }
+      add_mma<Share>(share,
+                     TokenFragment::of(token(row_), token(2 * quad_), token(2 * quad_ + 1), quad_),
+                     sums_[n]);
     }
   }
 
   __device__ void write(float* sums, int /*rows*/) const {
 #pragma unroll
     for (int n = 0; n < tokens / 8; ++n) {
-      float* to = sums + (8 * n + 2 * quad_lane()) * strip_rows + fragment_row();
-      const float4 values = sums_[n] * Share::unit;
-      to[0] = values.x;
-      to[strip_rows] = values.y;
-      to[8] = values.z;
-      to[strip_rows + 8] = values.w;
+      store_fragment(sums_[n] * Share::unit,
+                     sums + (8 * n + 2 * quad_lane()) * strip_rows + fragment_row(), strip_rows);
     }
   }
 
  private:
-  // Integer sums start from the bits of 1.5 * 2^23, so they read as that float plus the dot
-  // product, and one fused multiply-add both converts and scales them.
-  static constexpr int origin_bits = 0x4B400000;
-  static constexpr float origin = 12582912.0F;
-
-  __device__ static float scaled(int dot, float scale) {
-    return fmaf(__int_as_float(dot), scale, -origin * scale);
-  }
-
-  template <class Words>
-  __device__ static int4 multiply(const Words& share, const LaneWords& words, int group) {
-    int4 dots{origin_bits, origin_bits, origin_bits, origin_bits};
-    if constexpr (Share::group == 16) {
-      mma_s8(dots, share.word(0, group), share.word(1, group), words[group]);
-    } else {
-      const int i = 2 * group;
-      mma_s8(dots, uint2{share.word(0, i), share.word(0, i + 1)},
-             uint2{share.word(1, i), share.word(1, i + 1)}, uint2{words[i], words[i + 1]});
-    }
-    return dots;
-  }
-
   const int row_ = fragment_row();
   const int quad_ = quad_lane();
   float4 sums_[tokens / 8] = {};
@@ -153,9 +165,8 @@ class Dp4aSums : QuadSums<tokens> {
     }
 #pragma unroll
     for (int token = 0; token < tokens; ++token) {
-      // Wide batches repeat their last row, since a branch would keep loads from running ahead.
-      if (tokens == kernels::max_exact_rows && token >= operand.rows) break;
-      const Q8Chunk& source = operand.chunk(min(token, operand.rows - 1), chunk);
+      if (token >= operand.rows) break;
+      const Q8Chunk& source = operand.chunk(token, chunk);
       const LaneWords words = LaneWords::of(source, this->quad_);
       const float scale = source.scales[this->quad_];
 #pragma unroll

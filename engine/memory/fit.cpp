@@ -1,5 +1,6 @@
-// The search for the fastest placement that fits. When memory is short, these give way in turn: the
-// context, the batch size, the held checkpoints, the GPU's MoE experts, and the GPU's layers.
+// The search for the fastest placement that fits. When the GPU's memory is short, the held
+// checkpoints move to the host. Then these give way in turn: the context, the batch size, the GPU's
+// MoE experts, and the GPU's layers.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,8 +15,9 @@ namespace {
 // A row of logits takes 1 MiB, and the LM head has long reached its full speed at this many rows.
 constexpr int max_outputs = 64;
 
-// Below either of these a device is of too little use to be worth squeezing into.
+// Below any of these a device is of too little use to be worth squeezing into.
 constexpr int min_batch = 32;
+constexpr int min_streaming_batch = 256;
 constexpr int min_useful_context = 4096;
 
 class Fitter {
@@ -42,24 +44,41 @@ class Fitter {
   /// Returns the best option that fits, or else the smallest.
   PlacementOption choose() const {
     const int layers = machine_.gpu ? std::min(options_.gpu_layers.value_or(layers_), layers_) : 0;
-    PlacementOption asked = shrink_to_fit({layers, layers});
-    if (layers == 0 || options_.gpu_layers || asked.fits(min_context_)) return asked;
+    if (layers == 0 || layers == layers_) {
+      PlacementOption whole = shrink_to_fit({layers, layers});
+      if (layers == 0 || options_.gpu_layers || whole.fits(min_context_)) return whole;
+    }
+    // Op offload needs room for every layer's KV cache, and for a batch that repays the streaming.
+    if (options_.op_offload_batch != 0) {
+      PlacementOption streaming = split(layers, true);
+      if (streaming.fits(min_context_)) return streaming;
+    }
+    return split(layers, false);
+  }
 
+  PlacementOption split(int layers, bool op_offload) const {
+    if (options_.gpu_layers) return shrink_to_fit({layers, layers, op_offload});
     // A token reads few of the experts, so they are what the CPU loses the least time on.
     if (weights_.config.experts.count > 0) {
-      PlacementOption without_experts = shrink_to_fit({layers_, 0});
-      if (without_experts.fits(min_context_)) {
-        const auto with_experts = [&](int count) { return OffloadSplit{layers_, count}; };
+      const auto with_experts = [&](int count) { return OffloadSplit{layers_, count, op_offload}; };
+      PlacementOption without_experts = shrink_to_fit(with_experts(0));
+      if (without_experts.fits(min_context_))
         return offload_more(std::move(without_experts), 0, with_experts);
-      }
     }
-    return offload_more(shrink_to_fit({1, 0}), 1, [](int count) { return OffloadSplit{count, 0}; });
+    const auto with_layers = [&](int count) { return OffloadSplit{count, 0, op_offload}; };
+    return offload_more(shrink_to_fit(with_layers(1)), 1, with_layers);
   }
 
   /// The batch shrinks to make room for the desired context. Checkpoints go only for the minimum.
   PlacementOption shrink_to_fit(OffloadSplit offload) const {
     const int desired = options_.vram > 0 && offload.gpu_layers > 0 ? ample_context_ : min_context_;
-    const std::vector<BatchSizes> list = sizes_to_try(offload);
+    std::vector<BatchSizes> list = sizes_to_try(offload);
+    // A model that is split anyway has a better use for the memory of the checkpoints.
+    if (offload.gpu_layers > 0 && !options_.unpaged) {
+      const bool is_split = offload.gpu_expert_layers < layers_ && !options_.gpu_layers;
+      const bool is_short = is_split || !make_option(offload, list.front()).fits(ample_context_);
+      for (BatchSizes& sizes : list) sizes.swaps_checkpoints = is_short;
+    }
     for (const BatchSizes& sizes : std::span(list).first(list.size() - 1)) {
       PlacementOption option = make_option(offload, sizes);
       if (option.fits(sizes.batch > list.back().batch ? desired : min_context_)) return option;
@@ -85,13 +104,18 @@ class Fitter {
       const int num_outputs = std::clamp(batch / 16, kernels::max_exact_rows, max_outputs);
       list.push_back({batch, std::min(batch, num_outputs)});
       batch /= 2;
-    } while (options_.batch == 0 && batch >= min_batch);
+    } while (options_.batch == 0 &&
+             batch >= (offload.op_offload ? min_streaming_batch : min_batch));
     for (BatchSizes last = list.back(); last.held_checkpoints-- > 0;) list.push_back(last);
     return list;
   }
 
   int best_batch(OffloadSplit offload) const {
     if (options_.batch > 0) return options_.batch;
+    // A larger batch repays the streaming better, but its KV cache and scratch push weights off the
+    // GPU, which slows decode. Experts need the larger one, since each serves only a few tokens.
+    if (offload.op_offload)
+      return machine_.gpu->preferred_batch / (weights_.config.experts.count > 0 ? 1 : 2);
     return (offload.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host).preferred_batch;
   }
 
@@ -135,7 +159,8 @@ std::optional<std::size_t> share_gpu(const Weights& weights, const LoadOptions& 
     const int min_context = std::min(placement.info.context, ample_context);
     if (!cpu_share(shared.info).empty() || shared.info.context < min_context) return {};
     const bool is_slower = shared.sizes.batch < placement.sizes.batch ||
-                           shared.sizes.held_checkpoints < placement.sizes.held_checkpoints;
+                           shared.sizes.held_checkpoints < placement.sizes.held_checkpoints ||
+                           (shared.sizes.swaps_checkpoints && !placement.sizes.swaps_checkpoints);
     if (is_slower && companion.name.empty()) return {};
     placement = std::move(shared);
     return bytes;
@@ -215,6 +240,9 @@ void place(const Weights& weights, const LoadOptions& options,
   check_option("threads", options.threads, limits::max_threads);
   if (options.gpu_layers.value_or(0) < 0)
     throw Error(fmt::format("gpu_layers: expected 0 or more, found {}", *options.gpu_layers));
+  if (options.op_offload_batch.value_or(0) < 0)
+    throw Error(
+        fmt::format("op_offload_batch: expected 0 or more, found {}", *options.op_offload_batch));
 
   const kernels::ComputeDevice host = host_device(options);
   if (options.device != Device::cpu && options.gpu_layers != 0) {

@@ -21,7 +21,7 @@ namespace {
 
 namespace split = kernels::split;
 
-// KV pages are committed in slabs, and every allocation is rounded up.
+// Every allocation is rounded up.
 constexpr std::size_t gpu_rounding = std::size_t{12} << 20;
 // Unless the user has set a budget, some memory is also left to the driver and to other programs.
 constexpr std::size_t gpu_headroom = std::size_t{256} << 20;
@@ -93,7 +93,9 @@ kernels::ComputeDevice host_device(const LoadOptions& options) {
 }
 
 kernels::ComputeDevice gpu_device(const LoadOptions& options) {
-  kernels::ComputeDevice gpu = kernels::open_gpu(options.gpu_isa);
+  kernels::ComputeDevice gpu = kernels::open_gpu(
+      {options.gpu_isa, kernels::cpu::choose_threads({options.isa, options.threads}),
+       options.on_notice});
   check_choice("gpu_isa", options.gpu_isa, gpu.instruction_sets);
   if (options.vram > 0) {
     gpu.name = "the budget for " + gpu.name;
@@ -112,9 +114,12 @@ PlacementOption::PlacementOption(const Weights& weights, Machine devices, Offloa
                                  BatchSizes batch_sizes, const LoadOptions& options)
     : machine(std::move(devices)),
       sizes(batch_sizes),
-      graph(build_graph(weights, {sizes.batch, sizes.num_outputs, options.all_layers, offload,
-                                  image_rows(weights, options),
-                                  page_tokens(weights.config, options), options.on_layer})) {
+      graph(build_graph(
+          weights,
+          {sizes.batch, sizes.num_outputs, options.all_layers, offload,
+           image_rows(weights, options), page_tokens(weights.config, options), options.on_layer,
+           options.cache_type == CacheType::q8_0 ? kernels::Format::q8_0 : kernels::Format::f16})),
+      op_offload_batch_(options.op_offload_batch) {
   const ModelConfig& config = weights.config;
   const int experts_on_cpu = offload.gpu_layers - offload.gpu_expert_layers;
   info.name = config.published_size().value_or("custom");
@@ -124,6 +129,11 @@ PlacementOption::PlacementOption(const Weights& weights, Machine devices, Offloa
   info.cpu_expert_layers = config.experts.count > 0 ? experts_on_cpu : 0;
   info.threads = machine.host.threads;
   geometry = {graph.program.page_tokens, config.window, 0, sizes.held_checkpoints};
+  if (sizes.swaps_checkpoints) {
+    const PageGeometry without = {geometry.page_tokens, config.window, config.context, 0};
+    graph.program.pools[sliding_pool].device_pages =
+        without.max_pages(sliding_pool, graph.program.max_rows);
+  }
 
   const split::Plan plan = split::divide(graph.program, graph.sides);
   for (const Side side : split::sides) {
@@ -162,10 +172,14 @@ void PlacementOption::choose_context(int min, int max) {
 }
 
 std::unique_ptr<kernels::Backend> PlacementOption::make_backend() const {
-  return split::make_backend(
-      graph.program, graph.sides, [this](Side side, const kernels::Program& part) {
-        return make_observed_backend(graph, side, part, machine[side].make_backend);
-      });
+  int streaming_rows = std::numeric_limits<int>::max();
+  if (std::ranges::any_of(graph.program.ops, &kernels::Op::streamed))
+    streaming_rows =
+        op_offload_batch_ ? *op_offload_batch_ : measure_op_offload_batch(graph.program, machine);
+  const auto make_part = [this](Side side, const kernels::Program& part) {
+    return make_observed_backend(graph, side, part, machine[side].make_backend);
+  };
+  return split::make_backend(graph.program, graph.sides, make_part, streaming_rows);
 }
 
 int PlacementOption::max_pages(int pool, int context) const {
@@ -174,10 +188,17 @@ int PlacementOption::max_pages(int pool, int context) const {
   return with_context.max_pages(pool, graph.program.max_rows);
 }
 
+int PlacementOption::swapped_pages(int context) const {
+  const int on_gpu = graph.program.pools[sliding_pool].device_pages;
+  return on_gpu > 0 ? std::max(max_pages(sliding_pool, context) - on_gpu, 0) : 0;
+}
+
 MemoryPlan PlacementOption::memory(Side side, int context) const {
   MemoryPlan plan = shares_[side].memory;
   for (const int pool : {global_pool, sliding_pool})
     plan.cache += shares_[side].page_bytes[pool] * max_pages(pool, context);
+  const std::size_t swapped = swapped_pages(context) * shares_[split::gpu].page_bytes[sliding_pool];
+  plan.cache = side == split::gpu ? plan.cache - swapped : plan.cache + swapped;
   return plan;
 }
 

@@ -34,6 +34,7 @@ struct BatchSizes {
   int batch = 0;
   int num_outputs = 0;
   int held_checkpoints = PageGeometry().held_checkpoints;
+  bool swaps_checkpoints = false;  ///< whether the GPU leaves their pages to the host
 };
 
 /// The file's tensors, by what the host does with them.
@@ -77,16 +78,23 @@ class PlacementOption {
   };
 
   int max_pages(int pool, int context) const;
+  int swapped_pages(int context) const;
   MemoryPlan memory(Side side, int context) const;
   std::size_t needed_bytes(Side side, int context) const;
   std::string describe_shortage(int context) const;
   PageBudget page_budget(int context) const;
 
   std::array<DeviceShare, kernels::split::sides.size()> shares_;
+  std::optional<int> op_offload_batch_;
 };
 
 /// The rows that are reserved whatever the batch size, for an image that cannot be split.
 int image_rows(const Weights& weights, const LoadOptions& options);
+
+/// Returns the smallest batch for which streaming the program's streamed weights to the GPU is
+/// faster than multiplying them on the CPU. It times one matmul each way, and rounds up to a power
+/// of two so that loads seldom differ. The program has streamed ops.
+int measure_op_offload_batch(const kernels::Program& program, const Machine& machine);
 
 /// Room for this much context is made before a larger batch under a `vram` budget, since whoever
 /// sets one cares for memory first; before one more layer of a model that is split anyway; and

@@ -61,7 +61,8 @@ class Gemma4 {
       : model_(weights),
         config_(weights.config),
         first_output_layer_(options.all_layers ? config_.layer_count() : config_.kv_layers - 1),
-        mirror_(config_, options.offload.gpu_layers),
+        mirror_(config_,
+                options.offload.op_offload ? config_.layer_count() : options.offload.gpu_layers),
         graph_(graph),
         ops_(graph.program) {}
 
@@ -258,14 +259,21 @@ kernels::Rope rope(const AttentionShape& shape, kernels::Vector divisors) {
   return rope;
 }
 
-/// Offloading: an op runs on its layer's device, except that MoE experts may stay on the CPU.
-std::vector<Side> assign_devices(std::span<const kernels::Op> ops, std::span<const int> op_layers,
+/// Offloading: an op runs on its layer's device, except that MoE experts may stay on the CPU, and
+/// that op offload keeps attention on the GPU. Streaming pays only for ops that compute every row
+/// of a prompt.
+std::vector<Side> assign_devices(std::span<kernels::Op> ops, std::span<const int> op_layers,
                                  OffloadSplit split) {
   std::vector<Side> sides(ops.size());
   for (std::size_t i = 0; i < ops.size(); ++i) {
-    const bool is_moe = std::holds_alternative<kernels::MoE>(ops[i].kind);
-    const int offloaded = is_moe ? split.gpu_expert_layers : split.gpu_layers;
-    sides[i] = op_layers[i] < offloaded ? Side::gpu : Side::host;
+    kernels::Op& op = ops[i];
+    const bool is_moe = std::holds_alternative<kernels::MoE>(op.kind);
+    const bool is_attention = std::holds_alternative<kernels::PagedAttention>(op.kind);
+    const bool is_on_gpu = op_layers[i] < (is_moe ? split.gpu_expert_layers : split.gpu_layers) ||
+                           (split.op_offload && is_attention);
+    sides[i] = is_on_gpu ? Side::gpu : Side::host;
+    op.streamed = split.op_offload && !is_on_gpu && op.rows == Rows::all &&
+                  op.stage == static_cast<int>(Pass::model);
   }
   return sides;
 }
@@ -289,7 +297,8 @@ Graph build_graph(const Weights& weights, const GraphOptions& options) {
                    {.window = config.window, .bidirectional = config.bidirectional_images()}};
   program.ropes = {rope(config.global, weights.rope_freqs), rope(config.sliding, {})};
   for (const LayerShape& layer : std::span(config.layers).first(config.kv_layers))
-    program.caches.push_back({pool_of(layer), layer.kv_heads, layer.head_size});
+    program.caches.push_back(
+        {pool_of(layer), layer.kv_heads, layer.head_size, options.cache_format});
 
   Gemma4 model(weights, options, graph);
   graph.passes = {model.forward()};

@@ -20,6 +20,9 @@ struct Weights;
 struct OffloadSplit {
   int gpu_layers = 0;         ///< how many of the first layers run on the GPU
   int gpu_expert_layers = 0;  ///< how many of the first of those have their MoE experts there too
+  /// Op offload: the GPU has every layer's attention and KV cache, so that the other ops have no
+  /// state. It runs those too for a large batch, and streams their weights in.
+  bool op_offload = false;
 };
 
 struct GraphOptions {
@@ -30,6 +33,7 @@ struct GraphOptions {
   int image_rows = 0;  ///< the most rows that must share a batch (an image), whatever `batch` is
   int page_tokens = kernels::Program().page_tokens;
   decltype(LoadOptions::on_layer) on_layer = {};
+  kernels::Format cache_format = kernels::Format::f16;
 };
 
 /// Where a batch can enter the program. The MTP drafter, which Google calls the assistant, has a

@@ -18,7 +18,7 @@ class ObservedBackend final : public kernels::Backend {
       : graph_(graph), program_(part) {
     auto op = program_.ops.begin();
     for (int index = 0; index < std::ssize(graph.sides); ++index) {
-      if (graph.sides[index] != side) continue;
+      if (graph.sides[index] != side && !graph.program.ops[index].streamed) continue;
       if (stages_.empty() || stages_.back().layer || stages_.back().original != op->stage)
         stages_.push_back({op->stage});
       if (graph.layer_outputs.contains(index)) stages_.back().layer = graph.layer_outputs.at(index);

@@ -39,18 +39,28 @@ void ModelRunner::run(std::span<Chunk* const> chunks) {
   chunks_.clear();
   for (const bool goes_apart : {false, true}) {
     BatchBudget left = batch_budget();
+    int pages = 0;
     for (Chunk* chunk : chunks) {
       if (chunk->size() == 0 || (has_top_k && !chunk->logits.empty()) != goes_apart) continue;
-      if (chunk->size() > left.rows || chunk->num_outputs > left.num_outputs) {
+      if (chunk->size() > left.rows || chunk->num_outputs > left.num_outputs ||
+          (device_pages() > 0 && pages + sliding_pages(*chunk) > device_pages())) {
         run_batch();
         left = batch_budget();
+        pages = 0;
       }
       chunks_.push_back(chunk);
+      pages += sliding_pages(*chunk);
       left.rows -= chunk->size();
       left.num_outputs -= chunk->num_outputs;
     }
     run_batch();
   }
+}
+
+/// Returns how many sliding-window pages the chunk attends to.
+int ModelRunner::sliding_pages(const Chunk& chunk) const {
+  const int first = std::max(chunk.position - geometry().window + 1, 0);
+  return geometry().pages_for(chunk.end()) - first / geometry().page_tokens;
 }
 
 void ModelRunner::run_batch() {
@@ -91,15 +101,15 @@ kernels::Batch ModelRunner::assemble_batch() {
 
 void ModelRunner::add_rows(int sequence, int first, int end) {
   const Chunk& chunk = *chunks_[sequence];
-  const int end_vector =
+  const int end_embedding =
       chunk.first_embedding + static_cast<int>(chunk.embeddings.size()) / ports().embeddings.width;
   for (int i = first; i < end; ++i) {
-    const bool has_vector = i >= chunk.first_embedding && i < end_vector;
-    if (has_vector && i == chunk.first_embedding)
+    const bool has_embedding = i >= chunk.first_embedding && i < end_embedding;
+    if (has_embedding && i == chunk.first_embedding)
       backend_->write(ports().embeddings, static_cast<int>(rows_.size()), chunk.embeddings);
     // The MTP drafter's token is not in the KV cache. An image's may see the rest of the image.
     const int last_visible = chunk.pass == Pass::assistant ? i - 1
-                             : has_vector                  ? end_vector - 1
+                             : has_embedding               ? end_embedding - 1
                                                            : i;
     rows_.push_back({chunk.tokens[i], chunk.position + i, chunk.position + last_visible, sequence});
   }

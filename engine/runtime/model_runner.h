@@ -48,6 +48,9 @@ class ModelRunner {
  private:
   const Graph& graph() const { return placement_.graph; }
   const Ports& ports() const { return graph().passes[static_cast<int>(chunks_.front()->pass)]; }
+  /// How many sliding-window pages the GPU holds if it swaps the others to the host, or else 0.
+  int device_pages() const { return graph().program.pools[sliding_pool].device_pages; }
+  int sliding_pages(const Chunk& chunk) const;
   void run_batch();
   kernels::Batch assemble_batch();
   void add_rows(int sequence, int first, int end);

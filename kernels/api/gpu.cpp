@@ -139,9 +139,9 @@ class GpuTopK final : public TopKRunner {
         const cuda::Floats logits{address(index * options_.copies.in_each + i), vocabulary_};
         cuda::launch(
             cuda::PartialTopKTask{rows_ * cuda::partial_top_k_blocks, logits, vocabulary_, maxima},
-            cuda::partial_top_k_shared_bytes, family, stream.get());
+            {cuda::partial_top_k_shared_bytes, family, stream.get()});
         cuda::launch(cuda::SelectTask{rows_, logits, vocabulary_, maxima, count_, 0, candidates()},
-                     cuda::select_shared_bytes, family, stream.get());
+                     {cuda::select_shared_bytes, family, stream.get()});
       }
     });
   }

@@ -9,7 +9,7 @@
 namespace carat::kernels {
 
 std::vector<std::string> cpu_instruction_sets() { return cpu::instruction_sets(); }
-std::vector<std::string> gpu_instruction_sets() { return open_gpu("auto").instruction_sets; }
+std::vector<std::string> gpu_instruction_sets() { return open_gpu().instruction_sets; }
 int default_threads() { return cpu::choose_threads({}); }
 
 Kernel::Kernel(std::unique_ptr<Runner> runner) : runner_(std::move(runner)) {}
@@ -44,7 +44,7 @@ OpRunner::OpRunner(const Options& options, int widest_row) : Runner(options, wid
 }
 
 void OpRunner::make_backend() {
-  backend_ = options_.gpu ? open_gpu(options_.isa).make_backend(program_)
+  backend_ = options_.gpu ? open_gpu({options_.isa}).make_backend(program_)
                           : cpu::make_backend(program_, {options_.isa, options_.threads});
 }
 

@@ -62,13 +62,20 @@ class AttentionOp {
            row_at(row).position != row_at(row - 1).position + 1;
   }
 
-  Half* tile(int row, int head, int index) const {
+  std::size_t tile_bytes() const { return tile_keys * cache_.token_bytes(); }
+
+  std::byte* tile(int row, int head, int index) const {
     const int page_tiles = thread_.program.page_tokens / tile_keys;
     const PageId page =
         thread_.batch.sequences[row_at(row).sequence][cache_.pool][index / page_tiles];
     std::byte* start = thread_.workspace.pools[cache_.pool].page(page) + page_offset_;
-    return reinterpret_cast<Half*>(start) +
-           (head * page_tiles + index % page_tiles) * 2 * tile_keys * size_;
+    return start + (head * page_tiles + index % page_tiles) * tile_bytes();
+  }
+
+  const Half* as_f16(const std::byte* tile) const {
+    if (cache_.format == Format::f16) return reinterpret_cast<const Half*>(tile);
+    thread_.kernels.widen_q8(tile, size_, thread_.scratch.tile);
+    return thread_.scratch.tile;
   }
 
   /// The first tile at or after `index` that belongs to a part.
@@ -91,8 +98,10 @@ class AttentionOp {
     norm_and_rope(head_of(store.keys, row, head), store.key_norm, row, key);
     thread_.normalise(head_of(store.values, row, head), nullptr, size_, value);
     const int position = row_at(row).position;
-    thread_.kernels.store(key, value, size_, position % tile_keys,
-                          tile(row, head, position / tile_keys));
+    std::byte* const to = tile(row, head, position / tile_keys);
+    if (cache_.format == Format::q8_0)
+      return thread_.kernels.store_q8(key, value, size_, position % tile_keys, to);
+    thread_.kernels.store(key, value, size_, position % tile_keys, reinterpret_cast<Half*>(to));
   }
 
   /// Where a part keeps the results of a row's queries.
@@ -109,6 +118,7 @@ class AttentionOp {
     Softmax own_softmax[max_tile_queries];
     KeyRange ranges[max_tile_queries];
     AttentionTask task{};
+    task.next_tile_bytes = tile_bytes();
     task.head_size = size_;
     task.count = (end_row - first_row) * group_;
     task.queries = thread_.scratch.queries;
@@ -128,8 +138,8 @@ class AttentionOp {
     }
     while (next * tile_keys < seen.end) {
       const int current = std::exchange(next, tile_of_part(next + 1, part));
-      task.tile = tile(first_row, head, current);
-      task.next_tile = next * tile_keys < seen.end ? tile(first_row, head, next) : task.tile;
+      task.tile = as_f16(tile(first_row, head, current));
+      task.next_tile = tile(first_row, head, next * tile_keys < seen.end ? next : current);
       task.stored = within_tile(seen, current);
       for (int row = first_row; row < end_row; ++row)
         std::fill_n(ranges + (row - first_row) * group_, group_,

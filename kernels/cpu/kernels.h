@@ -65,7 +65,11 @@ struct FormatKernels {
 //   keys     [2 strips of 16 positions][head_size][16 positions]
 //   values   [head_size / 16 strips][32 positions][16 elements]
 //
-// Both matmuls of attention then read a strip from front to back, with one result in each lane.
+// Both matmuls of attention then read a strip from front to back, with one result in each lane. In
+// Q8_0 the elements are bytes, and f16 scales follow, one for every 32 elements of a key or a
+// value:
+//
+//   scales   [keys, values][head_size / 32][32 positions]
 inline constexpr int tile_keys = 32;
 inline constexpr int strip_width = 16;
 
@@ -88,7 +92,8 @@ inline constexpr int max_tile_queries = 48;
 /// Adds one tile to the attention of some queries.
 struct AttentionTask {
   const Half* tile;
-  const Half* next_tile;  ///< to prefetch
+  const std::byte* next_tile;  ///< to prefetch
+  std::size_t next_tile_bytes;
   int head_size;
   int count;
   const float* queries;     ///< [count][head_size]
@@ -113,6 +118,9 @@ struct Kernels {
   /// RoPE. `cos_sin` holds size / 2 cosines, then as many sines.
   void (*rope)(float* head, const float* cos_sin, int size);
   void (*store)(const float* key, const float* value, int size, int index, Half* tile);
+  void (*store_q8)(const float* key, const float* value, int size, int index, std::byte* tile);
+  /// Turns a Q8_0 tile into an f16 one, for `attend`.
+  void (*widen_q8)(const std::byte* tile, int size, Half* wide);
   void (*attend)(const AttentionTask& task);
   encoder::BandKernels bands;
 };

@@ -120,6 +120,7 @@ std::size_t Workspace::lay_out(const Kernels& kernels, int thread_count, std::by
     take(scratch.panel, panel_bytes);
     take(scratch.factors, rows * panel_rows);
     take(scratch.queries, max_tile_queries * needs.head_size);
+    take(scratch.tile, 2 * tile_keys * needs.head_size);
     take(scratch.sums, max_tile_queries * needs.head_size);
   }
   return used;

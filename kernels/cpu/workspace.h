@@ -70,6 +70,7 @@ struct ThreadScratch {
   float* factors;       ///< [max_rows][panel_rows] of a GeGLU's second matmul
   float* queries;       ///< [max_tile_queries][head_size]
   float* sums;          ///< as `queries`
+  Half* tile;           ///< a tile of a Q8_0 cache, in f16
 };
 
 class Workspace {

@@ -7,8 +7,9 @@ namespace {
 
 class SplitBackend final : public Backend {
  public:
-  SplitBackend(Plan plan, const MakePart& make_part)
+  SplitBackend(Plan plan, const MakePart& make_part, int streaming_rows)
       : plan_(std::move(plan)),
+        streaming_rows_(streaming_rows),
         backends_{make_part(host, plan_.parts[host].program),
                   make_part(gpu, plan_.parts[gpu].program)},
         last_(plan_.segments.back().side),
@@ -17,12 +18,17 @@ class SplitBackend final : public Backend {
   }
 
   std::string description() const override {
-    return backends_[gpu]->description() + " + " + backends_[host]->description();
+    const std::string both = backends_[gpu]->description() + " + " + backends_[host]->description();
+    const Program& program = plan_.parts[gpu].program;
+    if (std::ranges::none_of(program.ops, &Op::streamed) || streaming_rows_ > program.max_rows)
+      return both;
+    return both + ", streaming weights from " + std::to_string(streaming_rows_) + " tokens";
   }
 
   void run(const Batch& batch, int stage) override {
     const std::array batches = {batch_for(host, batch), batch_for(gpu, batch)};
-    for (const Segment& segment : plan_.segments) {
+    const bool streams = batch.count(Rows::all) >= streaming_rows_;
+    for (const Segment& segment : streams ? plan_.streaming_segments : plan_.segments) {
       if (segment.pass != stage) continue;
       for (const Buffer buffer : segment.crossing) copy_to(segment.side, buffer, batch);
       backends_[segment.side]->run(batches[segment.side], segment.stage);
@@ -65,14 +71,18 @@ class SplitBackend final : public Backend {
   void copy_to(Side side, Buffer buffer, const Batch& batch) {
     const Part& part = plan_.parts[side];
     const Buffer own = part.own(buffer);
-    const std::size_t rows = batch.count(part.program.slots[own.slot].rows);
-    if (rows == 0) return;
-    const std::span values = std::span(crossing_).first(rows * buffer.width);
-    backends_[other(side)]->read(plan_.parts[other(side)].own(buffer), 0, values);
-    backends_[side]->write(own, 0, values);
+    const int rows = batch.count(part.program.slots[own.slot].rows);
+    const int piece = static_cast<int>(crossing_.size()) / buffer.width;
+    for (int first = 0; first < rows; first += piece) {
+      const std::span values =
+          std::span(crossing_).first(std::min(piece, rows - first) * buffer.width);
+      backends_[other(side)]->read(plan_.parts[other(side)].own(buffer), first, values);
+      backends_[side]->write(own, first, values);
+    }
   }
 
   Plan plan_;
+  int streaming_rows_;
   std::array<std::unique_ptr<Backend>, sides.size()> backends_;
   Side last_;  ///< on which every pass ends
   std::pmr::vector<float> crossing_;
@@ -82,10 +92,10 @@ class SplitBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Program& whole, std::span<const Side> op_sides,
-                                      const MakePart& make_part) {
+                                      const MakePart& make_part, int streaming_rows) {
   const Side first = op_sides.front();
   if (std::ranges::count(op_sides, other(first)) == 0) return make_part(first, whole);
-  return std::make_unique<SplitBackend>(divide(whole, op_sides), make_part);
+  return std::make_unique<SplitBackend>(divide(whole, op_sides), make_part, streaming_rows);
 }
 
 }  // namespace carat::kernels::split

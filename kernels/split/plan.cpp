@@ -1,6 +1,7 @@
 #include "kernels/split/plan.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "carat/error.h"
@@ -128,7 +129,8 @@ int adopt(const std::vector<T>& whole, int index, std::vector<T>& own, std::vect
 /// Collects one side's ops, and renumbers what they refer to.
 class PartBuilder {
  public:
-  explicit PartBuilder(const Program& whole) : whole_(whole), part_{whole, {}, {}, {}} {
+  PartBuilder(const Program& whole, Side side)
+      : whole_(whole), side_(side), part_{whole, {}, {}, {}} {
     Program& program = part_.program;
     program.ops.clear();
     program.slots.clear();
@@ -143,8 +145,9 @@ class PartBuilder {
     for (Buffer* buffer : operands.read) renumber(*buffer);
     for (Buffer* buffer : operands.written) renumber(*buffer);
     if (auto* attention = std::get_if<PagedAttention>(&op.kind)) renumber(*attention);
-    part_.multiplied.insert(part_.multiplied.end(), operands.multiplied.begin(),
-                            operands.multiplied.end());
+    if (side_ == host || !op.streamed)
+      part_.multiplied.insert(part_.multiplied.end(), operands.multiplied.begin(),
+                              operands.multiplied.end());
     if (std::exchange(pass_, op.stage) != op.stage) part_.program.entries.push_back(stage);
     op.stage = stage;
     part_.program.ops.push_back(std::move(op));
@@ -175,11 +178,54 @@ class PartBuilder {
   }
 
   const Program& whole_;
+  Side side_;
   Part part_;
   int pass_ = -1;  ///< of the last op
   std::vector<int> caches_;
   std::vector<int> ropes_;
 };
+
+/// Lists the segments of a batch, with the copies that each needs first.
+class RouteBuilder {
+ public:
+  void begin_segment(int pass, Side side, int stage) {
+    if (segments.empty() || segments.back().pass != pass) stale_ = {};
+    segments.push_back({pass, side, stage, {}});
+    crossing_ = {};
+  }
+
+  void add(const Operands& operands) {
+    const Side side = segments.back().side;
+    for (const Buffer* buffer : operands.read) {
+      for (const Buffer missing : stale_[side].remove(*buffer)) crossing_.add(missing);
+    }
+    for (const Buffer* buffer : operands.written) {
+      stale_[side].remove(*buffer);
+      stale_[other(side)].add(*buffer);
+    }
+    segments.back().crossing = crossing_.ranges();
+  }
+
+  std::vector<Segment> segments;
+
+ private:
+  std::array<Columns, sides.size()> stale_;  ///< last written on the other side, and not yet copied
+  Columns crossing_;
+};
+
+/// Returns the size of the largest copy, or of a piece of it that is quick to pin.
+std::size_t crossing_floats(const Program& whole, std::span<const Segment> segments) {
+  constexpr std::size_t most_floats = 4 << 20;
+  std::size_t floats = 0;
+  for (const Segment& segment : segments) {
+    for (const Buffer buffer : segment.crossing) {
+      const std::size_t rows = whole.capacity(whole.slots[buffer.slot].rows);
+      floats = std::max(
+          floats, std::clamp<std::size_t>(most_floats / buffer.width, 1, rows) * buffer.width);
+    }
+  }
+  return floats;
+}
 
 }  // namespace
 
@@ -197,41 +243,36 @@ std::size_t Part::page_bytes(int whole_pool) const {
 }
 
 Plan divide(const Program& whole, std::span<const Side> op_sides) {
-  Plan plan;
-  std::array builders = {PartBuilder(whole), PartBuilder(whole)};
-  std::array<int, sides.size()> stages = {};
-  std::array<Columns, sides.size()> stale;  // last written on the other side, and not yet copied
-  Columns crossing;
+  std::array parts = {PartBuilder(whole, host), PartBuilder(whole, gpu)};
+  std::array stages = {-1, -1};
+  RouteBuilder route;
+  RouteBuilder streaming_route;
+  const auto placement = [&](std::size_t i) {
+    return std::tuple(whole.ops[i].stage, op_sides[i], whole.ops[i].streamed);
+  };
 
   for (std::size_t i = 0; i < whole.ops.size(); ++i) {
-    const Side side = op_sides[i];
     Op op = whole.ops[i];
-    const bool begins_pass = plan.segments.empty() || plan.segments.back().pass != op.stage;
-    if (begins_pass) stale = {};
-    if (begins_pass || plan.segments.back().side != side) {
-      plan.segments.push_back({op.stage, side, stages[side]++, {}});
-      crossing = {};
+    const Side side = op_sides[i];
+    if (i == 0 || placement(i) != placement(i - 1)) {
+      route.begin_segment(op.stage, side, ++stages[side]);
+      const Side streaming_side = op.streamed ? gpu : side;
+      streaming_route.begin_segment(op.stage, streaming_side,
+                                    op.streamed ? ++stages[gpu] : stages[side]);
     }
     const Operands operands(op);
-    for (const Buffer* buffer : operands.read) {
-      for (const Buffer missing : stale[side].remove(*buffer)) crossing.add(missing);
-    }
-    for (const Buffer* buffer : operands.written) {
-      stale[side].remove(*buffer);
-      stale[other(side)].add(*buffer);
-    }
-    plan.segments.back().crossing = crossing.ranges();
-    builders[side].add(std::move(op), plan.segments.back().stage);
+    route.add(operands);
+    streaming_route.add(operands);
+    if (op.streamed) parts[gpu].add(op, stages[gpu]);
+    parts[side].add(op, stages[side]);
   }
 
-  for (const Side side : sides) plan.parts[side] = builders[side].finish();
-  for (const Segment& segment : plan.segments) {
-    for (const Buffer buffer : segment.crossing) {
-      const std::size_t rows = whole.capacity(whole.slots[buffer.slot].rows);
-      plan.crossing_floats = std::max(plan.crossing_floats, rows * buffer.width);
-    }
-  }
-  return plan;
+  const std::size_t floats = std::max(crossing_floats(whole, route.segments),
+                                      crossing_floats(whole, streaming_route.segments));
+  return {{parts[host].finish(), parts[gpu].finish()},
+          std::move(route.segments),
+          std::move(streaming_route.segments),
+          floats};
 }
 
 }  // namespace carat::kernels::split

@@ -5,6 +5,8 @@
 //   GPU       stage 0 |   | stage 1
 //   host              | 0 |      | 1
 //                     ^ first, what a segment reads of the other side's results is copied
+//
+// Both devices have the streamed ops. The GPU runs them for a large batch, and otherwise the host.
 #pragma once
 
 #include <array>
@@ -36,7 +38,8 @@ struct Part {
   // For each of its slots and pools, the index in the whole program.
   std::vector<int> slots;
   std::vector<int> pools;
-  std::vector<Matrix> multiplied;  ///< of experts, the first one's
+  std::vector<Matrix>
+      multiplied;  ///< of experts, the first one's; on the GPU, none that is streamed
 
   bool empty() const { return program.ops.empty(); }
 
@@ -59,10 +62,12 @@ struct Segment {
 struct Plan {
   std::array<Part, sides.size()> parts;
   std::vector<Segment> segments;
-  std::size_t crossing_floats = 0;  ///< in the largest copy
+  std::vector<Segment> streaming_segments;  ///< the same, with the streamed ops on the GPU
+  std::size_t crossing_floats = 0;          ///< in the buffer through which copies pass
 };
 
-/// `whole` has one stage in each pass, and `op_sides` has a side for each op. A KV cache is kept on
+/// `whole` has one stage in each pass, and `op_sides` has a side for each op, which is the host for
+/// a streamed one. A KV cache is kept on
 /// every side that attends to it. Throws Error if one of those sides never stores to it.
 Plan divide(const Program& whole, std::span<const Side> op_sides);
 

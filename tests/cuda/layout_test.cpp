@@ -3,6 +3,7 @@
 
 #include "carat/error.h"
 #include "cuda/geometry.h"
+#include "cuda/workspace.h"
 #include "tests/support/catch.h"
 
 namespace carat::cuda {
@@ -20,6 +21,7 @@ TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
   CHECK(best_family("Tesla T4", 75) == Family::mma);
   CHECK(best_family("NVIDIA A100", 80) == Family::mma);
   CHECK(best_family("NVIDIA H100", 90) == Family::persistent);
+  CHECK(best_family("NVIDIA GeForce RTX 5070", 120) == Family::mma);
   CHECK_THROWS_WITH(best_family("GTX 1080", 61),
                     "the GTX 1080 has compute capability 6.1, and carat needs 7.5 or more");
 }
@@ -38,7 +40,7 @@ TEST_CASE("every matmul of the five sizes is covered, and fits each card", "[lay
   for (const int columns : {256, 704, 1536, 2816, 3840, 12288, 21504}) {
     for (const int outputs : {256, 1536, 5376, 43008, 262144}) {
       const MatMulTask single = spread(card, outputs, columns, 1);
-      for (const int rows : {1, 4, 8, 9, 64, 2048}) {
+      for (const int rows : {1, 4, 8, 9, 16}) {
         CAPTURE(card.name, columns, outputs, rows);
         const MatMulTask task = spread(card, outputs, columns, rows);
         CHECK(shared_bytes(task) <= card.shared_bytes);
@@ -49,6 +51,34 @@ TEST_CASE("every matmul of the five sizes is covered, and fits each card", "[lay
       }
     }
   }
+}
+
+TEST_CASE("a tiled matmul covers every column, and its partial sums fit", "[layout]") {
+  const Hardware card = GENERATE(from_range(cards));
+  for (const int columns : {256, 704, 1536, 21504}) {
+    for (const int outputs : {32, 1536, 5376, 262144}) {
+      for (const int rows : {9, 64, 65, 2048}) {
+        CAPTURE(card.name, columns, outputs, rows);
+        TiledMatMulTask task{};
+        task.rows = rows;
+        task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
+        spread_matmul(task, card);
+        CHECK(divide_up(chunk_count(columns), task.split_chunks) == task.splits);
+        CHECK(task.blocks * tiled_tokens * tiled_strips * strip_rows >=
+              rows * outputs * task.splits);
+        if (task.splits > 1)
+          CHECK(std::size_t{1} * task.splits * rows * outputs <= partial_floats(card));
+      }
+    }
+  }
+}
+
+TEST_CASE("no launch comes near a display's watchdog on a 3 TFLOP card", "[layout]") {
+  // 2,048 rows of E2B's global attention at a depth of 131,072, and 31B's FFN for the largest
+  // batch.
+  for (const double work : {4.0 * 2048 * 4096 * 131072, 2.0 * 16384 * 43008 * 5376})
+    CHECK(work / count_launches(work, cards.front()) / 3e12 < 0.1);
+  CHECK(count_launches(2.0 * 2048 * 30720 * 3840, cards.back()) == 1);
 }
 
 TEST_CASE("attention fits each card for every head size and grouping", "[layout]") {
@@ -62,6 +92,13 @@ TEST_CASE("attention fits each card for every head size and grouping", "[layout]
         task.heads = 32;
         task.cache.heads = task.heads / ratio;
         task.cache.head_size = head_size;
+        if (is_prefill(task, 1, card)) {
+          const PrefillAttentionTask prefill = spread_prefill(task, 1);
+          CHECK(prefill_attention_shared_bytes <= card.shared_bytes);
+          CHECK(prefill.tokens * prefill.group * head_size ==
+                16 * prefill_attention_warps * panel_width);
+          CHECK(prefill.blocks * prefill.tokens * prefill.group >= rows * task.heads);
+        }
         spread_attention(task, 32768, true, card);
         CHECK(shared_bytes(task, card) <= card.shared_bytes);
         CHECK(task.blocks * task.tokens * task.group >= rows * task.heads * task.partials.splits);

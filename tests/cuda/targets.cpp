@@ -15,7 +15,7 @@ namespace {
 /// Ends the program as skipped if there is no GPU.
 std::vector<std::string> families() {
   try {
-    return kernels::open_gpu("auto").instruction_sets;
+    return kernels::open_gpu().instruction_sets;
   } catch (const Error& error) {
     std::printf("skipped: %s\n", error.what());
     std::exit(77);

@@ -26,6 +26,8 @@ inline constexpr Limit float_weights = {"float weights", 3e-3, 3e-3};
 /// Against transformers with quantised weights: every matmul's input is rounded to 8 bits.
 inline constexpr Limit quantised_weights = {"quantised weights", 0.1, 0.1};
 inline constexpr Limit quantised_median = {"quantised weights, median row", 0.05, 0.05};
+/// Against transformers with float weights, and keys and values that are rounded to 8 bits.
+inline constexpr Limit q8_cache = {"8-bit KV cache", 0.05, 0.05};
 /// Where an MoE router nearly ties, rounding may swap the last of a token's experts for the next.
 /// The small models use two experts, and a swap moves their logits by up to 29%.
 inline constexpr Limit router_tie = {"near a router's tie", 0.4, 0.4};

@@ -27,6 +27,8 @@ Rope make_rope(int head_size) {
 }  // namespace
 
 double AttentionShape::tolerance() const {
+  if (format == Format::q8_0)
+    return 2 * (3.0 / 127 / std::sqrt(12)) * std::sqrt(score_spread * score_spread + 1);
   return 2 * 0x1p-11 / std::sqrt(3) * std::sqrt(2 * score_spread * score_spread + 2);
 }
 
@@ -46,8 +48,8 @@ void AttentionRig::build_program() {
   const int cached = shape_.cache_heads * size;
   const int queries = shape_.group * cached;
   program_.page_tokens = shape_.page_tokens;
-  program_.pools = {{0}, {shape_.window}};
-  program_.caches = {{0, 1, 256}, {pool, 1, 512}, {pool, shape_.cache_heads, size}};
+  program_.pools = {{0}, {.window = shape_.window, .device_pages = shape_.device_pages}};
+  program_.caches = {{0, 1, 256}, {pool, 1, 512}, {pool, shape_.cache_heads, size, shape_.format}};
   program_.ropes = {make_rope(768 - size), make_rope(size)};
   input_ = program_.add_buffer(queries + 2 * cached);
   output_ = program_.add_buffer(2 * queries);

@@ -19,11 +19,14 @@ struct AttentionShape {
   Rows rows = Rows::all;
   /// The standard deviation of the scores: at 2, some keys dominate but all of them count.
   double score_spread = 2;
+  Format format = Format::f16;
+  int device_pages = 0;
 
   /// f16 keeps 11 bits, an RMS error of at most 2^-11 / sqrt(3). Rounded keys, and on a GPU
   /// queries, each move a score by that times its spread, and so a weight by the same share.
   /// Rounded values, and on a GPU weights, each add it once more. The four are independent; twice
-  /// their sum allows for the worst of many rows.
+  /// their sum allows for the worst of many rows. A Q8_0 cache rounds keys and values to steps of
+  /// 1 / 127 of a block's largest, which is at most three times the RMS here.
   double tolerance() const;
 };
 

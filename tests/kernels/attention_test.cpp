@@ -40,6 +40,51 @@ TEST_CASE("attention is right for every head size and grouping", "[attention]") 
                {1, 2, 67, 1, 8, 9, 17});
 }
 
+TEST_CASE("a long prefill is right for every head size, grouping and cache format", "[attention]") {
+  const Target target = GENERATE(from_range(targets()));
+  const Format format = GENERATE(Format::f16, Format::q8_0);
+  CAPTURE(format_info(format).name);
+  // On a GPU, 16 heads of 150 rows take small blocks of prefill attention, and 32 of 300 large
+  // ones.
+  for (AttentionShape shape :
+       {AttentionShape{.cache_heads = 8, .group = 2, .window = 70},
+        AttentionShape{.cache_heads = 4, .group = 8},
+        AttentionShape{.cache_heads = 16, .group = 1, .window = 1},
+        AttentionShape{.head_size = 512, .cache_heads = 2, .group = 16},
+        AttentionShape{.head_size = 512, .cache_heads = 2, .group = 4, .window = 45}}) {
+    shape.format = format;
+    check_chunks(target, shape, {3, 150, 300, 1, 20});
+  }
+}
+
+TEST_CASE("a long prefill shares its batch with output rows, other prompts and an image",
+          "[attention]") {
+  const Target target = GENERATE(from_range(targets()));
+  const AttentionShape shape{
+      .head_size = GENERATE(256, 512), .cache_heads = 4, .group = 4, .window = 50};
+  AttentionRig rig(target, shape);
+  rig.poison(16);
+  rig.run(rows_from(1, 0, 90));
+  std::vector<Row> image = rows_from(2, 0, 101);
+  for (int row = 10; row < 95; ++row) image[row].last_visible = 94;
+  CAPTURE(target.name, shape.head_size);
+  CHECK(rig.error(join({rows_from(1, 90, 1), rows_from(0, 133, 1), rows_from(0, 0, 133), image}),
+                  2) < shape.tolerance());
+}
+
+TEST_CASE("pages that a device has swapped out come back unchanged", "[attention]") {
+  const Target target = GENERATE(from_range(targets()));
+  AttentionRig roomy(target, {.window = 40, .page_tokens = 32});
+  AttentionRig swapping(target, {.window = 40, .page_tokens = 32, .device_pages = 4});
+  CAPTURE(target.name);
+  for (int position = 0; position < 200; position += 25) {
+    for (const int sequence : {0, 1, 2}) {
+      const std::vector<Row> rows = rows_from(sequence, position, 25);
+      CHECK(worst_row_error(swapping.run(rows), roomy.run(rows)) == 0);
+    }
+  }
+}
+
 TEST_CASE("attention is right with many cache heads", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   check_chunks(target, {.cache_heads = 16, .group = 2, .window = 48}, {70, 1, 3});
@@ -136,7 +181,8 @@ TEST_CASE("a few rows of attention get the bits that they get one at a time", "[
   const Target target = GENERATE(from_range(targets()));
   const AttentionShape shape = GENERATE(
       AttentionShape{.group = 8, .window = 126}, AttentionShape{.head_size = 512, .group = 16},
-      AttentionShape{.cache_heads = 8, .group = 1, .window = 100});
+      AttentionShape{.cache_heads = 8, .group = 1, .window = 100},
+      AttentionShape{.head_size = 512, .group = 8, .format = Format::q8_0});
   AttentionRig rig(target, shape);
   rig.run(join({rows_from(0, 0, 252), rows_from(1, 0, 30)}));
   // The rows cross the end of a page, and their windows the start of one.

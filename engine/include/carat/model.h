@@ -18,6 +18,9 @@ namespace carat {
 
 enum class Device { automatic, cpu, cuda };
 
+/// How the KV cache stores keys and values. Q8_0 takes 53% of the memory of f16.
+enum class CacheType { f16, q8_0 };
+
 /// Lets the caller follow and stop a long call. The callback runs on the calling thread.
 struct Control {
   std::stop_token stop = {};
@@ -71,6 +74,12 @@ struct LoadOptions {
   /// change it. It runs on the thread that computes the batch, and slows the model down. A prompt
   /// token without logits skips the last layers unless `all_layers` is set. `carat check` uses it.
   std::function<void(int layer, int position, std::span<float> state)> on_layer = {};
+
+  CacheType cache_type = CacheType::f16;
+  /// Op offload, for a model that is partly on the CPU: a batch of this many tokens or more runs on
+  /// the GPU, and the CPU's weights are streamed to it. 0 turns that off. If it is unset, it is
+  /// chosen from the measured speeds of the link and the CPU.
+  std::optional<int> op_offload_batch = {};
 };
 
 /// Bytes that a device needs for one sequence that fills the context.

@@ -71,6 +71,7 @@ std::string json_report(std::span<const Measurement> measurements) {
         {"n_threads", measurement.load.threads},
         {"n_batch", measurement.load.batch},
         {"all_layers", measurement.load.all_layers},
+        {"cache_type", name_of(measurement.load.cache_type)},
         {"n_prompt", workload.prompt},
         {"n_gen", workload.generated},
         {"n_depth", workload.depth},

@@ -198,7 +198,7 @@ void run(const CheckCommand& command) {
                                   : built_in_chat(Tokenizer::load(path), length);
   tokens.resize(length);
   ProgressBar reference_bar("Running the reference", ProgressBar::Unit::tokens);
-  const check::Checker checker(path, std::move(tokens), plan.threads,
+  const check::Checker checker(path, std::move(tokens), plan.threads, load.cache_type,
                                [&](int done, int total) { reference_bar.update(done, total); });
   reference_bar.clear();
 
@@ -207,6 +207,7 @@ void run(const CheckCommand& command) {
   report["size"] = plan.name;
   report["tensor_types"] = count_tensor_types(path);
   report["tokens"] = length;
+  report["cache_type"] = name_of(load.cache_type);
   report["rounding"] = logits_report(checker.rounding());
   std::vector<CheckedFamily> checked;
   bool passed = true;

@@ -153,7 +153,8 @@ struct LogitTally {
 
 struct Checker::State {
   void choose_positions();
-  void run_reference(FileWeights& weights, const std::function<void(int, int)>& on_progress);
+  void run_reference(FileWeights& weights, Precision precision,
+                     const std::function<void(int, int)>& on_progress);
 
   /// Feeds the passages. `on_feed` is told whether the next tokens are decoded, and `on_logits`
   /// gets each row of logits with its index in `scored`.
@@ -188,14 +189,14 @@ void Checker::State::choose_positions() {
   compared.assign(positions.begin(), positions.end());
 }
 
-void Checker::State::run_reference(FileWeights& weights,
+void Checker::State::run_reference(FileWeights& weights, Precision precision,
                                    const std::function<void(int, int)>& on_progress) {
   Reference exact(weights, tokens, Precision::exact);
   // This one takes each layer's input from `exact`, and so shows what rounding does in one layer.
-  Reference corrected(weights, tokens, Precision::rounded);
+  Reference corrected(weights, tokens, precision);
   // This one keeps its errors from layer to layer. That needs a whole pass, so it gets a short
   // text.
-  Reference drifting(weights, std::span(tokens).first(short_text_tokens), Precision::rounded);
+  Reference drifting(weights, std::span(tokens).first(short_text_tokens), precision);
   const int length = static_cast<int>(tokens.size());
   std::vector<int> all(length);
   std::iota(all.begin(), all.end(), 0);
@@ -292,13 +293,15 @@ int text_length(const std::filesystem::path& path) {
 }
 
 Checker::Checker(const std::filesystem::path& path, std::vector<Token> tokens, int threads,
-                 const std::function<void(int done, int total)>& on_progress)
+                 CacheType cache_type, const std::function<void(int done, int total)>& on_progress)
     : state_(std::make_unique<State>()) {
   FileWeights weights(path, threads);
   state_->tokens = std::move(tokens);
   state_->passages = plan_passages(weights.file());
   state_->choose_positions();
-  state_->run_reference(weights, on_progress);
+  state_->run_reference(
+      weights, cache_type == CacheType::q8_0 ? Precision::rounded_q8_cache : Precision::rounded,
+      on_progress);
 }
 
 Checker::~Checker() = default;

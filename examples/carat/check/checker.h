@@ -60,6 +60,7 @@ class Checker {
   /// Runs the reference, and closes the file again. `tokens` has `text_length(path)` of them.
   /// Throws Error if the reference's own values are not finite.
   Checker(const std::filesystem::path& path, std::vector<Token> tokens, int threads,
+          CacheType cache_type = CacheType::f16,
           const std::function<void(int done, int total)>& on_progress = {});
   ~Checker();
 

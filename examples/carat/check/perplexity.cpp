@@ -130,7 +130,10 @@ void run(const PerplexityCommand& command) {
 
   std::vector<Scorer> scorers;
   scorers.reserve(paths.size());
-  for (const auto& path : paths) scorers.emplace_back(Model::load(path, load));
+  for (const auto& path : paths) {
+    scorers.emplace_back(Model::load(path, load));
+    load.cache_type = CacheType::f16;  // so that --against can show what an 8-bit cache loses
+  }
   const int chunks = std::min<int>(command.chunks.value_or(max_tokens), tokens.size() / length);
   const int step = load.batch > 0 ? std::min(load.batch, most_logit_rows) : most_logit_rows;
   Agreement agreement;

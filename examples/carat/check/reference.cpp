@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace carat::check {
 namespace {
@@ -22,16 +23,21 @@ Eigen::RowVectorXf softmax(const Eigen::RowVectorXf& scores) {
   return powers / powers.sum();
 }
 
-/// Rounds a matmul's input as kernels may: to bf16 unless the weights are F32, and before that, if
-/// they are quantised, each block of 32 values to multiples of its largest / 127.
-Matrix round_input(Matrix x, gguf::TensorType weights) {
-  if (weights == gguf::TensorType::f32) return x;
-  const bool is_quantised = gguf::type_info(weights).block_weights > 1;
-  for (Eigen::Index first = 0; is_quantised && first < x.size(); first += 32) {
+/// Rounds each block of 32 values to multiples of its largest / 127.
+Matrix round_to_8_bits(Matrix x) {
+  for (Eigen::Index first = 0; first < x.size(); first += 32) {
     Eigen::Map<Eigen::Array<float, 32, 1>> block(x.data() + first);
     if (const float step = block.abs().maxCoeff() / 127; step > 0)
       block = (block / step).rint() * step;
   }
+  return x;
+}
+
+/// Rounds a matmul's input as kernels may: to bf16 unless the weights are F32, and before that to 8
+/// bits if they are quantised.
+Matrix round_input(Matrix x, gguf::TensorType weights) {
+  if (weights == gguf::TensorType::f32) return x;
+  if (gguf::type_info(weights).block_weights > 1) x = round_to_8_bits(std::move(x));
   return x.cast<Eigen::bfloat16>().cast<float>();
 }
 
@@ -84,8 +90,8 @@ void Reference::store_keys_and_values(const Matrix& h) {
   std::iota(positions.begin(), positions.end(), 0);
   const Matrix k = matmul(h, "attn_k");
   const Matrix v = find("attn_v") ? matmul(h, "attn_v") : k;
-  caches_[sliding_[l_]] = {as_f16(rope(norm(k, "attn_k_norm"), positions)),
-                           as_f16(rms(v, head_size()))};
+  caches_[sliding_[l_]] = {as_cached(rope(norm(k, "attn_k_norm"), positions)),
+                           as_cached(rms(v, head_size()))};
 }
 
 /// Grouped-query attention. The scores are not divided by the root of the head size.
@@ -212,7 +218,11 @@ Matrix Reference::matmul(const Matrix& x, const std::string& weights, int part, 
 }
 
 Matrix Reference::as_f16(const Matrix& x) const {
-  return precision_ == Precision::rounded ? Matrix(x.cast<Eigen::half>().cast<float>()) : x;
+  return precision_ == Precision::exact ? x : Matrix(x.cast<Eigen::half>().cast<float>());
+}
+
+Matrix Reference::as_cached(const Matrix& x) const {
+  return as_f16(precision_ == Precision::rounded_q8_cache ? round_to_8_bits(x) : x);
 }
 
 const gguf::Tensor* Reference::find(const std::string& name) const {

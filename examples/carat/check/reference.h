@@ -18,6 +18,7 @@ enum class Precision : std::uint8_t {
   /// Rounds wherever sound kernels may: a matmul's input to 8-bit blocks and to bf16, and queries,
   /// keys and values to f16. This shows how much error rounding alone causes in a given file.
   rounded,
+  rounded_q8_cache,  ///< also rounds keys and values to 8-bit blocks
 };
 
 /// The forward pass over one text, which the caller takes through the layers in order.
@@ -60,6 +61,7 @@ class Reference {
   Matrix rope(Matrix x, std::span<const int> positions) const;
   Matrix matmul(const Matrix& x, const std::string& weights, int part = 0, int parts = 1);
   Matrix as_f16(const Matrix& x) const;
+  Matrix as_cached(const Matrix& x) const;
 
   /// These two look among the current layer's tensors first. ".weight" is left out of a name.
   const gguf::Tensor* find(const std::string& name) const;

@@ -44,11 +44,10 @@ Command print_command(const std::string& text) {
 
 /// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
 void spell_out_flags(const CLI::App& command, std::vector<std::string>& arguments) {
-  const std::map<std::string, std::string> long_names = {{"-hf", "--hf-repo"},
-                                                         {"-md", "--model-draft"},
-                                                         {"-ngl", "--n-gpu-layers"},
-                                                         {"-np", "--parallel"},
-                                                         {"-sys", "--system-prompt"}};
+  const std::map<std::string, std::string> long_names = {
+      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-hf", "--hf-repo"},
+      {"-md", "--model-draft"},   {"-ngl", "--n-gpu-layers"}, {"-np", "--parallel"},
+      {"-sys", "--system-prompt"}};
   for (std::size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
     std::string& argument = arguments[i];
     if (long_names.contains(argument)) argument = long_names.at(argument);

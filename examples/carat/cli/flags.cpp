@@ -28,6 +28,23 @@ void add_sampling_flags(CLI::App& app, Sampling& sampling) {
                      "Makes answers repeatable (default -1: random)");
 }
 
+/// llama.cpp has a flag for the keys and one for the values. In carat they share a type.
+void add_cache_type_flags(CLI::App& app, CacheType& type) {
+  const auto add = [&](const std::string& flag, const std::string& other, const std::string& help) {
+    const auto take = [&app, &type, flag, other](const std::string& name) {
+      const CLI::results_t& others = app.get_option(other)->results();
+      if (name != (others.empty() ? "f16" : others.back()))
+        throw CLI::ValidationError(flag, "keys and values share a type, as in -ctk q8_0 -ctv q8_0");
+      type = name == "q8_0" ? CacheType::q8_0 : CacheType::f16;
+    };
+    add_value(app, flag, "TYPE", take, help)->check(CLI::IsMember({"f16", "q8_0"}));
+  };
+  add("--cache-type-k", "--cache-type-v",
+      "Also -ctk. The type of the KV cache's keys (default f16)");
+  add("--cache-type-v", "--cache-type-k",
+      "Also -ctv. The type of its values, which must be the same");
+}
+
 }  // namespace
 
 std::size_t parse_size(const std::string& flag, const std::string& text) {
@@ -129,6 +146,13 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
             "Most GPU memory to use, as 1450M or 3.5G (default: what is free)");
   add_number(app, "-c,--ctx-size", load.context, 0, max_tokens,
              "Tokens of context (default 0: the model's own, or what fits)");
+  add_cache_type_flags(app, load.cache_type);
+  CLI::Option* off = app.add_flag_callback(
+      "--no-op-offload", [&load] { load.op_offload_batch = 0; },
+      "Never stream the CPU's weights to the GPU for prefill");
+  add_number(app, "--op-offload-batch", load.op_offload_batch, 1, max_batch,
+             "Stream them for batches of N tokens or more (default: measured)")
+      ->excludes(off);
 }
 
 void add_load_flags(CLI::App& app, LoadOptions& load) {

@@ -47,12 +47,12 @@ CLI::Option* add_text(CLI::App& app, const std::string& flag, const std::string&
 }
 
 template <typename Target, typename T>
-void add_number(CLI::App& app, const std::string& flag, Target& target, T least, T most,
-                const std::string& help) {
+CLI::Option* add_number(CLI::App& app, const std::string& flag, Target& target, T least, T most,
+                        const std::string& help) {
   const auto take = [=, &target](const std::string& text) {
     target = parse_number(flag, text, least, most);
   };
-  add_value(app, flag, std::is_integral_v<T> ? "N" : "X", take, help);
+  return add_value(app, flag, std::is_integral_v<T> ? "N" : "X", take, help);
 }
 
 /// llama.cpp's -1, for "no limit" or "any", leaves the target unset.
@@ -79,6 +79,8 @@ void add_list(CLI::App& app, const std::string& flag, std::vector<int>& target, 
               const std::string& help);
 CLI::Option* add_repository(CLI::App& app, const std::string& flag,
                             std::optional<hub::Reference>& target, const std::string& help);
+
+inline const char* name_of(CacheType type) { return type == CacheType::q8_0 ? "q8_0" : "f16"; }
 
 void add_model_flags(CLI::App& app, ModelChoice& model);
 void add_companion_flags(CLI::App& app, Companions& companions);

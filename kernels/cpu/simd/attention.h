@@ -26,6 +26,44 @@ class Attention {
     }
   }
 
+  static void store_q8(const float* key, const float* value, int size, int index, std::byte* tile) {
+    auto* const keys = reinterpret_cast<std::int8_t*>(tile) +
+                       index / strip_width * strip_width * size + index % strip_width;
+    auto* const values =
+        reinterpret_cast<std::int8_t*>(tile) + tile_keys * size + index * strip_width;
+    Half* const scales = reinterpret_cast<Half*>(tile + 2 * tile_keys * size) + index;
+    for (int first = 0; first < size; first += q8_block) {
+      const int block = first / q8_block * tile_keys;
+      scales[block] = quantise(
+          key + first, [&](int i, std::int8_t level) { keys[(first + i) * strip_width] = level; });
+      scales[size + block] = quantise(value + first, [&](int i, std::int8_t level) {
+        values[(first + i / strip_width * strip_width) * tile_keys + i % strip_width] = level;
+      });
+    }
+  }
+
+  static void widen_q8(const std::byte* tile, int size, Half* wide) {
+    const auto* const levels = reinterpret_cast<const std::int8_t*>(tile);
+    const auto* const scales = reinterpret_cast<const Half*>(tile + 2 * tile_keys * size);
+    const auto widen = [&](int at, Floats scale) {
+      float floats[step];
+      for (int lane = 0; lane < step; ++lane) floats[lane] = levels[at + lane];
+      Isa::store_f16(Floats::load_unaligned(floats) * scale, wide + at);
+    };
+    for (int first = 0; first < size; first += q8_block) {
+      const Half* const own = scales + first / q8_block * tile_keys;
+      float value_scales[tile_keys];
+      for (int key = 0; key < tile_keys; key += step) {
+        Isa::load_f16(own + size + key).store_unaligned(value_scales + key);
+        const Floats scale = Isa::load_f16(own + key);
+        const int start = key / strip_width * strip_width * size + key % strip_width;
+        for (int i = first; i < first + q8_block; ++i) widen(start + i * strip_width, scale);
+      }
+      for (int i = 0; i < q8_block * tile_keys; i += step)
+        widen((size + first) * tile_keys + i, Floats(value_scales[i / strip_width % tile_keys]));
+    }
+  }
+
   static void attend(const AttentionTask& task) {
     // With a constant size, one register addresses all the queries of a run.
     if (task.head_size == 256) return attend<256>(task);
@@ -40,6 +78,27 @@ class Attention {
   static constexpr int line_vectors = line_width / step;
   /// The sums, a line and a broadcast fill the registers.
   static constexpr int run_queries = (step == 16 ? 24 : 12) / line_vectors;
+
+  static constexpr int q8_block = 32;
+  static_assert(q8_block == tile_keys, "so the keys of a tile have head_size scales");
+
+  /// Calls `store(i, level)` for each of a block's elements, and returns their scale.
+  static Half quantise(const float* block, const auto& store) {
+    float largest = 0;
+    float poison = 0;  // a NaN or an infinity must reach the scale
+    for (int i = 0; i < q8_block; ++i) {
+      largest = __builtin_fabsf(block[i]) > largest ? __builtin_fabsf(block[i]) : largest;
+      poison += block[i] * 0;
+    }
+    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+    // Adding 1.5 * 2^23 leaves the rounded integer in the low byte.
+    for (int i = 0; i < q8_block; ++i)
+      store(i,
+            static_cast<std::int8_t>(with_bits_of<std::int32_t>(block[i] * inverse + 0x1.8p23F)));
+    Half scale[step];
+    Isa::store_f16(Floats(largest / 127 + poison), scale);
+    return scale[0];
+  }
 
   template <int Size>
   [[gnu::flatten, gnu::noinline]] static void attend(const AttentionTask& task) {
@@ -66,9 +125,9 @@ class Attention {
   class Lookahead {
    public:
     explicit Lookahead(const AttentionTask& task)
-        : next_(reinterpret_cast<const std::byte*>(task.next_tile)),
-          stream_bytes_(2 * sizeof(Half) * tile_keys * task.head_size / memory_streams),
-          share_(sizeof(Half) * tile_keys * line_width / memory_streams /
+        : next_(task.next_tile),
+          stream_bytes_(task.next_tile_bytes / memory_streams),
+          share_(stream_bytes_ * line_width / (2 * task.head_size) /
                  ((task.count + run_queries - 1) / run_queries)) {}
 
     void advance() {

@@ -30,6 +30,8 @@ inline constexpr Kernels kernel_table = {
     .soft_cap = Elementwise<Isa>::soft_cap,
     .rope = Elementwise<Isa>::rope,
     .store = Attention<Isa>::store,
+    .store_q8 = Attention<Isa>::store_q8,
+    .widen_q8 = Attention<Isa>::widen_q8,
     .attend = Attention<Isa>::attend,
     .bands = encoder::BandLoops<Isa>::kernels(),
 };

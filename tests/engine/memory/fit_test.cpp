@@ -23,8 +23,9 @@ struct Tiny {
 kernels::ComputeDevice card_with(std::size_t bytes) {
   const auto footprint = [](const kernels::Program& program) {
     std::size_t weights = 0;
-    for (const kernels::Op& step : program.ops)
-      weights += std::holds_alternative<kernels::MoE>(step.kind) ? 20 : 1;
+    for (const kernels::Op& op : program.ops) {
+      if (!op.streamed) weights += std::holds_alternative<kernels::MoE>(op.kind) ? 20 : 1;
+    }
     return kernels::Footprint{weights * mebibyte, static_cast<std::size_t>(program.max_rows) << 16};
   };
   return {"the card", bytes, 2048, footprint, {}};
@@ -99,7 +100,7 @@ TEST_CASE("the batch does not shrink below the rows that an image needs anyway")
 }
 
 TEST_CASE(
-    "a GPU short of memory gives up context, then batch, then checkpoints, and keeps every layer") {
+    "a GPU short of memory swaps checkpoints, then gives up context, then batch, but no layer") {
   const Tiny tiny("tiny-e.qat");
   const auto fitted = [&](double beside_weights, const LoadOptions& options = {}) {
     const Outcome outcome = place_on(tiny, 49 + beside_weights, options);
@@ -107,23 +108,25 @@ TEST_CASE(
     CHECK(outcome.info().gpu_layers == 6);
     CHECK(total(outcome.info().gpu_memory) + outcome.placement.budget.spare_bytes ==
           outcome.placement.machine.gpu->bytes);
-    return std::tuple(outcome.batch(), outcome.info().context / 1000,
-                      outcome.placement.geometry.held_checkpoints);
+    CHECK(outcome.placement.geometry.held_checkpoints == 2);
+    const bool swaps = outcome.placement.graph.program.pools[sliding_pool].device_pages > 0;
+    CHECK(swaps == (outcome.info().host_memory.cache > 0));
+    return std::tuple(outcome.batch(), outcome.info().context / 1000, swaps);
   };
-  CHECK(fitted(1000) == std::tuple(2048, 131, 2));
-  CHECK(fitted(199) == std::tuple(2048, 33, 2));  // 65 MiB are left, at 2 KiB a token
-  CHECK(fitted(199, {.context = 60000}) == std::tuple(1024, 60, 2));
+  CHECK(fitted(1000) == std::tuple(2048, 131, false));
+  CHECK(fitted(199) == std::tuple(2048, 33, false));  // 65 MiB are left, at 2 KiB a token
+  CHECK(fitted(199, {.context = 60000}) == std::tuple(1024, 60, true));
   CHECK(std::get<0>(fitted(89)) == 1024);
   CHECK(std::get<0>(fitted(89, {.vram = 1})) == 256);
   CHECK(std::get<0>(fitted(39)) == 256);
-  CHECK(fitted(11) == std::tuple(32, 4, 1));
-  CHECK(fitted(10.5) == std::tuple(32, 4, 0));
+  CHECK(fitted(10.5) == std::tuple(32, 4, true));
 }
 
 TEST_CASE("experts go to the CPU before layers do, and one line says so") {
   const Tiny tiny("tiny-moe.qat");
   const auto share = [&](double mebibytes) {
-    const Outcome outcome = place_on(tiny, mebibytes, {.context = 64, .batch = 16});
+    const Outcome outcome =
+        place_on(tiny, mebibytes, {.context = 64, .batch = 16, .op_offload_batch = 0});
     CHECK(std::ranges::count(outcome.notices, '\n') <= 1);
     return std::tuple(outcome.info().gpu_layers, outcome.info().cpu_expert_layers,
                       outcome.notices.substr(0, outcome.notices.find(':')));
@@ -136,6 +139,26 @@ TEST_CASE("experts go to the CPU before layers do, and one line says so") {
   CHECK(share(31) == std::tuple(3, 3, "using the CPU for 1 of 4 layers and all experts"));
   CHECK(share(10) == std::tuple(1, 1, "using the CPU for 3 of 4 layers and all experts"));
   CHECK(share(9) == std::tuple(0, 0, "using the CPU"));
+}
+
+TEST_CASE("op offload keeps every KV cache on the GPU, unless that does not fit or is turned off") {
+  const Tiny tiny("tiny-dense.qat");
+  const auto streamed_ops = [&](double mebibytes, std::optional<int> op_offload_batch) {
+    const Outcome outcome = place_on(
+        tiny, mebibytes,
+        {.context = 4096, .batch = 16, .gpu_layers = 1, .op_offload_batch = op_offload_batch});
+    const split::Plan plan =
+        split::divide(outcome.placement.graph.program, outcome.placement.graph.sides);
+    const auto count =
+        std::ranges::count_if(plan.parts[split::gpu].program.ops, &kernels::Op::streamed);
+    CHECK(plan.parts[split::host].program.caches.size() == (count > 0 ? 0 : 3));
+    return count;
+  };
+  // Layers 1 and 2 have four matmul ops each, and layer 3 has one before only output rows remain.
+  CHECK(streamed_ops(100, std::nullopt) == 9);
+  CHECK(streamed_ops(100, 0) == 0);
+  CHECK(streamed_ops(15, std::nullopt) == 0);
+  CHECK_THROWS_WITH(streamed_ops(100, -1), contains("op_offload_batch"));
 }
 
 TEST_CASE("a number of layers is taken as it is, or refused with the numbers") {
@@ -184,7 +207,9 @@ TEST_CASE("under any cap a model is refused with numbers, or no use of its pages
       for (const int pool : {global_pool, sliding_pool}) {
         const PageBudget::Pool budget = placement.budget.pools[pool];
         CHECK(budget.reserved_pages == placement.geometry.max_pages(pool, part.program.max_rows));
-        at_full_context += budget.reserved_pages * part.page_bytes(pool);
+        const int frames = placement.graph.program.pools[pool].device_pages;
+        at_full_context +=
+            std::min(budget.reserved_pages, frames > 0 ? frames : 1 << 30) * part.page_bytes(pool);
         const std::size_t spare_pages = placement.budget.spare_bytes / budget.page_bytes;
         most_beyond = std::max(most_beyond, spare_pages * part.page_bytes(pool));
       }

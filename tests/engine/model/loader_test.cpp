@@ -155,7 +155,7 @@ TEST_CASE("without a usable GPU, automatic says why it takes the CPU, and cuda i
   options.gpu_isa = "none";  // makes a GPU unusable, if there is one
   std::string reason = "gpu_isa";
   try {
-    kernels::open_gpu("auto");
+    kernels::open_gpu();
   } catch (const Error& error) {
     reason = error.what();
   }

@@ -6,13 +6,6 @@
 namespace carat::test {
 namespace {
 
-/// Kernel families make no difference to the GPU's encoder, so it is tested once.
-std::vector<LoadOptions> vision_targets() {
-  std::vector<LoadOptions> all = targets();
-  if (all.front().device == Device::cuda) all.resize(1);
-  return all;
-}
-
 std::filesystem::path companion(const std::string& twin) { return model_path("mmproj-" + twin); }
 
 void scale_tensors(EditedModel& model, const std::vector<std::string>& names, float factor) {
@@ -22,7 +15,7 @@ void scale_tensors(EditedModel& model, const std::vector<std::string>& names, fl
 }
 
 TEST_CASE("vectors match transformers for each kind of encoder and type of file") {
-  const LoadOptions options = GENERATE(from_range(vision_targets()));
+  const LoadOptions options = GENERATE(from_range(targets()));
   const std::string shape = GENERATE("tiny-e", "tiny-dense", "tiny-moe");
   const std::string twin = shape + GENERATE(".F32", ".F16", ".BF16", ".Q8_0");
   CAPTURE(options.isa, twin);
@@ -30,7 +23,7 @@ TEST_CASE("vectors match transformers for each kind of encoder and type of file"
 }
 
 TEST_CASE("the widest, tallest and smallest pictures match transformers") {
-  const LoadOptions options = vision_targets().front();
+  const LoadOptions options = targets().front();
   const auto error = [&](const std::string& twin, int columns, int rows) {
     return encoding_error(companion(twin), twin, options, sample_picture(columns, rows));
   };
@@ -40,7 +33,7 @@ TEST_CASE("the widest, tallest and smallest pictures match transformers") {
 }
 
 TEST_CASE("values far past the largest half do not overflow") {
-  const LoadOptions options = GENERATE(from_range(vision_targets()));
+  const LoadOptions options = GENERATE(from_range(targets()));
   CAPTURE(options.isa);
   // A later norm undoes each of these factors.
   EditedModel transformer("mmproj-tiny-moe.F32");
@@ -56,7 +49,7 @@ TEST_CASE("values far past the largest half do not overflow") {
 }
 
 TEST_CASE("a picture's vectors depend neither on the picture before nor on the threads") {
-  LoadOptions options = vision_targets().front();
+  LoadOptions options = targets().front();
   const std::filesystem::path path = companion(GENERATE("tiny-e.BF16", "tiny-dense.BF16"));
   const ImageData picture = sample_picture(3, 5);
   const Floats alone = encode(path, options, picture);
@@ -68,7 +61,7 @@ TEST_CASE("a picture's vectors depend neither on the picture before nor on the t
 }
 
 TEST_CASE("a stopped encoder says so, and works again") {
-  const LoadOptions options = vision_targets().front();
+  const LoadOptions options = targets().front();
   const std::filesystem::path path = companion("tiny-e.BF16");
   vision::Encoder encoder(open_tower(path), options.device, options);
   const ImageData picture = sample_picture();
@@ -80,7 +73,7 @@ TEST_CASE("a stopped encoder says so, and works again") {
 }
 
 TEST_CASE("weights that are not finite give an error rather than vectors") {
-  const LoadOptions options = vision_targets().front();
+  const LoadOptions options = targets().front();
   EditedModel model("mmproj-tiny-moe.F32");
   model.tensor(GENERATE("v.patch_embd", "v.blk.1.ffn_down", "mm.input_projection")).floats()[9] =
       NAN;
@@ -88,7 +81,7 @@ TEST_CASE("weights that are not finite give an error rather than vectors") {
 }
 
 TEST_CASE("the footprint that is expected of a published file is that of its twin") {
-  const LoadOptions options = vision_targets().front();
+  const LoadOptions options = targets().front();
   CHECK_FALSE(vision::published_footprint(tiny_width, options.device, options));
 
   const auto expected = vision::published_footprint(3840, options.device, options);

@@ -116,6 +116,16 @@ TEST_CASE("sound kernels pass on every family of model") {
   }
 }
 
+TEST_CASE("sound kernels pass when the model is split, whether or not its weights are streamed") {
+  const std::filesystem::path path = model_path(GENERATE("tiny-e.qat", "tiny-moe.qat"));
+  LoadOptions options = targets().front();
+  options.gpu_layers = 2;
+  options.op_offload_batch = GENERATE(0, 9);
+  const Outcomes outcomes = outcomes_of(checker_for(path), path, options);
+  CHECK(outcomes.prefill.passed());
+  CHECK(outcomes.decode.passed());
+}
+
 TEST_CASE("sound kernels pass with a few huge channels, as trained models have") {
   // Real files have norm weights that peak at 50 times their mean, residuals with channels 1,000
   // times the median, layer scales near 0.03, and much sharper attention than random weights give.

@@ -11,6 +11,7 @@ from support import ProgramTest, synthesised, twin
 TEXT = "".join(
     f"What is {n} + {n * n % 71}?\n{n} + {n * n % 71} = {n + n * n % 71}.\n" for n in range(40)
 )
+Q8_CACHE = ("-ctk", "q8_0", "-ctv", "q8_0")
 
 
 class CheckTest(ProgramTest):
@@ -36,6 +37,13 @@ class CheckTest(ProgramTest):
         name = "CPU, portable, 1 thread"
         self.assertEqual(rows, [(name, "prefill", "ok"), (name, "decode", "ok")])
 
+    def test_the_limits_allow_for_an_8_bit_cache(self):
+        model = synthesised("floats.gguf", "tiny-dense", "--types", "F32")
+        out = self.carat("check", "-m", model, *Q8_CACHE, "-t", 1, "-o", "json")[0]
+        report = json.loads(out)
+        self.assertEqual((report["cache_type"], report["passed"]), ("q8_0", True))
+        self.assertGreater(report["kernels"][0]["decode"]["logit_error"], 0.003)
+
     def test_bad_input_is_refused(self):
         short = self.write("short", b"Hello")
         self.assertIn("at least 196 tokens", self.refused("check", "-m", "demo", "-f", short))
@@ -55,6 +63,14 @@ class PerplexityTest(ProgramTest):
         rows = [logits[at : at + 2048] for at in range(0, len(logits), 2048)]
         totals = [math.log(sum(map(math.exp, row))) for row in rows]
         return [[x - total for x in row] for row, total in zip(rows, totals, strict=True)]
+
+    def test_a_file_against_itself_shows_what_an_8_bit_cache_loses(self):
+        model = synthesised("a.gguf", "tiny-e", "--types", "F32")
+        flags = ["-c", 64, "--chunks", 2, "--against", model]
+        outputs = [self.perplexity(model, TEXT.encode(), *flags, *more) for more in ((), Q8_CACHE)]
+        same, quantised = (float(re.search(r"KL divergence: (\S+)", out)[1]) for out in outputs)
+        self.assertEqual(same, 0)
+        self.assertTrue(0 < quantised < 0.01, quantised)
 
     def test_the_second_half_of_each_chunk_is_scored_and_compared(self):
         model = synthesised("a.gguf", "tiny-e", "--types", "F32")
