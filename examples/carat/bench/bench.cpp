@@ -10,6 +10,7 @@
 #include "carat/chat.h"
 #include "examples/carat/bench/comparison.h"
 #include "examples/carat/bench/provenance.h"
+#include "examples/carat/cli/flags.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
