@@ -165,9 +165,12 @@ kernels::Footprint footprint(const Program& program, const Options& options) {
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {
-  const Hardware hardware = find_hardware(options);
-  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware),
-                                       options.threads);
+  return make_backend(program, find_hardware(options), options.threads);
+}
+
+std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Hardware& hardware,
+                                               int threads) {
+  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware), threads);
 }
 
 bool has_cublas(const kernels::Backend& backend) {

@@ -28,18 +28,27 @@ kernels::Rounding rounding_of(cuda::Form form) {
   return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
 }
 
+kernels::test::Target target_for(const std::string& name, const cuda::Hardware& hardware) {
+  const auto make = [hardware](const kernels::Program& program) {
+    return cuda::make_backend(program, hardware, cuda::Options{}.threads);
+  };
+  const auto rounding = [hardware](kernels::Format format, int rows) {
+    return rounding_of(cuda::operand_form(format, rows, hardware, true));
+  };
+  return {name, make, rounding, true};
+}
+
 }  // namespace
 
 std::vector<kernels::test::Target> kernels::test::targets() {
   std::vector<Target> all;
   for (const std::string& family : families()) {
-    const auto make = [family](const Program& program) {
-      return cuda::make_backend(program, {family});
-    };
-    const auto rounding = [hardware = cuda::find_hardware({family})](Format format, int rows) {
-      return rounding_of(cuda::operand_form(format, rows, hardware, true));
-    };
-    all.push_back({family, make, rounding, true});
+    cuda::Hardware hardware = cuda::find_hardware({family});
+    all.push_back(target_for(family, hardware));
+    if (hardware.family == cuda::Family::persistent) continue;
+    // The tests' small shapes fill only a tiny card, and so reach its kernels for prefill.
+    hardware.multiprocessors = 1;
+    all.push_back(target_for(family + " on one multiprocessor", hardware));
   }
   return all;
 }

@@ -11,7 +11,7 @@ namespace {
 Options options_for(const Target& target, int max_rows, Copies copies = {}) {
   const std::vector<std::string> cpu_sets = cpu_instruction_sets();
   const bool gpu = std::ranges::find(cpu_sets, target.name) == cpu_sets.end();
-  return {gpu, target.name, 2, max_rows, copies};
+  return {gpu, target.name.substr(0, target.name.find(' ')), 2, max_rows, copies};
 }
 
 Weights public_weights(gguf::TensorType type, const Matrix& matrix) {

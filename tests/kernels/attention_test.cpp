@@ -44,8 +44,6 @@ TEST_CASE("a long prefill is right for every head size, grouping and cache forma
   const Target target = GENERATE(from_range(targets()));
   const Format format = GENERATE(Format::f16, Format::q8_0);
   CAPTURE(format_info(format).name);
-  // On a GPU, 16 heads of 150 rows take small blocks of prefill attention, and 32 of 300 large
-  // ones.
   for (AttentionShape shape :
        {AttentionShape{.cache_heads = 8, .group = 2, .window = 70},
         AttentionShape{.cache_heads = 4, .group = 8},

@@ -77,6 +77,8 @@ TEST_CASE("matmuls match the reference for wide and for tall matrices", "[matmul
     }
     check_matmuls(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
   }
+  // A GPU orders its blocks in bands of 512 rows.
+  check_matmuls(target, random.matrix(Format::q4_0, 288, 256), {700}, random);
 }
 
 TEST_CASE("inputs are rounded to nearest, ties to even", "[matmul][emulated]") {

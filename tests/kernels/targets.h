@@ -14,7 +14,7 @@ namespace carat::kernels::test {
 using kernels::Rounding;
 
 struct Target {
-  std::string name;
+  std::string name;  ///< begins with the instruction set or the family of kernels
   std::function<std::unique_ptr<Backend>(const Program&)> make;
   /// `rows` is the number of rows that the op computes.
   std::function<Rounding(Format format, int rows)> rounding;
