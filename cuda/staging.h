@@ -22,7 +22,7 @@ class PagePool {
 
   /// Says that a batch needs the page. All of its pages are pinned before any address is asked for.
   void pin(kernels::PageId page, std::uint64_t batch);
-  std::byte* address(kernels::PageId page, cudaStream_t stream);
+  std::byte* address(kernels::PageId id, cudaStream_t stream);
 
  private:
   struct Page {

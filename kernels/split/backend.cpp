@@ -18,7 +18,7 @@ class SplitBackend final : public Backend {
   }
 
   std::string description() const override {
-    const std::string both = backends_[gpu]->description() + " + " + backends_[host]->description();
+    std::string both = backends_[gpu]->description() + " + " + backends_[host]->description();
     const Program& program = plan_.parts[gpu].program;
     if (std::ranges::none_of(program.ops, &Op::streamed) || streaming_rows_ > program.max_rows)
       return both;

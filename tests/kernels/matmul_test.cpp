@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -38,7 +39,8 @@ Table expected_matmul(const Target& target, const Table& input, const Matrix& ma
 
 void check_matmuls(const Target& target, const Matrix& matrix, const std::vector<int>& counts,
                    Random& random) {
-  const MatMulRig matmul({matrix});
+  MatMulRig matmul({matrix});
+  matmul.program.max_rows = std::max(matmul.program.max_rows, counts.front());
   Rig rig(target, matmul.program);
   // Whatever scratch the backend has is left full of NaN.
   matmul.run(rig, Table(counts.front(), matrix.columns, not_a_number));
