@@ -28,7 +28,7 @@ Matrix multiply_transposed(const Matrix& a, const Matrix& b, int threads) {
   static const auto multiply = widest_eigen();
   constexpr Eigen::Index slab_rows = 256;  // enough that packing `a` again for each costs little
   Matrix product(a.rows(), b.rows());
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
+#pragma omp parallel for num_threads(threads)
   for (Eigen::Index first = 0; first < b.rows(); first += slab_rows) {
     multiply({&b(first, 0), a.data(), &product(0, first), std::min(slab_rows, b.rows() - first),
               a.cols(), a.rows(), b.rows()});
@@ -89,7 +89,7 @@ void FileWeights::dequantise(const gguf::Tensor& tensor, std::span<const int> ro
   }
 
   values.resize(std::ssize(rows), columns);
-#pragma omp parallel for schedule(dynamic, 32) num_threads(threads_)
+#pragma omp parallel for num_threads(threads_)
   for (int i = 0; i < values.rows(); ++i) {
     const std::vector<double> row = kernels::reference::lookup(table, rows.subspan(i, 1));
     values.row(i) = Eigen::Map<const Eigen::RowVectorXd>(row.data(), columns).cast<float>();
