@@ -27,6 +27,10 @@ struct Hardware {
   /// Whether cuBLAS in bf16 beats the int8 matmul on long prompts. A GeForce runs bf16 at a quarter
   /// of its int8 rate, and a data-centre card at half.
   bool has_fast_bf16 = false;
+  /// The most arithmetic that one launch gives a multiprocessor. The slowest does 190 GFLOP a
+  /// second, so a launch takes a third of a second even if its kernel reaches only a quarter of
+  /// that.
+  double launch_work = 16e9;
 
   bool tensor_cores() const { return family != Family::dp4a; }
   Form q8_form() const { return tensor_cores() ? Form::q8_mma : Form::q8_dp4a; }

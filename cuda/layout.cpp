@@ -102,7 +102,7 @@ void spread_matmul(MatMulTask& task, const Hardware& hardware) {
 
 bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware) {
   // The tiled matmul is twice as fast, but it takes some 5 microseconds longer to start and to end.
-  const double least_work = hardware.tensor_cores() ? 10e6 : 2e6;
+  const double least_work = hardware.tensor_cores() ? 20e6 : 2e6;
   const double work = 2.0 * rows * weights.strips * strip_rows * weights.columns;
   return is_quantised(weights.format) && rows > most_block_rows(weights.format, rows, hardware) &&
          work > least_work * hardware.multiprocessors;
@@ -175,8 +175,10 @@ void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardwar
 
 bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware) {
   const int blocks = task.rows * task.heads / block_queries(task.cache.head_size);
+  // Without tensor cores, the prefill kernel is the faster one only if it fills the card.
+  const double least_blocks = hardware.tensor_cores() ? 0.4 : 0.9;
   return task.rows > std::max(num_outputs, kernels::max_exact_rows) &&
-         blocks >= 0.4 * hardware.multiprocessors;
+         blocks >= least_blocks * hardware.multiprocessors;
 }
 
 PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs) {
@@ -197,10 +199,7 @@ PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs) 
 }
 
 int count_launches(double work, const Hardware& hardware) {
-  // The slowest card does 190 GFLOP a second on each multiprocessor, so a launch takes a third of a
-  // second even if its kernel reaches only a quarter of that.
-  constexpr double most_work = 16e9;
-  return 1 + static_cast<int>(work / (most_work * hardware.multiprocessors));
+  return 1 + static_cast<int>(work / (hardware.launch_work * hardware.multiprocessors));
 }
 
 int shared_bytes(const MatMulTask& task) {

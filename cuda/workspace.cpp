@@ -15,7 +15,7 @@ int blas_rows(Format format, const Hardware& hardware) {
   // F32 weights are there for their precision, and are rare in published files.
   if (!hardware.has_bf16 || format == Format::f32) return never;
   if (!is_quantised(format)) return 128;
-  return hardware.has_fast_bf16 ? 512 : never;
+  return hardware.has_fast_bf16 ? 640 : never;
 }
 
 /// Each block of split-K attention leaves up to eight heads.

@@ -68,10 +68,17 @@ struct MmaStrips {
   using Share = typename Tile<format>::Share;
   using Weights = Unpacked<Share, tile_columns / Share::group>;
   static constexpr bool has_many_factors = Share::group == 16 || Share::has_offsets;
+#if __CUDA_ARCH__ >= 1000
+  static constexpr bool is_light = false;  // the same code takes more registers on Blackwell
+#else
   static constexpr bool is_light = sizeof(Share) <= 48 && !OnGrid<BlockOf<format>>;
+#endif
   /// Absent tokens are skipped this many fragments at a time. Fewer branches let more loads run
   /// ahead, which gains up to 14%, but only the lighter formats have the registers for that.
   static constexpr int step = has_many_factors ? 1 : is_light ? 4 : 2;
+  /// A branch before the first fragment is never taken, and costs 10%. It stays where the compiler
+  /// would spill without it.
+  static constexpr bool branches_first = step < 4;
 
   __device__ static Weights unpack(const Share& share, int /*quad*/) {
     return Weights::of(share, false, 0);
@@ -82,7 +89,7 @@ struct MmaStrips {
                              int row, int quad, StripSums* sums) {
 #pragma unroll
     for (int n = 0; n < token_fragments; ++n) {
-      if (n % step == 0 && 8 * n >= tokens) break;
+      if ((n > 0 || branches_first) && n % step == 0 && 8 * n >= tokens) break;
       const Q8Chunk* eight = chunks + 8 * n;
       const auto fragment =
           TokenFragment::of(eight[row], eight[2 * quad], eight[2 * quad + 1], quad);
@@ -177,20 +184,46 @@ struct TiledPart {
   }
 };
 
-/// Starts copying one chunk of each row to `chunks`. The places of absent rows keep stale values,
-/// which reach only sums that are never stored.
-__device__ inline void fetch_chunks(const std::byte* from, int row_bytes, int rows,
-                                    Q8Chunk* chunks) {
-  const int piece = threadIdx.x % 8;
+/// Copies a block's tokens to shared memory a chunk at a time, to each of two stages in turn. A
+/// thread keeps its addresses, because working them out for every chunk would hold up its warp.
+class TokenFeed {
+ public:
+  __device__ TokenFeed(const std::byte* first, int row_bytes, int rows, Q8Chunk* stages)
+      : words_(first + threadIdx.x / 8 * row_bytes + threadIdx.x % 8 * 16),
+        scales_(first + threadIdx.x * row_bytes + offsetof(Q8Chunk, scales)),
+        to_words_(
+            reinterpret_cast<std::byte*>(stages[threadIdx.x / 8].words + threadIdx.x % 8 * 4)),
+        to_scales_(reinterpret_cast<std::byte*>(stages[threadIdx.x].scales)),
+        row_bytes_(row_bytes),
+        rows_(rows) {}
+
+  /// The places of absent rows keep stale values, which reach only sums that are never stored.
+  __device__ void start_next(bool has_next) {
+    const int rows = has_next ? rows_ : 0;
 #pragma unroll
-  for (int first = 0; first < tiled_tokens; first += tiled_threads / 8) {
-    const int row = first + threadIdx.x / 8;
-    if (row < rows) start_copy(chunks[row].words + 4 * piece, from + row * row_bytes + 16 * piece);
+    for (int first = 0; first < tiled_tokens; first += tiled_threads / 8) {
+      if (first + thread_ / 8 < rows)
+        start_copy(to_words_ + first * sizeof(Q8Chunk), words_ + first * row_bytes_);
+    }
+    if (thread_ < rows) start_copy(to_scales_, scales_);
+    end_copy_group();
+    words_ += sizeof(Q8Chunk);
+    scales_ += sizeof(Q8Chunk);
+    to_words_ += to_other_stage_;
+    to_scales_ += to_other_stage_;
+    to_other_stage_ = -to_other_stage_;
   }
-  if (const int row = threadIdx.x; row < rows)
-    start_copy(chunks[row].scales, from + row * row_bytes + offsetof(Q8Chunk, scales));
-  end_copy_group();
-}
+
+ private:
+  const std::byte* words_;
+  const std::byte* scales_;
+  std::byte* to_words_;
+  std::byte* to_scales_;
+  int row_bytes_;
+  int rows_;
+  int thread_ = threadIdx.x;
+  int to_other_stage_ = tiled_tokens * sizeof(Q8Chunk);
+};
 
 /// Turns the fragments into rows in shared memory, half of the tokens at a time, and applies the
 /// epilogue. The sums of each split of the columns go to rows of their own.
@@ -255,7 +288,8 @@ __device__ __forceinline__ void run_tiled_matmul(const TiledMatMulTask& task, Bl
   const auto stage = [&](unsigned chunk) {
     return reinterpret_cast<Q8Chunk*>(block.shared) + chunk % 2 * tiled_tokens;
   };
-  fetch_chunks(operand, row_bytes, part.rows, stage(0));
+  TokenFeed feed(operand, row_bytes, part.rows, stage(0));
+  feed.start_next(true);
 
   // With a factor for every 16 weights, the registers hold only one strip at a time.
   constexpr bool is_heavy = Share::group == 16 && (Block::tensor_cores || Share::has_offsets);
@@ -265,7 +299,7 @@ __device__ __forceinline__ void run_tiled_matmul(const TiledMatMulTask& task, Bl
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const bool has_next = chunk + 1 < chunks;
     await_copies<0>();
-    if (has_next) fetch_chunks(operand += sizeof(Q8Chunk), row_bytes, part.rows, stage(chunk + 1));
+    feed.start_next(has_next);
     tiles += has_next ? 1 : 0;  // loading the last tiles twice saves a branch
 #pragma unroll
     for (int first = 0; first < warp_strips; first += strips) {

@@ -48,6 +48,7 @@ std::vector<kernels::test::Target> kernels::test::targets() {
     if (hardware.family == cuda::Family::persistent) continue;
     // The tests' small shapes fill only a tiny card, and so reach its kernels for prefill.
     hardware.multiprocessors = 1;
+    hardware.launch_work = 30e6;  // so that some tasks take several launches
     all.push_back(target_for(family + " on one multiprocessor", hardware));
   }
   return all;

@@ -11,6 +11,8 @@ namespace {
 
 /// Either side of every count at which a backend changes its path or its tiles.
 const std::vector<int> row_counts = {300, 130, 64, 33, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
+/// Enough rows for cuBLAS, and for a second band of the tiled matmul's blocks.
+constexpr int long_batch = 650;
 
 /// A program of one MatMul.
 struct MatMulRig {
@@ -78,9 +80,8 @@ TEST_CASE("matmuls match the reference for wide and for tall matrices", "[matmul
         check_matmuls(target, random.matrix(format, 32, columns), {67, 9, 8, 1}, random);
     }
     check_matmuls(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
+    check_matmuls(target, random.matrix(format, 160, 256), {long_batch}, random);
   }
-  // A GPU orders its blocks in bands of 512 rows.
-  check_matmuls(target, random.matrix(Format::q4_0, 288, 256), {700}, random);
 }
 
 TEST_CASE("inputs are rounded to nearest, ties to even", "[matmul][emulated]") {
@@ -216,6 +217,7 @@ TEST_CASE("a residual and a norm come before the matmul", "[matmul]") {
 
   // Every buffer is a part of a wider slot.
   Program program;
+  program.max_rows = long_batch;
   const Buffer source = program.add_buffer(width + 64).columns(32, width);
   const Buffer branch = program.add_buffer(width + 32).columns(32, width);
   const Buffer sum = program.add_buffer(width + 96).columns(64, width);
@@ -224,7 +226,7 @@ TEST_CASE("a residual and a norm come before the matmul", "[matmul]") {
       {MatMul{{source, Residual{branch, branch_norm, scale, sum}, norm}, {matrix}, output}});
   Rig rig(target, program);
 
-  for (const int rows : {1, 4, 9, 130, 300}) {
+  for (const int rows : {1, 4, 9, 130, long_batch}) {
     CAPTURE(target.name, normalised, size, rows);
     // The source is chosen so that the sum lands where rounding leaves it.
     Table exact(rows, width);
@@ -278,7 +280,7 @@ TEST_CASE("a GeGLU multiplies by a second matmul or by ready values", "[matmul]"
   const Matrix gate = random.matrix(formats[0], width, 256, gain);
   const Matrix up = random.matrix(formats[1], width, 256, gain);
   Program program;
-  program.max_rows = 300;
+  program.max_rows = long_batch;
   const Buffer input = program.add_buffer(256);
   const Buffer factors = program.add_buffer(3 * width).columns(width, width);
   const Buffer output = program.add_buffer(width);
@@ -286,7 +288,7 @@ TEST_CASE("a GeGLU multiplies by a second matmul or by ready values", "[matmul]"
       {ready ? GeGLU{{input}, gate, factors, output} : GeGLU{{input}, gate, up, output}});
   Rig rig(target, program);
 
-  for (const int rows : {1, 3, 8, 9, 33, 130, 300}) {
+  for (const int rows : {1, 3, 8, 9, 33, 130, long_batch}) {
     CAPTURE(target.name, ready, gain, format_info(formats[0]).name, rows);
     const Table values = random.exact_table(rows, 256);
     const Table factor_values = random.table(rows, width, gain);
@@ -303,13 +305,14 @@ TEST_CASE("a GeGLU multiplies by a second matmul or by ready values", "[matmul]"
 TEST_CASE("a wide GeGLU feeds a MatMul", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   constexpr int width = 8256;
-  constexpr int rows = 300;
+  constexpr int rows = long_batch;
   Random random;
   // Every gate product is 16, which GELU leaves as it is, so the MatMul's input is exact.
   Table gate(width, 32);
   for (int row = 0; row < width; ++row) gate(row, row % 32) = 16;
   const Matrix down = random.matrix(Format::q4_0, 32, width);
   Program program;
+  program.max_rows = rows;
   const Buffer input = program.add_buffer(32);
   const Buffer factors = program.add_buffer(width);
   const Buffer gated = program.add_buffer(width);
