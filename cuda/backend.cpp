@@ -152,16 +152,18 @@ class CudaBackend final : public kernels::Backend {
 
 }  // namespace
 
-kernels::Footprint footprint(const Program& program, const Options& options) {
-  kernels::Footprint sizes = measure(program, find_hardware(options));
-  sizes.scratch += Staging::device_bytes(program) + Staging::unused_slab_bytes(program);
-  // The ring for streamed weights shares the weights' allocation, but it is scratch.
+kernels::Footprint footprint(const Program& program, const Hardware& hardware) {
+  const kernels::Footprint sizes = measure(program, hardware);
   Arena arena;
-  if (const DeviceWeights weights(program, arena); !weights.streamed().empty()) {
-    sizes.weights -= weights.ring_bytes();
-    sizes.scratch += weights.ring_bytes() + weights.piece_bytes();
-  }
-  return sizes;
+  const DeviceWeights weights(program, arena);
+  const bool streams = !weights.streamed().empty();
+  const std::size_t total = allocated_bytes(sizes.weights) + allocated_bytes(sizes.scratch) +
+                            allocated_bytes(Staging::device_bytes(program)) +
+                            allocated_bytes(streams ? weights.piece_bytes() : 0) +
+                            Staging::unused_slab_bytes(program);
+  // The ring for streamed weights shares the weights' allocation, but it is scratch.
+  const std::size_t resident = sizes.weights - (streams ? weights.ring_bytes() : 0);
+  return {resident, total - resident};
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {

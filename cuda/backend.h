@@ -10,7 +10,7 @@ using Options = kernels::GpuOptions;
 struct Hardware;
 
 /// Device memory only: tables that are merely gathered stay on the host.
-kernels::Footprint footprint(const kernels::Program& program, const Options& options);
+kernels::Footprint footprint(const kernels::Program& program, const Hardware& hardware);
 
 std::unique_ptr<kernels::Backend> make_backend(const kernels::Program& program,
                                                const Options& options);

@@ -118,7 +118,10 @@ ComputeDevice open_gpu(const GpuOptions& options) {
   ComputeDevice gpu = {
       .name = device.name,
       .preferred_batch = cuda::preferred_batch,
-      .footprint = [options](const auto& program) { return cuda::footprint(program, options); },
+      .footprint =
+          [options](const auto& program) {
+            return cuda::footprint(program, cuda::find_hardware(options));
+          },
       .make_backend =
           [options](const auto& program) { return cuda::make_backend(program, options); },
       .encoder_footprint = [](const auto& program) { return cuda::footprint(program); },

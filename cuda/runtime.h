@@ -35,6 +35,12 @@ using CudaEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 using CudaStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using CudaGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
+/// Returns what an allocation really takes, since the driver hands out whole pages of 2 MiB.
+constexpr std::size_t allocated_bytes(std::size_t bytes) {
+  constexpr std::size_t page_bytes = 2 << 20;
+  return (bytes + page_bytes - 1) / page_bytes * page_bytes;
+}
+
 DeviceMemory allocate_device(std::size_t bytes, std::string_view purpose);
 /// Host memory that the device can read and write at the same address.
 PinnedMemory allocate_pinned(std::size_t bytes);

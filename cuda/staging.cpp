@@ -15,13 +15,11 @@ namespace {
 /// Two million tokens in pages of 64. A batch that sees more makes the buffers grow.
 constexpr std::size_t expected_pages = 32768;
 
-/// The driver rounds an allocation up to 2 MiB. So a slab has the fewest frames that make 4 MiB or
-/// more and waste less than 0.5% of it.
+/// A slab has the fewest frames that make 4 MiB or more and waste less than 0.5% of it.
 int frames_per_slab(std::size_t page_bytes) {
-  constexpr std::size_t unit = 2 << 20;
   for (std::size_t frames = 1; page_bytes > 0; ++frames) {
     const std::size_t bytes = frames * page_bytes;
-    if (bytes >= 2 * unit && (unit - bytes % unit) % unit < bytes / 200)
+    if (bytes >= 4 << 20 && allocated_bytes(bytes) - bytes < bytes / 200)
       return static_cast<int>(frames);
   }
   return 1;

@@ -100,10 +100,8 @@ class EncoderBackend final : public ops::Backend {
 namespace carat::cuda {
 
 kernels::Footprint footprint(const kernels::encoder::Program& program) {
-  // The driver hands out whole pages.
-  constexpr std::size_t page_bytes = 2 << 20;
   kernels::Footprint sizes = encoder::Memory(program, nullptr).footprint();
-  sizes.scratch += page_bytes;
+  sizes.scratch = allocated_bytes(sizes.weights + sizes.scratch) - sizes.weights;
   return sizes;
 }
 

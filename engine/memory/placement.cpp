@@ -21,9 +21,7 @@ namespace {
 
 namespace split = kernels::split;
 
-// Every allocation is rounded up.
-constexpr std::size_t gpu_rounding = std::size_t{12} << 20;
-// Unless the user has set a budget, some memory is also left to the driver and to other programs.
+// Unless the user has set a budget, some memory is left to the driver and to other programs.
 constexpr std::size_t gpu_headroom = std::size_t{256} << 20;
 
 void check_choice(std::string_view name, const std::string& value,
@@ -100,8 +98,9 @@ kernels::ComputeDevice gpu_device(const LoadOptions& options) {
   if (options.vram > 0) {
     gpu.name = "the budget for " + gpu.name;
     gpu.bytes = std::min(gpu.bytes, options.vram);
+  } else {
+    gpu.bytes -= std::min(gpu.bytes, gpu_headroom);
   }
-  gpu.bytes -= std::min(gpu.bytes, options.vram > 0 ? gpu_rounding : gpu_headroom);
   return gpu;
 }
 

@@ -73,6 +73,19 @@ TEST_CASE("a tiled matmul covers every column, and its partial sums fit", "[layo
   }
 }
 
+TEST_CASE("a footprint counts each allocation in the driver's whole pages", "[layout]") {
+  constexpr std::size_t page_bytes = 2 << 20;
+  const kernels::Matrix matrix = {Format::q4_0, 4096, 1024};
+  kernels::Program program;
+  program.max_rows = 8;
+  program.ops.push_back({kernels::MatMul{
+      {program.add_buffer(matrix.columns)}, {matrix}, program.add_buffer(matrix.rows)}});
+  const kernels::Footprint sizes = footprint(program, cards.front());
+  CHECK(sizes.weights == matrix.bytes());
+  // The weights and the workspace each pass one page, and a batch's description takes another.
+  CHECK(sizes.weights + sizes.scratch == 5 * page_bytes);
+}
+
 TEST_CASE("no launch comes near a display's watchdog on a 3 TFLOP card", "[layout]") {
   // 2,048 rows of E2B's global attention at a depth of 131,072, and 31B's FFN for the largest
   // batch.

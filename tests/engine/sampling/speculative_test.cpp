@@ -127,11 +127,8 @@ TEST_CASE("an answer that ends inside a draft leaves the sequence as it would ha
 }
 
 TEST_CASE("drafts change neither constrained answers nor log probabilities") {
-  const Model model = Model::load(model_path("tiny-e.qat"), [] {
-    LoadOptions options = targets().front();
-    options.drafter = model_path("tiny-e.qat");
-    return options;
-  }());
+  LoadOptions load = targets().front();
+  load.drafter = model_path("tiny-e.qat");
   ChatOptions options = {.sampling = {.temperature = 0.2F, .seed = 5}, .max_tokens = 60};
   options.thinking = GENERATE(false, true);
   const std::string schema = R"({"type": "object", "required": ["a", "b"], "properties": {
@@ -145,11 +142,13 @@ TEST_CASE("drafts change neither constrained answers nor log probabilities") {
 
   const auto reply_with = [&](int draft) {
     options.draft = draft;
-    return Chat(model, options).send("Hello");
+    // A new model, since a cached prefix would change the prefill's batch, and so its rounding.
+    return Chat(Model::load(model_path("tiny-e.qat"), load), options).send("Hello");
   };
   const Reply plain = reply_with(0);
   const Reply drafted = reply_with(5);
   CHECK(drafted.statistics.accepted_tokens > 0);
+  CHECK(drafted.statistics.cached_tokens == 0);
   CHECK(drafted.message.text == plain.message.text);
   CHECK(drafted.message.thought == plain.message.thought);
   CHECK(drafted.message.calls == plain.message.calls);
