@@ -1,6 +1,7 @@
 // Writes what tests/fixtures/logits/make.py needs into a folder: the models and their input.
-#include <fmt/os.h>
 #include <fmt/ranges.h>
+
+#include <fstream>
 
 #include "tests/engine/compare.h"
 #include "tests/engine/models.h"
@@ -10,8 +11,10 @@ int main(int argc, char** argv) try {
   const std::filesystem::path folder = argv[1];
   for (const std::string& name : carat::test::reference_models())
     copy_file(carat::test::model_path(name), folder / (name + ".gguf"));
-  fmt::output_file((folder / "tokens.txt").string())
-      .print("{}", fmt::join(carat::test::sample_tokens(carat::test::stored_positions), " "));
+  std::ofstream tokens(folder / "tokens.txt");
+  tokens.exceptions(std::ios::failbit | std::ios::badbit);
+  tokens << fmt::format("{}",
+                        fmt::join(carat::test::sample_tokens(carat::test::stored_positions), " "));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

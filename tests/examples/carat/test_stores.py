@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 import test_download
+import time
 from mock_hub import sha256
 from server import Server, user
 from support import IMAGES, ROOT, TIMEOUT, ProgramTest, gguf_with_strings, mmproj, twin
@@ -157,6 +158,7 @@ def truncate(path):
 
 
 def overwrite(path):
+    time.sleep(0.02)  # past the clock tick in which carat read the file, or it looks like `touch`
     size = path.stat().st_size
     with path.open("r+b", buffering=0) as file:
         file.seek(size // 2)
