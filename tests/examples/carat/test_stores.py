@@ -5,10 +5,10 @@ import http.client
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import test_download
-import time
 from mock_hub import sha256
 from server import Server, user
 from support import IMAGES, ROOT, TIMEOUT, ProgramTest, gguf_with_strings, mmproj, twin
