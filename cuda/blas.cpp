@@ -33,7 +33,7 @@ class Cublas final : public Blas {
   }
 
   /// A library that is older than the card starts, and fails only when it multiplies. So this tries
-  /// a small matmul on whatever the workspace holds, before cuBLAS is given that.
+  /// a small matmul first. Its operands lie in the workspace, which cuBLAS gets only afterwards.
   bool start(cudaStream_t stream, std::byte* workspace, std::size_t bytes) {
     constexpr int side = 64;
     const Floats output = {reinterpret_cast<float*>(workspace) + side * side, side};

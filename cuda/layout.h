@@ -31,9 +31,11 @@ bool should_fuse(const MatMulTask& task);
 /// and cache, for rows that span at most `keys` keys.
 void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardware& hardware);
 
-/// Whether a task whose rows are mostly runs has enough queries to fill the card without splitting
-/// the keys, and that task as prefill attention.
+/// Whether a task whose rows are mostly consecutive tokens has enough queries to fill the card
+/// without splitting the keys.
 bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware);
+
+/// Returns the same task for the prefill attention kernel.
 PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs);
 
 /// Returns among how many launches a task of `work` arithmetic operations is divided. A card with a

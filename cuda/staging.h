@@ -20,7 +20,8 @@ class PagePool {
  public:
   PagePool(std::size_t page_bytes, int most_frames);
 
-  /// Says that a batch needs the page. All of its pages are pinned before any address is asked for.
+  /// Keeps the page from being swapped out during this batch. Call it for all of the batch's pages
+  /// before any `address`.
   void pin(kernels::PageId page, std::uint64_t batch);
   std::byte* address(kernels::PageId id, cudaStream_t stream);
 

@@ -12,8 +12,7 @@ namespace carat::cuda {
 using kernels::Format;
 
 /// Every task of a decode step has this block size, so that one persistent kernel can run them all.
-/// With 128
-/// registers a thread, a block fills a multiprocessor.
+/// With 128 registers a thread, a block fills a multiprocessor.
 inline constexpr int block_threads = 512;
 inline constexpr int block_warps = block_threads / 32;
 

@@ -38,8 +38,8 @@ struct Part {
   // For each of its slots and pools, the index in the whole program.
   std::vector<int> slots;
   std::vector<int> pools;
-  std::vector<Matrix>
-      multiplied;  ///< of experts, the first one's; on the GPU, none that is streamed
+  /// Of a MoE op this has the first expert's matrices. The GPU's part leaves out streamed ones.
+  std::vector<Matrix> multiplied;
 
   bool empty() const { return program.ops.empty(); }
 
@@ -67,8 +67,8 @@ struct Plan {
 };
 
 /// `whole` has one stage in each pass, and `op_sides` has a side for each op, which is the host for
-/// a streamed one. A KV cache is kept on
-/// every side that attends to it. Throws Error if one of those sides never stores to it.
+/// a streamed one. A KV cache is kept on every side that attends to it. Throws Error if one of
+/// those sides never stores to it.
 Plan divide(const Program& whole, std::span<const Side> op_sides);
 
 }  // namespace carat::kernels::split
