@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -41,19 +42,35 @@ struct Logprobs {
   std::vector<Logprob> best;
 };
 
+/// A piece of a tool call that the model is still writing. The call may yet be cut short.
+struct CallDelta {
+  int index = 0;               ///< how many calls of this answer come before it
+  std::string name = {};       ///< whole, in the call's first piece and in no other
+  std::string arguments = {};  ///< the pieces join to give `ToolCall::arguments`
+};
+
 /// The next piece of an answer. Each string is valid UTF-8.
 struct Delta {
   std::string_view text = {};
   std::string_view thought = {};
   std::span<const ToolCall> calls = {};  ///< each comes whole
   std::span<const Logprobs> logprobs = {};
+  /// The same calls piece by piece, if `ChatOptions::stream_calls` is set.
+  std::span<const CallDelta> call_deltas = {};
 };
+
+/// Why an answer is over. It is `Finish`, with `Finish::end` divided into the first three.
+enum class FinishReason { end_of_turn, stop_string, tool_calls, length, context, stopped };
 
 struct Reply {
   Message message;
   Finish finish = Finish::end;
   Statistics statistics;
   std::vector<Logprobs> logprobs = {};  ///< of the text's tokens, if they were asked for
+  FinishReason reason = FinishReason::end_of_turn;
+  std::string stop_string = {};  ///< the one that ended the answer, if any did
+  /// Of each prompt token but the first, if `CompletionOptions::prompt_logprobs` is set.
+  std::vector<Logprobs> prompt_logprobs = {};
 };
 
 struct ChatOptions {
@@ -70,6 +87,16 @@ struct ChatOptions {
   ToolUse tool_use = {};
 
   std::optional<int> draft = {};  ///< the draft length, as in GenerateOptions
+
+  bool strict_schema = true;  ///< does for `schema` what `Tool::strict` does for a tool
+  bool stream_calls = false;  ///< delivers `Delta::call_deltas`
+  /// The most tokens of thought in one answer. After that many, the model must answer.
+  std::optional<int> thinking_budget = {};
+  /// If the history ends with an assistant message, the answer continues it and begins no new turn.
+  /// The reply holds only what is new, and a Chat appends that to the message.
+  bool continue_final_message = false;
+  /// When the context is nearly full, a Chat drops the oldest turns from its history to make room.
+  bool drop_old_turns = false;
 };
 
 /// A conversation. Its options and history may be edited freely between answers: only what neither
@@ -80,6 +107,9 @@ class CARAT_EXPORT Chat {
   using OnDelta = std::function<void(const Delta&)>;
 
   explicit Chat(const Model& model, ChatOptions options = {});
+  /// A copy shares the KV pages, and the two go on independently.
+  Chat(const Chat& other);
+  Chat& operator=(const Chat& other);
   Chat(Chat&& other) noexcept;
   Chat& operator=(Chat&& other) noexcept;
   ~Chat();
@@ -87,6 +117,9 @@ class CARAT_EXPORT Chat {
   /// Adds a user message and the answer to it, even a stopped one, to the history. If it throws,
   /// the history is as it was.
   Reply send(std::string_view text, const OnDelta& on_delta = {}, const Control& control = {});
+
+  /// The same for any message, such as one with images or a tool's result.
+  Reply send(Message message, const OnDelta& on_delta = {}, const Control& control = {});
 
   /// Adds the assistant's answer to the history as it stands.
   Reply respond(const OnDelta& on_delta = {}, const Control& control = {});
@@ -98,6 +131,13 @@ class CARAT_EXPORT Chat {
 
   /// Applies the chat template: returns the tokens that `respond` would continue from.
   std::vector<Token> prompt() const;
+
+  /// Writes the history, the system prompt and the KV cache to a session file, atomically.
+  void save(const std::filesystem::path& path) const;
+
+  /// Resumes a saved session without prefill. A KV cache that is damaged or from another model is
+  /// computed again, with a notice. If it throws, the chat is as it was.
+  void load(const std::filesystem::path& path);
 
  private:
   struct CARAT_HIDDEN State;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +23,10 @@ struct SchedulerOptions {
   int parallel = 0;
   /// How many more requests may wait.
   int queue = 256;
+  /// A folder in which the prefix cache also keeps prompts, so that they survive a restart.
+  std::filesystem::path cache_dir = {};
+  /// The most bytes in that folder. The prompts that were used longest ago make room.
+  std::size_t cache_dir_size = std::size_t{8} << 30;
 };
 
 /// Options for a raw completion, which applies no chat template. The fields are as in ChatOptions.
@@ -31,6 +36,8 @@ struct CompletionOptions {
   std::vector<std::string> stop = {};
   std::optional<int> logprobs = {};
   std::optional<int> draft = {};
+  /// Asks for the log probabilities of the prompt's tokens, with up to 20 alternatives.
+  std::optional<int> prompt_logprobs = {};
 };
 
 struct SchedulerStatus {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -49,6 +50,7 @@ struct Statistics {
   double generation_seconds = 0;  ///< decode: the time after the first token
   int drafted_tokens = 0;
   int accepted_tokens = 0;  ///< of those drafted
+  int thought_tokens = 0;   ///< of those generated
 };
 
 struct Generation {
@@ -63,6 +65,9 @@ struct Generation {
 class CARAT_EXPORT Sequence {
  public:
   explicit Sequence(const Model& model);
+  /// A copy shares the KV pages, and the two go on independently.
+  Sequence(const Sequence& other);
+  Sequence& operator=(const Sequence& other);
   Sequence(Sequence&& other) noexcept;
   Sequence& operator=(Sequence&& other) noexcept;
   ~Sequence();
@@ -99,6 +104,10 @@ class CARAT_EXPORT Sequence {
   void rewind(int size);
 
   std::span<const Token> tokens() const;
+
+  /// These write and read the tokens with their KV cache, as `Chat::save` and `Chat::load` do.
+  void save(const std::filesystem::path& path) const;
+  void load(const std::filesystem::path& path);
 
  private:
   struct CARAT_HIDDEN State;

@@ -26,6 +26,13 @@ class CARAT_EXPORT Tokenizer {
   /// Adds no BOS token. The spellings of special tokens, such as `<turn|>`, stay plain text.
   std::vector<Token> encode(std::string_view text) const;
 
+  /// As `encode`, but the spellings of special tokens become those tokens. It is for prompts that
+  /// you have templated yourself, and not for a user's text.
+  std::vector<Token> encode_special(std::string_view text) const;
+
+  /// Returns the bytes that a token stands for, which need not be whole characters.
+  std::string bytes(Token token) const;
+
   /// Returns valid UTF-8, in which bytes that form no character become U+FFFD. Special tokens are
   /// spelt out.
   std::string decode(std::span<const Token> tokens) const;
