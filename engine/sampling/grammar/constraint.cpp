@@ -73,8 +73,8 @@ class AnswerGrammar {
   Rule structured_answer() {
     if (!options_.schema) return calls();
     ValueRules value_rules(grammar_, ValueRules::Syntax::json);
-    const Rule json =
-        add_schema(value_rules, Json::parse(*options_.schema, "the schema"), {"the schema"});
+    const Rule json = add_schema(value_rules, Json::parse(*options_.schema, "the schema"),
+                                 {"the schema", options_.strict_schema});
     return options_.tool_use.mode == Mode::required ? calls() : grammar_.choice({json, calls()});
   }
 

@@ -173,6 +173,7 @@ TEST_CASE_METHOD(Constraints, "calls keep to their tools, and to what the answer
   CHECK_THROWS_WITH(takes({.tools = {{"f", "", R"({"type":"string"})"}}}, ""),
                     contains("tool 'f': 'type' must be 'object'"));
   CHECK(takes({.tools = {{"g", "", R"({"not":{}})", false}}}, g));
+  CHECK(takes({.schema = R"({"not":{}})", .strict_schema = false}, "1"));
 }
 
 TEST_CASE_METHOD(Constraints, "a thought leaves half the room for the JSON") {
