@@ -3,6 +3,8 @@ project(carat VERSION 0.1.0 DESCRIPTION "Gemma 4 inference from GGUF files" LANG
 
 option(CARAT_CUDA "Build the CUDA backend if the toolkit is found" ON)
 option(CARAT_PROGRAM "Build the carat program" ${PROJECT_IS_TOP_LEVEL})
+option(CARAT_HUB "Build carat::hub even if nothing else here needs it" OFF)
+option(CARAT_MEDIA "Build carat::media even if nothing else here needs it" OFF)
 option(CARAT_INSTALL "Add carat to what is installed" ${PROJECT_IS_TOP_LEVEL})
 option(CARAT_TESTS "Build the tests" OFF)
 option(CARAT_WERROR "Treat warnings as errors" OFF)

@@ -4,15 +4,37 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 if(BUILD_SHARED_LIBS)
-  list(TRANSFORM carat_public REPLACE ".+" "carat_\\0_shared" OUTPUT_VARIABLE libraries)
+  set(suffix _shared)
+  set(libraries carat_engine_shared carat_kernels_shared carat_gguf_shared)
 else()
+  set(suffix "")
   list(TRANSFORM carat_parts PREPEND carat_ OUTPUT_VARIABLE libraries)
 endif()
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/carat)
 install(TARGETS carat_base ${libraries} EXPORT carat_targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT carat_targets NAMESPACE carat:: FILE carat-targets.cmake
+  DESTINATION ${package_folder})
+
+# Each optional library has a file of its own, so that only its users need its dependencies.
+set(carat_optional "")
+macro(carat_install_optional name target folder)
+  if(TARGET ${target})
+    install(TARGETS ${target} EXPORT carat_${name}_targets
+      INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+    install(EXPORT carat_${name}_targets NAMESPACE carat:: FILE carat-${name}-targets.cmake
+      DESTINATION ${package_folder})
+    install(DIRECTORY ${folder}/include/ TYPE INCLUDE)
+    list(APPEND carat_optional ${name})
+    list(APPEND libraries ${target})
+  endif()
+endmacro()
+carat_install_optional(hub carat_hub${suffix} engine/hub)
+carat_install_optional(media carat_media${suffix} engine/media)
+
 install(DIRECTORY engine/include/ gguf/include/ kernels/api/include/ TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/carat)
-# The program looks for these from its own place, so neither folder can be chosen.
+# The hub looks for these from its own place, so neither folder can be chosen.
 install(FILES examples/demo/carat-demo.gguf examples/demo/carat-demo-draft.gguf examples/demo/WORDNET-LICENSE
   DESTINATION share/carat)
 if(TARGET carat)
@@ -36,26 +58,26 @@ if(BUILD_SHARED_LIBS)
   endif()
 endif()
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/carat)
 configure_file(cmake/InstallConfig.cmake.in carat-config.cmake @ONLY)
 write_basic_package_version_file(carat-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(EXPORT carat_targets NAMESPACE carat:: FILE carat-targets.cmake
-  DESTINATION ${package_folder})
 install(FILES
   ${PROJECT_BINARY_DIR}/carat-config.cmake ${PROJECT_BINARY_DIR}/carat-config-version.cmake
   DESTINATION ${package_folder})
 
-# Installs <package>.pc. The arguments after `description` are what only an archive needs.
+# Installs <package>.pc. The arguments after `description` are what only an archive needs, as are
+# the packages in <name>_requires.
 function(carat_pkg_config package name description)
   set(libs -lcarat_${name})
   set(requires carat-gguf)
   if(name STREQUAL gguf)
     set(requires "")
+  elseif(name IN_LIST carat_optional)
+    set(requires carat)
   endif()
   if(NOT BUILD_SHARED_LIBS)
     list(JOIN ARGN " " more)
     string(APPEND libs " ${more}")
-    string(APPEND requires " fmt")
+    string(APPEND requires " fmt ${${name}_requires}")
   endif()
   set(folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
   carat_path_between(${folder} ${CMAKE_INSTALL_INCLUDEDIR} to_headers)
@@ -70,6 +92,15 @@ endif()
 carat_pkg_config(carat engine ${PROJECT_DESCRIPTION} -lcarat_text -lcarat_kernels ${backends})
 carat_pkg_config(carat-kernels kernels "carat's kernels on their own" ${backends})
 carat_pkg_config(carat-gguf gguf "Reads and writes GGUF files")
+if(TARGET carat_hub)
+  set(hub_requires "libcurl libcrypto")
+  list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader)
+  carat_pkg_config(carat-hub hub "Finds and downloads carat's models" ${loader})
+endif()
+if(TARGET carat_media)
+  set(media_requires "libjpeg libpng libwebp libwebpdemux")
+  carat_pkg_config(carat-media media "Decodes files for carat's messages" -lgif)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -14,8 +14,9 @@ function(carat_compile_settings target)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 
-# The libraries that users link, and all that they are made of, each before those that it needs.
-set(carat_public engine kernels gguf)
+# The libraries that users link, and all that the engine is made of, each before those that it needs.
+# hub and media are optional, and use only the engine's public symbols.
+set(carat_public hub media engine kernels gguf)
 set(carat_parts engine text kernels cuda gguf)
 
 # Defines the archive carat_<name>, known as carat::<name>, with this folder's public headers. That

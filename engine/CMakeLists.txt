@@ -64,8 +64,9 @@ target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
 
 # Downloads and image files need libraries that carat::engine does without.
-if(CARAT_PROGRAM)
-  find_package(PkgConfig REQUIRED)
+if(CARAT_HUB OR CARAT_PROGRAM)
   add_subdirectory(hub)
+endif()
+if(CARAT_MEDIA OR CARAT_PROGRAM)
   add_subdirectory(media)
 endif()

@@ -138,8 +138,8 @@ std::uint64_t Cache::remove(const FileNames& files, const Callbacks& callbacks) 
     };
     if (std::ranges::any_of(snapshots(), uses_blob)) continue;
     if (fs::is_symlink(blob(hash))) {
-      callbacks.notify(
-          "its data is in the store that repositories share; `hf cache prune` frees it there");
+      notify(callbacks,
+             "its data is in the store that repositories share; `hf cache prune` frees it there");
     }
     freed += remove_file(blob(hash));
   }

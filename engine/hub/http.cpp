@@ -269,7 +269,7 @@ void Http::with_retries(const std::function<void()>& attempt,
           error.asked_seconds ? *error.asked_seconds + 1
                               : std::min(std::uint64_t{1} << failures >> 1, max_backoff_seconds);
       const std::string when = seconds > 0 ? fmt::format(" in {} s", seconds) : "";
-      callbacks_.notify(fmt::format("{}; trying again{}", error.what(), when));
+      notify(callbacks_, fmt::format("{}; trying again{}", error.what(), when));
       pause(std::chrono::seconds(seconds), callbacks_.stop);
     }
   }

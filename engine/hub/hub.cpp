@@ -64,7 +64,7 @@ std::optional<fs::path> find_cached_model(const Repository& repository, const Re
   for (const auto& [path, problem] : unusable) {
     if (!found && repository.is_offline() && is_intact(path, callbacks)) return path;
     if (!found && !model.selector.empty() && !problem_with(path, check_gguf)) return path;
-    callbacks.notify(fmt::format("passing over a cached file: {}", problem));
+    notify(callbacks, fmt::format("passing over a cached file: {}", problem));
   }
   return found;
 }
@@ -98,8 +98,8 @@ std::optional<fs::path> companion_in(const std::string& name, const ModelFile& m
     for (const fs::path& path : repository.cached(select)) {
       const std::optional<std::string> problem = problem_with(path, check_gguf);
       if (!problem) return path;
-      callbacks.notify(
-          fmt::format("passing over a cached file, which `carat pull` repairs: {}", *problem));
+      notify(callbacks,
+             fmt::format("passing over a cached file, which `carat pull` repairs: {}", *problem));
     }
     if (lookup == Lookup::cache) return std::nullopt;
   }
@@ -116,8 +116,8 @@ std::optional<fs::path> published_companion(const ModelFile& model, Companion ki
       auto path = companion_in(name, model, kind, lookup, callbacks);
       if (!path) continue;
       if (name != model.repository && lookup == Lookup::hub) {
-        callbacks.notify(
-            fmt::format("using the MTP drafter {} from {}", path->filename().string(), name));
+        notify(callbacks,
+               fmt::format("using the MTP drafter {} from {}", path->filename().string(), name));
       }
       return path;
     } catch (const std::runtime_error& error) {
@@ -128,8 +128,8 @@ std::optional<fs::path> published_companion(const ModelFile& model, Companion ki
   }
   if (failure) throw CompanionError(*failure);
   if (names.size() > 1 && lookup == Lookup::hub) {
-    callbacks.notify(fmt::format("there is no MTP drafter in {}; the model works without one",
-                                 fmt::join(names, ", ")));
+    notify(callbacks, fmt::format("there is no MTP drafter in {}; the model works without one",
+                                  fmt::join(names, ", ")));
   }
   return std::nullopt;
 }
@@ -163,9 +163,8 @@ std::optional<fs::path> local_mmproj(const fs::path& model) {
   for (const std::string& name : names) {
     if (differ_only_in_precision(name, names.front())) continue;
     // They may belong to different fine-tunes, and a guess would change the answers silently.
-    throw Error(
-        fmt::format("images need --mmproj FILE: expected one mmproj for {} beside it, found {}",
-                    model.filename().string(), fmt::join(names, ", ")));
+    throw NoMmproj(fmt::format(": expected one mmproj for {} beside it, found {}",
+                               model.filename().string(), fmt::join(names, ", ")));
   }
   return model.parent_path() / names.front();
 }
@@ -180,7 +179,7 @@ ModelFile update(const Reference& model, const Callbacks& callbacks) {
   ModelFile file = get_model(model, true, callbacks);
   const auto problem =
       selects_other_file(model) ? std::nullopt : problem_with(file.path, check_model);
-  if (problem) callbacks.notify(fmt::format("carat cannot run this file: {}", *problem));
+  if (problem) notify(callbacks, fmt::format("carat cannot run this file: {}", *problem));
   return file;
 }
 

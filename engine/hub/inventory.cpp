@@ -97,7 +97,7 @@ std::uint64_t remove_from(const Cache& cache, const std::string& selector,
   std::uint64_t freed = selector.empty() ? cache.remove_partial_files(callbacks) : 0;
   if (doomed.empty() && freed == 0) throw Error("the cache has no GGUF file of it");
   for (const std::string& name : doomed) {
-    callbacks.notify(fmt::format("removing {}", name));
+    notify(callbacks, fmt::format("removing {}", name));
     freed += cache.remove(shard_names(name), callbacks);
   }
   return freed;
@@ -117,7 +117,7 @@ std::vector<StoredModel> list(const Callbacks& callbacks) {
         models.push_back(examine(name, {path, repository}));
       }
     } catch (const fs::filesystem_error& error) {
-      callbacks.notify(fmt::format("cannot list {}: {}", repository, error.what()));
+      notify(callbacks, fmt::format("cannot list {}: {}", repository, error.what()));
     }
   }
   for (const OllamaModel& model : ollama_models(callbacks)) {
@@ -138,7 +138,7 @@ std::uint64_t remove(const Reference& model, const Callbacks& callbacks) {
       const bool has_only_drafter = std::ranges::none_of(files, is_model_name) &&
                                     !companion_files(files, Companion::drafter, "").empty();
       if (other != model.repository && has_only_drafter)
-        callbacks.notify(fmt::format("its drafter stays; `carat rm {}` removes that", other));
+        notify(callbacks, fmt::format("its drafter stays; `carat rm {}` removes that", other));
     }
     return freed;
   } catch (const std::runtime_error& error) {

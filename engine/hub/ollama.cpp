@@ -93,10 +93,9 @@ std::vector<OllamaModel> models_in(const fs::path& store, const Callbacks& callb
         manifests.emplace(usual_name(fmt::format("{}:{}", model, tag)), entry->path());
     }
     if (failure == std::errc::permission_denied) {
-      callbacks.notify(
-          fmt::format("cannot read Ollama's store {}: {}; members of the group "
-                      "'ollama' may read the service's",
-                      store.string(), failure.message()));
+      notify(callbacks, fmt::format("cannot read Ollama's store {}: {}; members of the group "
+                                    "'ollama' may read the service's",
+                                    store.string(), failure.message()));
       break;
     }
   }

@@ -204,7 +204,7 @@ std::optional<fs::path> Repository::fetch(const Select& select, const FileCheck&
     return fetch_latest(select, check);
   } catch (const DamagedDownload& error) {
     // The second try starts from the listing, in case the repository changed during the first.
-    http_.callbacks().notify(fmt::format("{}; starting again", error.what()));
+    notify(http_.callbacks(), fmt::format("{}; starting again", error.what()));
     return fetch_latest(select, check);
   }
 }
@@ -272,8 +272,8 @@ void Repository::discard_if_damaged(const RemoteFile& file) {
         (!problem_with(path, check_gguf) || hash_like(file.hash, path, callbacks) == file.hash)) {
       continue;
     }
-    callbacks.notify(fmt::format("the cached {} is {}; repairing it", file.name,
-                                 size < file.size ? "cut short" : "damaged"));
+    notify(callbacks, fmt::format("the cached {} is {}; repairing it", file.name,
+                                  size < file.size ? "cut short" : "damaged"));
     if (size < file.size && !fs::is_symlink(path)) {
       fs::rename(path, partial_path(blob));
     } else {
@@ -313,7 +313,7 @@ void Repository::check_headers(const std::vector<RemoteFile>& shards, const File
     try {
       problem = problem_with_headers(starts, check);
     } catch (const std::system_error& error) {
-      http_.callbacks().notify(fmt::format("cannot check the header first: {}", error.what()));
+      notify(http_.callbacks(), fmt::format("cannot check the header first: {}", error.what()));
     }
     if (!problem) return;
     if (!problem->is_certain && size != header_sizes.back()) continue;
@@ -333,9 +333,9 @@ void Repository::fetch_whole(const RemoteFile& file) {
   if (local_copy(file).empty()) {
     const std::uint64_t missing = bytes_missing(file);
     const bool resumes = file.size - missing > header_sizes.front();
-    http_.callbacks().notify(fmt::format("downloading {} ({}{})", file.name,
-                                         resumes ? format_size(missing) + " left of " : "",
-                                         format_size(file.size)));
+    notify(http_.callbacks(),
+           fmt::format("downloading {} ({}{})", file.name,
+                       resumes ? format_size(missing) + " left of " : "", format_size(file.size)));
     download(http_, file, cache_.blob(file.hash));
   }
   cache_.link(commit_, file.name, file.hash);

@@ -1,10 +1,15 @@
 #include "engine/hub/system.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <pwd.h>
 #include <sys/file.h>
 #include <unistd.h>
+
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -123,7 +128,7 @@ BlobLock::BlobLock(fs::path path, const Callbacks& callbacks) : path_(std::move(
     if (tries == 0) {
       const std::string hint =
           lacks_flock_ ? fmt::format("; if there is none, delete {}", path_.string()) : "";
-      callbacks.notify("waiting for another program that is downloading the same file" + hint);
+      notify(callbacks, "waiting for another program that is downloading the same file" + hint);
     }
     pause(std::chrono::milliseconds(100), callbacks.stop);
   }
@@ -157,6 +162,21 @@ bool BlobLock::try_lock() {
 }
 
 int process_id() { return getpid(); }
+
+fs::path module_path() {
+  static constexpr char marker = 0;
+  Dl_info module = {};
+  const char* name = dladdr(&marker, &module) != 0 ? module.dli_fname : "";
+#ifdef __linux__
+  // For the executable, the loader gives only argv[0], which may be anything.
+  Dl_info program = {};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  dladdr(reinterpret_cast<const void*>(getauxval(AT_PHDR)), &program);
+  if (module.dli_fbase == program.dli_fbase) name = "/proc/self/exe";
+#endif
+  std::error_code unreadable;
+  return fs::canonical(name, unreadable);
+}
 
 fs::path make_temporary_folder() {
   std::string folder = fs::temp_directory_path() / "carat-XXXXXX";

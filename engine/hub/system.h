@@ -1,4 +1,4 @@
-// All that the hub asks of the operating system: settings from the environment, and file locks.
+// All that the hub asks of the operating system: settings, file locks and its own place on disk.
 #pragma once
 
 #include <chrono>

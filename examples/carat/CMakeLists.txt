@@ -63,11 +63,6 @@ target_link_libraries(carat PRIVATE Boost::headers ZLIB::ZLIB)
 
 # The program looks for the bundled models in ../share/carat, whether installed or not.
 set_target_properties(carat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/carat)
-foreach(name carat-demo.gguf carat-demo-draft.gguf)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples/demo/${name} ${PROJECT_BINARY_DIR}/share/carat/${name}
-    SYMBOLIC COPY_ON_ERROR)
-endforeach()
 
 # The commit that benchmarks report. It is asked again when the code or the checkout's HEAD changes,
 # so that an idle build has nothing to do.

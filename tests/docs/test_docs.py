@@ -18,6 +18,9 @@ INCLUDE = re.compile(r"^#include.*", re.MULTILINE)
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:)([^)\s]+)\)")
 SOURCE_FOLDERS = (".ci", "cmake", "cuda", "engine", "examples", "gguf", "kernels", "tests")
+PUBLIC_HEADERS = [
+    folder for top in SOURCE_FOLDERS for folder in (ROOT / top).rglob("include") if folder.is_dir()
+]
 
 
 def read_pages():
@@ -60,7 +63,7 @@ def errors(unit):
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-fsyntax-only", "-xc++", "-"]
     command += os.environ.get("CXXFLAGS", "").split()
     command += ["-Wall", "-Wpedantic", "-Werror", "-Wno-unused", f"-I{Path(__file__).parent}"]
-    command += [f"-I{folder}" for folder in (*ROOT.glob("*/include"), *ROOT.glob("*/api/include"))]
+    command += [f"-I{folder}" for folder in PUBLIC_HEADERS]
     result = subprocess.run(command, input=unit, capture_output=True, text=True)
     return result.stderr if result.returncode else None
 

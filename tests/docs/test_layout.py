@@ -31,6 +31,7 @@ LAYERS = (
     "engine",
     "engine/hub",
     "engine/media",
+    "engine/bindings",
     "examples",
     "tests",
 )

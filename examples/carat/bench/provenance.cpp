@@ -20,7 +20,7 @@ Report file_provenance(const std::filesystem::path& path) {
 Report program_provenance() {
   return {{"version", CARAT_VERSION},
           {"commit", built_commit()},
-          {"executable", file_provenance(program_path())}};
+          {"executable", file_provenance(hub::module_path())}};
 }
 
 Report run_provenance(const std::filesystem::path& model) {

@@ -30,7 +30,7 @@ void add_flags(CLI::App& app, PullCommand& pull) {
 void run(const PullCommand& command) {
   const hub::ModelFile model =
       hub::update(command.repository.value_or(default_model()), show_progress());
-  if (!command.no_drafter) find_drafter(model);
+  if (!command.no_drafter) hub::find_drafter(model, show_progress());
   if (command.mmproj &&
       !hub::get_companion(model, hub::Companion::mmproj, hub::Lookup::hub, show_progress()))
     throw Error(fmt::format("{} has no mmproj", model.repository));

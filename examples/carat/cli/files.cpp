@@ -1,6 +1,5 @@
 #include "examples/carat/cli/files.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <utf8.h>
 
@@ -11,14 +10,10 @@
 #include <iterator>
 
 #include "carat/error.h"
-#include "engine/media/decode.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
 namespace {
-
-/// Enough for a PNG of 100 million pixels, which is as large as a photograph gets.
-constexpr std::size_t max_image_file_size = std::size_t{256} << 20;
 
 [[noreturn]] void refuse_text(std::string_view name, std::string_view encoding,
                               std::size_t offset) {
@@ -98,25 +93,6 @@ std::string unify_newlines(std::string_view text) {
     previous = byte;
   }
   return unified;
-}
-
-Image read_image(const std::filesystem::path& path, int budget) {
-  const std::string bytes = read_file(path, max_image_file_size);
-  try {
-    const codec::Bitmap bitmap = codec::decode(bytes);
-    return {bitmap.width, bitmap.height, bitmap.rgb, budget};
-  } catch (const Error& error) {
-    throw Error(fmt::format("{}: {}", path.string(), error.what()));
-  }
-}
-
-/// Linux has the path in /proc. Other systems give it through their dynamic loader.
-std::filesystem::path program_path() {
-  std::error_code absent;
-  std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", absent);
-  if (Dl_info info = {}; absent && dladdr(&max_input_size, &info) != 0)
-    return std::filesystem::canonical(info.dli_fname);
-  return path;
 }
 
 }  // namespace carat::cli

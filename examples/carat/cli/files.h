@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "carat/image.h"
+#include "carat/media.h"
 
 namespace carat::cli {
 
@@ -40,10 +40,6 @@ std::string read_text(const std::filesystem::path& path);
 /// Converts CRLF, and CR alone, to LF.
 std::string unify_newlines(std::string_view text);
 
-/// Reads and decodes an image file, to take at most `budget` tokens. Errors name the file.
-Image read_image(const std::filesystem::path& path, int budget);
-
-/// The path of the running executable.
-std::filesystem::path program_path();
+using media::read_image;
 
 }  // namespace carat::cli

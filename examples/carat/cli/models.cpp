@@ -4,7 +4,6 @@
 
 #include <memory>
 
-#include "examples/carat/cli/files.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/cli/watch.h"
 
@@ -13,40 +12,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The build tree has the same bin/ and share/ as an installation.
-fs::path locate_bundled(std::string_view name) {
-  const fs::path prefix = program_path().parent_path().parent_path();
-  fs::path file = prefix / "share/carat" / name;
-  if (!fs::exists(file)) throw Error(fmt::format("the bundled model {} is missing", file.string()));
-  return file;
+/// Resolves the value of -m or -md. A mistyped path must not be taken for a repository.
+hub::ModelFile find_named(const std::string& name) {
+  if (auto model = hub::find_unless_repository(name, show_progress())) return *model;
+  throw Error(fmt::format("there is no file {}; for a Hugging Face repository, use -hf", name));
 }
 
-/// Resolves the value of -m or -md. A file wins over any other meaning of its name.
-hub::ModelFile find_named(const std::string& name, std::string_view demo) {
+fs::path find_named_drafter(const std::string& name) {
   std::error_code unreadable;
-  if (fs::is_regular_file(name, unreadable)) return {name};
-  if (name == "demo") return {locate_bundled(demo)};
-  const std::optional<hub::Reference> reference = hub::parse_reference(name);
-  const bool is_short_name = name.find('/') == std::string::npos;
-  if (reference && is_short_name) return hub::get(*reference, show_progress());
-  if (name.ends_with(".gguf") || fs::exists(name, unreadable)) return {name};
-  if (auto model = hub::find_in_ollama(name, show_progress())) return *model;
-  if (reference)
-    throw Error(fmt::format("there is no file {}; for a Hugging Face repository, use -hf", name));
-  if (name.find(':') != std::string::npos)
-    throw Error(fmt::format("there is no file or Ollama model {}; see `carat list`", name));
-  return {name};
+  const bool is_demo = name == "demo" && !fs::is_regular_file(name, unreadable);
+  return is_demo ? hub::find_bundled(hub::demo_drafter) : find_named(name).path;
 }
 
-/// The memory plan keeps room for an mmproj that may come later, so this must not promise too much.
 bool may_find_mmproj(const hub::ModelFile& model, const Companions& companions) {
-  if (companions.no_mmproj) return false;
-  try {
-    return !model.repository.empty() ||
-           hub::get_companion(model, hub::Companion::mmproj, hub::Lookup::cache).has_value();
-  } catch (const Error&) {
-    return false;  // `find_mmproj` gives the reason if an image comes
-  }
+  return !companions.no_mmproj && hub::may_have_mmproj(model);
 }
 
 Model load_and_watch(const fs::path& path, const LoadOptions& options) {
@@ -69,18 +48,8 @@ auto open_model(Open open, const hub::ModelFile& model, const Companions& compan
       return mmproj;
     };
   }
-  const auto drafter =
-      companions.drafter || companions.draft == 0 ? std::nullopt : find_drafter(model);
-  if (!drafter) return open(model.path, load);
-  try {
-    LoadOptions drafted = load;
-    drafted.drafter = *drafter;
-    return open(model.path, drafted);
-  } catch (const Error& error) {
-    auto result = open(model.path, load);  // which throws if the drafter was not to blame
-    notify(fmt::format("going on without the drafter: {}", error.what()));
-    return result;
-  }
+  if (companions.drafter || companions.draft == 0) return open(model.path, load);
+  return hub::open_with_drafter(open, model, load, show_progress());
 }
 
 }  // namespace
@@ -109,44 +78,28 @@ hub::Callbacks show_progress(const std::stop_token& stop) {
 }
 
 hub::ModelFile find_model(const ModelChoice& choice) {
-  if (choice.name) return find_named(*choice.name, "carat-demo.gguf");
+  if (choice.name) return find_named(*choice.name);
   return hub::get(choice.repository.value_or(default_model()), show_progress());
 }
 
-fs::path locate_demo() { return locate_bundled("carat-demo.gguf"); }
+fs::path locate_demo() { return hub::find_bundled(hub::demo_model); }
 
 LoadOptions with_companions(LoadOptions load, const Companions& companions) {
   if (companions.drafter && companions.draft != 0)
-    load.drafter = find_named(*companions.drafter, "carat-demo-draft.gguf").path;
+    load.drafter = find_named_drafter(*companions.drafter);
   if (companions.mmproj) load.mmproj = *companions.mmproj;
   return load;
-}
-
-std::optional<fs::path> find_drafter(const hub::ModelFile& model) {
-  try {
-    return hub::get_companion(model, hub::Companion::drafter,
-                              model.is_fresh ? hub::Lookup::hub : hub::Lookup::cache,
-                              show_progress());
-  } catch (const Error& error) {
-    notify(
-        fmt::format("{}; the model works without it, and `carat pull` tries again", error.what()));
-    return std::nullopt;
-  }
 }
 
 fs::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
                      const std::stop_token& stop) {
   if (companions.no_mmproj) throw Error("images are turned off by --no-mmproj");
   if (companions.mmproj) return *companions.mmproj;
-  const auto found = hub::get_companion(model, hub::Companion::mmproj, hub::Lookup::cache_then_hub,
-                                        show_progress(stop));
-  if (found) return *found;
-  const std::string& source = model.repository.empty() ? model.ollama_name : model.repository;
-  if (!source.empty())
-    throw Error(fmt::format("images need --mmproj FILE, as {} has none", source));
-  throw Error(
-      fmt::format("images need --mmproj FILE: expected one mmproj for {} beside it, found none",
-                  model.path.filename().string()));
+  try {
+    return hub::find_mmproj(model, show_progress(stop));
+  } catch (const hub::NoMmproj& error) {
+    throw Error("images need --mmproj FILE" + error.reason());
+  }
 }
 
 PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions) {

@@ -45,10 +45,6 @@ std::filesystem::path locate_demo();
 /// Returns `load` with the drafter and the mmproj that the flags name.
 LoadOptions with_companions(LoadOptions load, const Companions& companions);
 
-/// Returns the MTP drafter that is published for a model. It is downloaded along with the model and
-/// not later, so that a cached model needs no network. A failure only prints a notice.
-std::optional<std::filesystem::path> find_drafter(const hub::ModelFile& model);
-
 /// Returns the mmproj that the flags name, or else the one in the model's repository (downloaded if
 /// need be), its Ollama manifest or its folder. Throws if there is none.
 std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,

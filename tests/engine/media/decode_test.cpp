@@ -5,7 +5,7 @@
 #include <iterator>
 #include <random>
 
-#include "carat/error.h"
+#include "carat/media.h"
 #include "engine/media/formats.h"
 #include "tests/support/catch.h"
 
@@ -139,6 +139,20 @@ TEST_CASE("a JPEG of endless scans is refused") {
   const std::string scan = bytes.substr(first, bytes.find("\xff\xc4", first) - first);
   for (int copy = 0; copy < 64; ++copy) bytes.insert(first, scan);
   CHECK_THROWS_WITH(decode(bytes), contains("over the limit of 64 scans"));
+}
+
+TEST_CASE("an image comes from a file or from bytes, and an error names the file") {
+  const auto path = fixtures / "files/alpha.png";
+  const Bitmap bitmap = decode(image_file("alpha.png"));
+  for (const int budget : {70, 280}) {
+    const int tokens = Image(bitmap.width, bitmap.height, bitmap.rgb, budget).tokens();
+    CHECK(media::read_image(path, budget).tokens() == tokens);
+    CHECK(media::decode_image(image_file("alpha.png"), budget).tokens() == tokens);
+  }
+  CHECK_THROWS_WITH(media::read_image(fixtures / "absent.png"), contains("absent.png: No such"));
+  CHECK_THROWS_WITH(media::read_image(fixtures), contains("images: Is a directory"));
+  CHECK_THROWS_WITH(media::read_image(fixtures / "pixels/alpha.png.ppm"),
+                    contains("alpha.png.ppm: expected JPEG"));
 }
 
 TEST_CASE("other formats are named") {
