@@ -46,7 +46,14 @@ Reply Chat::respond(const OnDelta& on_delta, const Control& control) {
       model.loop().generate({&state_->sequence, &generator, on_token}, control);
 
   Reply reply = std::move(builder).finish(generation, on_delta);
-  history().push_back(reply.message);
+  if (continues_message(history(), options())) {
+    Message& last = history().back();
+    last.text += reply.message.text;
+    last.thought += reply.message.thought;
+    last.calls = reply.message.calls;
+  } else {
+    history().push_back(reply.message);
+  }
   return reply;
 }
 

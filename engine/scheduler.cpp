@@ -14,12 +14,13 @@ struct Request::State {
   template <typename MakeBuilder>
   State(std::shared_ptr<SchedulerThread> thread, std::span<const Token> prompt,
         const ChatOptions& options, std::span<const Message> history,
-        const MakeBuilder& make_builder)
+        const MakeBuilder& make_builder, std::optional<int> prompt_logprobs = {})
       : scheduler(std::move(thread)),
         builder(make_builder()),
         queued(std::make_shared<QueuedRequest>(
             scheduler->model(), prompt, options, history,
             options.stop.empty() ? std::nullopt : std::optional(make_builder()))) {
+    if (prompt_logprobs) queued->generator.score_prompt(*prompt_logprobs);
     report.statistics = queued->generator.statistics();
     scheduler->submit(queued);
   }
@@ -63,7 +64,10 @@ Reply Request::wait(const Chat::OnDelta& on_delta, const Control& control) {
   if (!state) throw Error("the request has been waited for already");
   Generation generation = {state->deliver(on_delta, control), state->report.statistics};
   generation.statistics.generated_tokens = state->num_delivered;
-  return std::move(state->builder).finish(generation, on_delta);
+  Reply reply = std::move(state->builder).finish(generation, on_delta);
+  if (state->report.finish || state->num_delivered > 0)
+    reply.prompt_logprobs = state->queued->generator.take_prompt_logprobs();
+  return reply;
 }
 
 Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
@@ -71,7 +75,9 @@ Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
 
 Request Scheduler::chat(std::span<const Message> history, const ChatOptions& options) const {
   const ChatFormat& format = thread_->model().chat_format();
-  const std::vector<Token> prompt = format.prompt(history, options);
+  // ContextFull tells how long a prompt is, but a million tokens are enough to count.
+  const int max_counted = std::max(thread_->model().runner().info().context, 1 << 20);
+  const std::vector<Token> prompt = format.prompt(history, options, max_counted);
   const auto make_builder = [&] { return ReplyBuilder(format, prompt, options); };
   return Request(std::make_unique<Request::State>(thread_, prompt, options, history, make_builder));
 }
@@ -84,7 +90,7 @@ Request Scheduler::complete(std::span<const Token> prompt, const CompletionOptio
                             .draft = options.draft};
   const auto make_builder = [&] { return ReplyBuilder(thread_->model().chat_format(), same.stop); };
   return Request(std::make_unique<Request::State>(thread_, prompt, same, std::span<const Message>(),
-                                                  make_builder));
+                                                  make_builder, options.prompt_logprobs));
 }
 
 SchedulerStatus Scheduler::status() const { return thread_->status(); }

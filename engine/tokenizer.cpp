@@ -19,6 +19,16 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
   return vocabulary_->encode(text);
 }
 
+std::vector<Token> Tokenizer::encode_special(std::string_view text) const {
+  return vocabulary_->encode_special(text);
+}
+
+std::string Tokenizer::bytes(Token token) const {
+  std::string bytes;
+  vocabulary_->append_bytes(token, bytes);
+  return bytes;
+}
+
 std::string Tokenizer::decode(std::span<const Token> tokens) const {
   std::string bytes;
   for (const Token token : tokens) vocabulary_->append_bytes(token, bytes);

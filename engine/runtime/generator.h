@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "carat/chat.h"
@@ -31,6 +32,13 @@ class Generator {
             const ChatOptions& options, std::span<const Message> history = {});
   ~Generator() { sequence_.media().release_embeddings(); }
 
+  /// Asks for the log probabilities of the prompt's tokens, with this many alternatives. None of
+  /// the prompt may have been computed yet.
+  void score_prompt(int num_alternatives);
+  bool is_scoring_prompt() const { return num_scored_ < num_to_score_; }
+  /// Once they are complete, any thread may take them.
+  std::vector<Logprobs> take_prompt_logprobs() { return std::move(prompt_logprobs_); }
+
   /// Why the answer is over, if it is.
   std::optional<Finish> finish_reason() const;
 
@@ -52,18 +60,26 @@ class Generator {
   std::unique_ptr<Drafter> drafter;  ///< null if it does not draft
 
  private:
+  void score(const Chunk& chunk);
   bool sample_one(const OnToken& on_token);
+  void follow(Token token);
+  bool constrain_text(std::string_view text);
+  bool is_thinking_over() const;
   int candidates_needed();
   std::optional<Token> choose_token();
   std::optional<Token> choose_allowed(std::span<const kernels::TokenLogit> best);
-  Logprobs logprobs_of(Token chosen);
+  Logprobs logprobs_of(Token chosen, std::span<const float> logits, int num_alternatives);
   void record_time();
   int num_generated() const { return statistics_.generated_tokens; }
 
   SequenceState& sequence_;
   const Vocabulary& vocabulary_;
+  const ChatMarkers& markers_;
   Sampler sampler_;
   std::optional<Constraint> constraint_;
+  std::optional<ReplyParser>
+      parser_;  ///< follows the answer, if a constraint or a budget needs that
+  std::optional<int> thinking_budget_;
   std::optional<int> max_tokens_;
   std::optional<int> num_logprobs_;
   std::optional<int> draft_length_;  ///< unset follows what proves fastest
@@ -74,6 +90,11 @@ class Generator {
   int last_miss_ = -1;           ///< the last token for which the top-k candidates were not enough
   int full_logits_backoff_ = 0;  ///< for how many tokens after it whole rows are requested instead
   std::vector<kernels::TokenLogit> best_;
+
+  int num_to_score_ = 0;
+  int num_scored_ = 0;
+  int num_prompt_alternatives_ = 0;
+  std::vector<Logprobs> prompt_logprobs_;
 
   Statistics statistics_;
   int num_prefilled_ = 0;  ///< prompt tokens that were computed for it

@@ -24,6 +24,24 @@ int give_rows(Job& job, int max_rows) {
   return job.chunk.size();
 }
 
+/// A prompt that is scored needs a row of logits for each token, which costs far more than prefill.
+/// So only the shortest and the oldest of them stay in `prefills`, which is sorted by length.
+void limit_scoring(std::vector<Job*>& prefills) {
+  const auto is_scoring = [](const Job* job) {
+    return job->generator != nullptr && job->generator->is_scoring_prompt();
+  };
+  const Job* shortest = nullptr;
+  const Job* oldest = nullptr;
+  for (const Job* job : prefills) {
+    if (!is_scoring(job)) continue;
+    if (shortest == nullptr) shortest = job;
+    if (oldest == nullptr || job->arrival < oldest->arrival) oldest = job;
+  }
+  std::erase_if(prefills, [&](const Job* job) {
+    return is_scoring(job) && job != shortest && job != oldest;
+  });
+}
+
 void preempt(Job& job) {
   job.is_preempted = true;
   job.chunk = {};
@@ -65,6 +83,7 @@ void SchedulerPolicy::schedule_prefills(int rows) {
     return std::pair(job->generator != nullptr ? job->sequence->num_pending() : job->feed_size,
                      job->arrival);
   });
+  limit_scoring(prefills_);
 
   Job* const oldest = *std::ranges::min_element(prefills_, {}, &Job::arrival);
   int reserved_rows = std::min(rows / 2, oldest->sequence->num_pending());

@@ -89,6 +89,19 @@ void SequenceState::request_logits(int rows) {
   candidates_.clear();
 }
 
+void SequenceState::request_chunk_logits(int position) {
+  first_output_ = position;
+  const std::size_t rows = std::min(num_outputs(), runner_.batch_budget().num_outputs);
+  num_logits_ = rows * runner_.vocabulary_size();
+  logits_.resize(std::max(num_logits_, logits_.size()));
+  candidates_.clear();
+}
+
+void SequenceState::free_logits() {
+  logits_ = std::pmr::vector<float>(runner_.host_memory());
+  num_logits_ = 0;
+}
+
 void SequenceState::request_candidates(int count) {
   first_output_ = size_ - 1;
   count = std::min(count, runner_.vocabulary_size());

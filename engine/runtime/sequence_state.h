@@ -5,6 +5,7 @@
 //                             |----------------------- num_pending() -------------------------|
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <span>
 #include <stop_token>
@@ -30,8 +31,12 @@ class SequenceState {
   int num_computed() const { return pages_.size(); }
   int num_pending() const { return static_cast<int>(tokens_.size()) - num_computed(); }
 
-  /// The tokens that may come from a cache. The last one is always computed, for its logits.
-  std::span<const Token> reusable_tokens() const { return tokens().first(size_ - 1); }
+  /// The tokens that may come from a cache. The last one is always computed, for its logits, and so
+  /// are all from the limit on.
+  std::span<const Token> reusable_tokens() const {
+    return tokens().first(std::min(size_ - 1, reuse_limit_));
+  }
+  void limit_reuse(int position) { reuse_limit_ = position; }
 
   /// Throws unless the tokens are in the vocabulary and fit in the context from `position` on.
   void check_tokens(int position, std::span<const Token> tokens) const;
@@ -63,6 +68,10 @@ class SequenceState {
   /// for the same of each draft token. None of those tokens may have been computed yet.
   void request_logits(int rows);
   void request_candidates(int count);
+  /// Asks for the logits of the next chunk's tokens from `position` on, which bounds their memory.
+  void request_chunk_logits(int position);
+  /// Gives back the memory of the logits.
+  void free_logits();
   /// Asks for the hidden states of the last token and the draft as well.
   void request_hidden();
 
@@ -93,6 +102,7 @@ class SequenceState {
   ModelRunner& runner_;
   std::vector<Token> tokens_;  ///< with the draft
   int size_ = 0;
+  int reuse_limit_ = std::numeric_limits<int>::max();
   MediaSpans media_;
   PageTable pages_;
 

@@ -195,12 +195,12 @@ std::size_t Sampler::decisive_count() const {
   const bool lifts = settings_.repeat_penalty < 1 || settings_.presence_penalty < 0 ||
                      settings_.frequency_penalty < 0;
   if (*settings_.top_k == 0 || (penalises() && lifts)) return SIZE_MAX;
-  return suppressed_.size() + settings_.logit_bias.size() + *settings_.top_k +
+  return suppressed_.size() + (banned_ ? 1 : 0) + settings_.logit_bias.size() + *settings_.top_k +
          (penalises() ? settings_.penalty_window : 0);
 }
 
 bool Sampler::is_suppressed(Token token) const {
-  return std::ranges::binary_search(suppressed_, token);
+  return token == banned_ || std::ranges::binary_search(suppressed_, token);
 }
 
 /// Whether the options so far would outweigh any number of further ones that are no better than

@@ -37,6 +37,9 @@ class Sampler {
   Sampler(const Sampling& sampling, const SamplingDefaults& defaults,
           std::span<const Token> suppressed);
 
+  /// Suppresses one more token from now on, which may raise `candidates_needed`.
+  void ban(Token token) { banned_ = token; }
+
   /// How many of the best logits give the same draw as the whole row, whatever the history: at most
   /// kernels::max_candidates. 0 if it takes the whole row.
   int candidates_needed() const;
@@ -79,6 +82,7 @@ class Sampler {
 
   Sampling settings_;  ///< with every field set, and the biases in order
   std::span<const Token> suppressed_;
+  std::optional<Token> banned_;
   std::vector<Token> lifted_;  ///< those with a positive bias
 
   // Kept between draws, so that they allocate nothing.

@@ -81,20 +81,61 @@ struct MergeCandidate {
 class BpeEncoder {
  public:
   BpeEncoder(std::string_view text, const TokenTable& spellings, const MergeTable& merges,
-             const ByteTokens& byte_tokens)
-      : text_(text), spellings_(spellings), merges_(merges), byte_tokens_(byte_tokens) {}
+             const ByteTokens& byte_tokens, std::size_t max_tokens)
+      : text_(text),
+        spellings_(spellings),
+        merges_(merges),
+        byte_tokens_(byte_tokens),
+        max_tokens_(max_tokens) {}
 
-  /// Cuts the text wherever no merge can cross, usually between words, to keep the queue small.
   std::vector<Token> encode() && {
-    for (std::size_t at = 0; at < text_.size();) {
-      if (at > 0 && !merges_.may_merge(text_[at - 1], text_[at])) finish_word();
-      at += add_character(at);
+    for (std::size_t at = 0; at < text_.size() && !has_too_many();) {
+      const std::size_t num_before = tokens_.size();
+      std::optional<std::size_t> end;
+      for (int window = first_window; !end; window *= 4) {
+        tokens_.resize(num_before);
+        end = encode_word(at, window);
+      }
+      at = *end;
     }
-    finish_word();
     return std::move(tokens_);
   }
 
  private:
+  /// In characters. Its last eighth is longer than any token.
+  static constexpr int first_window = 16 * TokenTable::max_token_bytes;
+
+  bool has_too_many() const { return tokens_.size() > max_tokens_; }
+
+  /// A word ends wherever no merge can cross, which is usually at a space.
+  bool ends_word(std::size_t at) const {
+    return at == text_.size() || !merges_.may_merge(text_[at - 1], text_[at]);
+  }
+
+  /// Encodes the word that begins at `at`, and returns its end. To bound the memory, a long word
+  /// goes in windows that overlap by an eighth. Tokens are those of the whole word if each two
+  /// neighbours also come out side by side in some window. So each window must begin with the token
+  /// that the one before had there; if it does not, this gives up.
+  std::optional<std::size_t> encode_word(std::size_t at, int window) {
+    std::optional<int> first_end;
+    while (!has_too_many()) {
+      symbols_.clear();
+      do at += add_character(at);
+      while (!ends_word(at) && std::ssize(symbols_) < window);
+      merge_all();
+      if (first_end && symbols_.front().end != *first_end) return std::nullopt;
+
+      const int num_settled = ends_word(at) ? window : window - window / 8;
+      int index = 0;
+      for (; index != no_symbol && index < num_settled; index = symbols_[index].next)
+        emit(symbols_[index]);
+      if (index == no_symbol) break;
+      at = symbols_[index].begin;
+      first_end = symbols_[index].end;
+    }
+    return at;
+  }
+
   std::size_t add_character(std::size_t at) {
     const std::string_view character = first_character(text_.substr(at));
     const Token token =
@@ -137,14 +178,12 @@ class BpeEncoder {
     queue_merge(candidate.left);
   }
 
-  void finish_word() {
+  void merge_all() {
     while (!queue_.empty()) {
       const MergeCandidate best = queue_.top();
       queue_.pop();
       merge_unless_stale(best);
     }
-    for (const BpeSymbol& symbol : symbols_) emit(symbol);
-    symbols_.clear();
   }
 
   void emit(const BpeSymbol& symbol) {
@@ -161,6 +200,7 @@ class BpeEncoder {
   const TokenTable& spellings_;
   const MergeTable& merges_;
   const ByteTokens& byte_tokens_;
+  std::size_t max_tokens_;
   std::vector<BpeSymbol> symbols_;
   std::priority_queue<MergeCandidate, std::vector<MergeCandidate>, std::greater<>> queue_;
   std::vector<Token> tokens_;
@@ -246,8 +286,9 @@ std::optional<MergeTable::Merge> MergeTable::find(std::string_view joined,
 }
 
 std::vector<Token> bpe_encode(std::string_view text, const TokenTable& spellings,
-                              const MergeTable& merges, const ByteTokens& byte_tokens) {
-  return BpeEncoder(text, spellings, merges, byte_tokens).encode();
+                              const MergeTable& merges, const ByteTokens& byte_tokens,
+                              std::size_t max_tokens) {
+  return BpeEncoder(text, spellings, merges, byte_tokens, max_tokens).encode();
 }
 
 }  // namespace carat

@@ -96,8 +96,9 @@ using ByteTokens = std::array<Token, 256>;
 
 /// Encodes text whose spaces are already U+2581, in O(n log n) time. It starts from characters and
 /// merges the adjacent pair of lowest rank, the leftmost on a tie, until none is left. A character
-/// that has no token falls back to bytes.
+/// that has no token falls back to bytes. It may stop once it has more than `max_tokens`.
 std::vector<Token> bpe_encode(std::string_view text, const TokenTable& spellings,
-                              const MergeTable& merges, const ByteTokens& byte_tokens);
+                              const MergeTable& merges, const ByteTokens& byte_tokens,
+                              std::size_t max_tokens);
 
 }  // namespace carat

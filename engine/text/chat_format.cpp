@@ -130,21 +130,18 @@ std::span<const Message> write_system(PromptWriter& out, std::span<const Message
   return history.subspan(is_in_history ? 1 : 0);
 }
 
+/// A result may have lost its call, as when a client drops the oldest messages.
 void write_results(PromptWriter& out, std::span<const ToolCall> calls,
                    std::span<const Message> results) {
-  if (results.size() > calls.size()) {
-    throw Error(fmt::format("{} tool results follow a message with {} tool calls", results.size(),
-                            calls.size()));
-  }
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Message& result = results[i];
     // Some programs give every call the same id, or none.
-    auto call = calls.begin() + static_cast<std::ptrdiff_t>(i);
-    if (!result.call_id.empty() && call->id != result.call_id) {
+    auto call = calls.begin() + static_cast<std::ptrdiff_t>(std::min(i, calls.size()));
+    if (!result.call_id.empty() && (call == calls.end() || call->id != result.call_id)) {
       const auto named = std::ranges::find(calls, result.call_id, &ToolCall::id);
       if (named != calls.end()) call = named;
     }
-    write_result(out, call->name, result.text);
+    write_result(out, call != calls.end() ? call->name : "", result.text);
     for (const Attachment& attachment : result.images) write_image(out, attachment.image);
   }
 }
@@ -178,9 +175,15 @@ TurnState write_turns(PromptWriter& out, std::span<const Message> history) {
   for (std::size_t at = 0, end = 0; at < history.size(); at = end) {
     const Message& message = history[at];
     end = at + 1;
-    if (message.role == Role::tool) throw Error("a tool result must follow a message with calls");
+    if (message.role == Role::tool) {
+      if (state == TurnState::between_turns) begin_turn(out, Role::assistant);
+      write_results(out, {}, {&message, 1});
+      state = TurnState::after_results;
+      continue;
+    }
     if (message.role == Role::assistant) {
-      while (end < history.size() && history[end].role == Role::tool) ++end;
+      while (!message.calls.empty() && end < history.size() && history[end].role == Role::tool)
+        ++end;
       if (state == TurnState::between_turns) begin_turn(out, Role::assistant);
       state =
           write_answer(out, message, history.subspan(at + 1, end - at - 1), at >= thoughts_from);
@@ -195,6 +198,19 @@ TurnState write_turns(PromptWriter& out, std::span<const Message> history) {
   return state;
 }
 
+/// Writes the start of the answer: whatever thought the template gives it, and what there is of a
+/// message that is continued. That is not trimmed, so that what follows joins it.
+void begin_answer(PromptWriter& out, const Message& so_far, bool has_thought, bool may_think) {
+  if (has_thought) {
+    begin_thought(out);
+    out.text(so_far.thought);
+    const bool is_cut = !so_far.thought.empty() && !so_far.thought.ends_with('\n');
+    if (may_think && so_far.text.empty()) return;
+    out.text(is_cut ? "\n" : "").marker(out.markers().channel_end);
+  }
+  out.text(without_thoughts(so_far.text));
+}
+
 }  // namespace
 
 ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary)
@@ -202,27 +218,53 @@ ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary>
       markers_(find_markers(file, *vocabulary_)),
       needs_empty_thought_(needs_empty_thought(file)) {}
 
-std::vector<Token> ChatFormat::prompt(std::span<const Message> history,
-                                      const ChatOptions& options) const {
+std::vector<Token> ChatFormat::prompt(std::span<const Message> history, const ChatOptions& options,
+                                      std::size_t max_tokens) const {
   std::ranges::for_each(history, check_attachments);
-  PromptWriter out(*this);
-  const TurnState state = write_turns(out, write_system(out, history, options));
-  if (state == TurnState::after_results && options.thinking) begin_thought(out);
-  if (state == TurnState::in_answer) end_turn(out);
-  if (state == TurnState::in_answer || state == TurnState::between_turns) {
-    begin_turn(out, Role::assistant);
-    if (needs_empty_thought_ && !options.thinking) {
-      begin_thought(out);
-      out.marker(markers_.channel_end);
+  Message so_far;
+  if (continues_message(history, options)) {
+    so_far = history.back();
+    history = history.first(history.size() - 1);
+    if (!so_far.calls.empty()) {
+      throw Error(
+          "continue_final_message: the last message has tool calls, so their results must follow");
     }
   }
+
+  PromptWriter out(*this, max_tokens);
+  const TurnState state = write_turns(out, write_system(out, history, options));
+  if (state == TurnState::in_answer) end_turn(out);
+  const bool is_new_turn = state == TurnState::in_answer || state == TurnState::between_turns;
+  if (is_new_turn) begin_turn(out, Role::assistant);
+
+  const bool may_think = options.thinking && options.thinking_budget != 0;
+  const bool has_thought =
+      !so_far.thought.empty() || (state == TurnState::after_results && options.thinking) ||
+      (is_new_turn && !may_think && (options.thinking || needs_empty_thought_));
+  begin_answer(out, so_far, has_thought, may_think);
   return std::move(out).finish();
 }
 
+std::string ChatFormat::text_so_far(std::span<const Token> prompt) const {
+  const std::span<const Token> tail = from_last_marker(prompt);
+  if (tail.empty()) return {};
+  std::string text;
+  for (const Token token : tail.subspan(1)) vocabulary_->append_bytes(token, text);
+  // After these two markers, the first line is the role or the label.
+  if (tail.front() == markers_.turn_begin || tail.front() == markers_.channel_begin)
+    text.erase(0, text.find('\n') + 1);
+  return text;
+}
+
 bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {
+  const std::span<const Token> tail = from_last_marker(prompt);
+  return !tail.empty() && tail.front() == markers_.channel_begin;
+}
+
+std::span<const Token> ChatFormat::from_last_marker(std::span<const Token> prompt) const {
   const auto last = std::find_if(prompt.rbegin(), prompt.rend(),
                                  [&](Token token) { return vocabulary_->is_special(token); });
-  return last != prompt.rend() && *last == markers_.channel_begin;
+  return prompt.last(last == prompt.rend() ? 0 : last - prompt.rbegin() + 1);
 }
 
 }  // namespace carat

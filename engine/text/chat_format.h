@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +17,12 @@ namespace carat {
 
 /// The text with which a thought begins.
 inline constexpr std::string_view thought_label = "thought\n";
+
+/// Whether the answer is to continue the history's last message.
+inline bool continues_message(std::span<const Message> history, const ChatOptions& options) {
+  return options.continue_final_message && !history.empty() &&
+         history.back().role == Role::assistant;
+}
 
 /// An image is `begin`, a `placeholder` for each of its tokens, and `end`.
 struct ImageMarkers {
@@ -56,8 +63,14 @@ class ChatFormat {
   /// Throws if the vocabulary lacks a marker.
   ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary);
 
-  /// Returns the prompt for the model's next answer. Throws for a bad tool, call, result or image.
-  std::vector<Token> prompt(std::span<const Message> history, const ChatOptions& options) const;
+  /// Returns the prompt for the model's next answer. Throws for a bad tool or image. Text past
+  /// `max_tokens` may be left out, for a caller that would refuse so long a prompt anyway.
+  std::vector<Token> prompt(std::span<const Message> history, const ChatOptions& options,
+                            std::size_t max_tokens = SIZE_MAX) const;
+
+  /// Returns the text or thought that the prompt leaves the model in the middle of. It is empty
+  /// unless a message is continued.
+  std::string text_so_far(std::span<const Token> prompt) const;
 
   /// Whether the prompt leaves the model inside a thought, as it does after a tool's result.
   bool ends_in_thought(std::span<const Token> prompt) const;
@@ -66,6 +79,9 @@ class ChatFormat {
   const ChatMarkers& markers() const { return markers_; }
 
  private:
+  /// Returns the prompt from its last special token on, or nothing if it has none.
+  std::span<const Token> from_last_marker(std::span<const Token> prompt) const;
+
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatMarkers markers_;
   bool needs_empty_thought_;  ///< to keep the model from thinking
@@ -74,8 +90,8 @@ class ChatFormat {
 /// Writes a prompt. All the text between two markers is encoded in one piece, as in training.
 class PromptWriter {
  public:
-  explicit PromptWriter(const ChatFormat& format)
-      : format_(format), tokens_{format.vocabulary().bos()} {}
+  PromptWriter(const ChatFormat& format, std::size_t max_tokens)
+      : format_(format), max_tokens_(max_tokens), tokens_{format.vocabulary().bos()} {}
 
   const ChatMarkers& markers() const { return format_.markers(); }
 
@@ -101,12 +117,16 @@ class PromptWriter {
 
  private:
   void flush() {
-    const std::vector<Token> encoded = format_.vocabulary().encode(pending_text_);
-    tokens_.insert(tokens_.end(), encoded.begin(), encoded.end());
+    if (tokens_.size() <= max_tokens_) {
+      const std::vector<Token> encoded =
+          format_.vocabulary().encode(pending_text_, max_tokens_ - tokens_.size());
+      tokens_.insert(tokens_.end(), encoded.begin(), encoded.end());
+    }
     pending_text_.clear();
   }
 
   const ChatFormat& format_;
+  std::size_t max_tokens_;
   std::vector<Token> tokens_;
   std::string pending_text_;
 };

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "carat/chat.h"
@@ -19,37 +20,55 @@ class CallParser {
  public:
   void add(std::string_view bytes);
   void quote();
-  ToolCall call() const;
+
+  /// Returns the name, which is whole once there are any arguments.
+  std::string name() const { return name_.substr(name_.find(':') + 1); }
+  /// The JSON so far. It only grows, and is always valid UTF-8.
+  const std::string& arguments() const { return json_; }
 
  private:
   enum class Part { name, before_key, bare_key, string, value };
 
   void add(char byte);
   void add_to_value(char byte);
+  void add_escaped(std::string_view characters);
 
   Part part_ = Part::name;
   std::string name_;
   std::string json_;
-  std::string string_;  ///< the key or string that has not yet ended
-  std::string open_;    ///< the brackets not yet closed
+  std::string key_;   ///< a bare key that has not yet ended
+  std::string open_;  ///< the brackets not yet closed
+  Utf8Decoder decoder_;
 };
 
 /// Splits generated tokens into the answer, the thoughts and the tool calls. It looks at tokens, so
 /// text that merely spells a marker stays text. A thought may be empty, repeated, unlabelled or
 /// unclosed. A call that is cut short is dropped.
+///
+/// Models sometimes leave out an opening marker. So the label at the start of an answer opens a
+/// thought where one is likely, and `call:NAME` at the start of a line opens a call of that tool.
+/// Text is held back for as long as it could become either.
 class ReplyParser {
  public:
   struct Options {
     bool in_thought = false;  ///< the prompt ends inside a thought
     bool with_calls = false;  ///< tool calls are parsed
     bool raw = false;         ///< everything is the answer, and markers are spelt out
+    bool stream_calls = false;
+    bool expects_thought = false;  ///< the label is enough to open a thought
+    bool is_continued = false;     ///< the answer's text began in the prompt
+    bool at_line_start = true;
+    std::vector<std::string> call_openings = {};  ///< `call:NAME` of each tool that may be called
+
+    static Options for_chat(const ChatFormat& format, std::span<const Token> prompt,
+                            const ChatOptions& options);
   };
 
   /// `format` outlives the parser.
   ReplyParser(const ChatFormat& format, Options options)
       : format_(format),
-        options_(options),
-        part_(options.in_thought ? Part::thought : Part::answer) {}
+        options_(std::move(options)),
+        part_(options_.in_thought ? Part::thought : Part::answer) {}
 
   /// Returns what the token adds to the message, if anything. It is valid until the next call.
   Delta push(Token token);
@@ -58,6 +77,14 @@ class ReplyParser {
   Delta finish();
 
   bool is_in_answer() const { return part_ == Part::answer && !call_; }
+  bool is_in_thought() const { return part_ != Part::answer; }
+  bool is_holding_text() const { return !held_.empty(); }
+
+  /// If the last token has opened a call without its marker, this is the call's `call:NAME`.
+  const std::string& unmarked_call() const { return unmarked_call_; }
+
+  /// How many tokens have added to the thought. Its markers and label do not count.
+  int num_thought_tokens() const { return num_thought_tokens_; }
 
   /// All the deltas so far, joined.
   const Message& message() const { return message_; }
@@ -67,8 +94,12 @@ class ReplyParser {
 
   void take_marker(Token token);
   void add(std::string_view bytes);
+  void add_to_answer(std::string_view bytes);
+  void add_to_label(std::string_view bytes);
   void begin(Part part);
+  void begin_call();
   std::string& destination();
+  std::span<const CallDelta> take_call_delta();
   Delta take_delta();
 
   const ChatFormat& format_;
@@ -77,10 +108,15 @@ class ReplyParser {
   Part part_;
   std::optional<CallParser> call_;
   std::string label_;  ///< the start of a thought, for as long as it could be the label
+  std::string held_;   ///< text that could be a thought or a call without its marker
+  std::string unmarked_call_;
   Utf8Decoder decoder_;
+  int num_thought_tokens_ = 0;
+  CallDelta call_delta_;
   std::size_t text_taken_ = 0;
   std::size_t thought_taken_ = 0;
   std::size_t calls_taken_ = 0;
+  std::size_t arguments_taken_ = 0;
 };
 
 struct SampledToken {
@@ -108,11 +144,12 @@ class ReplyBuilder {
                std::vector<std::string> stops);
 
   std::size_t deliverable_size();
+  FinishReason reason_for(Finish finish) const;
   void deliver(Delta delta, std::size_t text_end, const Chat::OnDelta& on_delta);
 
   ReplyParser parser_;
   std::vector<std::string> stops_;
-  bool is_stopped_ = false;
+  std::string stop_string_;  ///< the one that the text has reached, if any
   std::size_t text_delivered_ = 0;
   std::vector<Logprobs> logprobs_;
   std::size_t logprobs_delivered_ = 0;

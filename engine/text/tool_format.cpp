@@ -232,6 +232,19 @@ Json parse_object(std::string_view text, const std::string& name) {
   return value;
 }
 
+std::string_view name_or_unknown(std::string_view name) { return name.empty() ? "unknown" : name; }
+
+/// A history keeps calls that went wrong. Arguments that are no JSON object are shown as a string.
+Json arguments_of(const ToolCall& call) {
+  try {
+    return parse_object(call.arguments, "the arguments");
+  } catch (const Error&) {
+    Json wrapper = {Kind::object, {}};
+    add_if_absent(wrapper, "arguments", {Kind::string, call.arguments});
+    return wrapper;
+  }
+}
+
 }  // namespace
 
 Json parameters_of(const Tool& tool) {
@@ -255,15 +268,13 @@ void write_declarations(PromptWriter& out, std::span<const Tool> tools) {
 }
 
 void write_call(PromptWriter& out, const ToolCall& call) {
-  check_name(call.name);
-  const std::string name = fmt::format("the arguments of a call to '{}'", call.name);
-  out.marker(out.markers().call_begin).text("call:").text(call.name);
-  write_value(out, parse_object(call.arguments, name), false);
+  out.marker(out.markers().call_begin).text("call:").text(name_or_unknown(call.name));
+  write_value(out, arguments_of(call), false);
   out.marker(out.markers().call_end);
 }
 
 void write_result(PromptWriter& out, std::string_view tool, std::string_view result) {
-  out.marker(out.markers().result_begin).text("response:").text(tool);
+  out.marker(out.markers().result_begin).text("response:").text(name_or_unknown(tool));
   out.text("{value:").quoted(result).text("}").marker(out.markers().result_end);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <utility>
 
 #include "gguf/printable.h"
@@ -66,6 +67,12 @@ void check_special_ids(const gguf::File& file, int vocabulary_size) {
   }
 }
 
+void check_size(std::string_view text) {
+  if (text.size() <= Vocabulary::max_text_bytes) return;
+  throw Error(fmt::format("expected a text of at most {} bytes, found {}",
+                          Vocabulary::max_text_bytes, text.size()));
+}
+
 void append_replacing(std::string_view text, std::string_view from, std::string_view to,
                       std::string& out) {
   for (std::size_t at; (at = text.find(from)) != std::string_view::npos;) {
@@ -125,14 +132,30 @@ Vocabulary::Vocabulary(const gguf::File& file)
   for (const Token token : byte_tokens_) merges_.forbid(token);
 }
 
-std::vector<Token> Vocabulary::encode(std::string_view text) const {
-  if (text.size() > max_text_bytes) {
-    throw Error(
-        fmt::format("expected a text of at most {} bytes, found {}", max_text_bytes, text.size()));
-  }
+std::vector<Token> Vocabulary::encode(std::string_view text, std::size_t max_tokens) const {
+  check_size(text);
   std::string spelt;
   append_replacing(text, " ", space_mark, spelt);
-  return bpe_encode(spelt, spellings_, merges_, byte_tokens_);
+  return bpe_encode(spelt, spellings_, merges_, byte_tokens_, max_tokens);
+}
+
+std::vector<Token> Vocabulary::encode_special(std::string_view text) const {
+  check_size(text);
+  std::vector<Token> tokens;
+  std::size_t begin = 0;  // of the plain text that has yet to be encoded
+  const auto encode_up_to = [&](std::size_t end) {
+    std::ranges::copy(encode(text.substr(begin, end - begin)), std::back_inserter(tokens));
+  };
+  for (std::size_t at = text.find('<'); at != std::string_view::npos; at = text.find('<', at + 1)) {
+    const auto special = std::ranges::find_if(
+        special_, [&](Token token) { return text.substr(at).starts_with(spellings_[token]); });
+    if (special == special_.end()) continue;
+    encode_up_to(at);
+    tokens.push_back(*special);
+    begin = at + spellings_[*special].size();
+  }
+  encode_up_to(text.size());
+  return tokens;
 }
 
 void Vocabulary::append_bytes(Token token, std::string& bytes) const {

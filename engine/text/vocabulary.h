@@ -62,8 +62,11 @@ class Vocabulary {
   int size() const { return spellings_.size(); }
 
   /// Adds no BOS, and the spellings of special tokens stay text. A byte that is not UTF-8 becomes
-  /// a byte token.
-  std::vector<Token> encode(std::string_view text) const;
+  /// a byte token. It may stop once it has more than `max_tokens`.
+  std::vector<Token> encode(std::string_view text, std::size_t max_tokens = SIZE_MAX) const;
+
+  /// The same, but the spellings of special tokens become those tokens.
+  std::vector<Token> encode_special(std::string_view text) const;
 
   /// Appends the bytes that a token stands for, which need not be whole characters.
   void append_bytes(Token token, std::string& bytes) const;

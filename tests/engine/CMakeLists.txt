@@ -16,6 +16,7 @@ carat_test_cases(engine
     model/comparison_test.cpp
     model/logits_test.cpp
     multimodal/image_logits_test.cpp
+    runtime/generator_test.cpp
     sampling/mtp_drafter_test.cpp
     sampling/speculative_test.cpp
     scheduler_test.cpp

@@ -141,6 +141,25 @@ TEST_CASE("experts go to the CPU before layers do, and one line says so") {
   CHECK(share(9) == std::tuple(0, 0, "using the CPU"));
 }
 
+TEST_CASE("experts stay on the CPU if they are asked to, and more if they must") {
+  const auto share = [](const char* name, double mebibytes, int asked, std::optional<int> layers) {
+    const Outcome outcome = place_on(Tiny(name), mebibytes,
+                                     {.context = 64,
+                                      .batch = 16,
+                                      .gpu_layers = layers,
+                                      .op_offload_batch = 0,
+                                      .cpu_expert_layers = asked});
+    return std::tuple(outcome.info().gpu_layers, outcome.info().cpu_expert_layers,
+                      outcome.notices.empty());
+  };
+  CHECK(share("tiny-moe.qat", 500, 2, {}) == std::tuple(4, 2, true));
+  CHECK(share("tiny-moe.qat", 500, 2, 99) == std::tuple(4, 2, true));
+  CHECK(share("tiny-moe.qat", 500, 99, {}) == std::tuple(4, 4, true));
+  CHECK(share("tiny-moe.qat", 500, 2, 3) == std::tuple(3, 1, true));
+  CHECK(share("tiny-moe.qat", 53, 2, {}) == std::tuple(4, 3, false));
+  CHECK(share("tiny-e.qat", 500, 2, {}) == std::tuple(6, 0, true));
+}
+
 TEST_CASE("op offload keeps every KV cache on the GPU, unless that does not fit or is turned off") {
   const Tiny tiny("tiny-dense.qat");
   const auto streamed_ops = [&](double mebibytes, std::optional<int> op_offload_batch) {

@@ -88,6 +88,33 @@ TEST_CASE("the assistant's messages share a turn, and its thoughts end with the 
   CHECK(render(history) == render({{user, "Q"}, {assistant, "ABC"}, {user, "R"}}));
 }
 
+TEST_CASE("a message that is continued is left open, and is not trimmed") {
+  const auto answer = [](const Message& last, ChatOptions options, const gguf::File& file) {
+    options.continue_final_message = true;
+    const std::string prompt = render({{user, "Q"}, last}, options, file);
+    return prompt.substr(prompt.rfind("<|turn>"));
+  };
+  const gguf::File small = small_model();
+  const std::string thinks = "<|turn>model\n<|channel>thought\n";
+  CHECK(answer({assistant, "A "}, {}, small) == "<|turn>model\nA ");
+  CHECK(answer({assistant, "A "}, {}, vocabulary_file()) == thinks + "<channel|>A ");
+  CHECK(answer({assistant, "", "Hm"}, {.thinking = true}, small) == thinks + "Hm");
+  CHECK(answer({assistant, "", "Hm"}, {}, small) == thinks + "Hm\n<channel|>");
+  CHECK(answer({assistant, "A", "Hm\n"}, {.thinking = true}, small) == thinks + "Hm\n<channel|>A");
+  CHECK(answer({assistant}, {.thinking = true}, small) == "<|turn>model\n");
+  CHECK(answer({user, "R"}, {.thinking = true, .thinking_budget = 0}, small) ==
+        thinks + "<channel|>");
+  CHECK_THROWS_WITH(answer({.role = assistant, .calls = {{"f"}}}, {}, small),
+                    contains("has tool calls"));
+}
+
+TEST_CASE("a prompt stops growing soon after its limit") {
+  const ChatFormat format = format_of(vocabulary_file());
+  const Message message = {user, std::string(1 << 20, GENERATE('a', '7', '\xFF'))};
+  const std::size_t size = format.prompt(std::vector(3, message), {}, 100).size();
+  CHECK((size > 100 && size < 20000));
+}
+
 TEST_CASE("a vocabulary without the chat markers is refused") {
   std::vector<std::string> tokens = strings(vocabulary_file(), "tokenizer.ggml.tokens");
   tokens[105] = "<start_of_turn>";

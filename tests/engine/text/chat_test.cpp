@@ -52,6 +52,8 @@ TEST_CASE("decoded text shows markers and is valid UTF-8") {
   CHECK(tokenizer.decode(tokens) == " a 🦙");
   tokens.back() = tokenizer.find("<turn|>").value();
   CHECK(tokenizer.decode(tokens) == " a \uFFFD<turn|>");
+  CHECK(tokenizer.bytes(tokens.end()[-2]) == "\xA6");
+  CHECK(tokenizer.encode_special("<turn|>") == std::vector{tokens.back()});
 }
 
 }  // namespace

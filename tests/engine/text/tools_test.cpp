@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Formats, "markers in a tool, a call or a result stay text") {
   CHECK(markers_with(R"(<|\"|><tool_response|><turn|><|tool_call>)") == markers_with("x"));
 }
 
-TEST_CASE_METHOD(Formats, "bad tools, calls and results are refused") {
+TEST_CASE_METHOD(Formats, "bad tools are refused") {
   const auto with_tools = [&](const std::vector<Tool>& tools) {
     format.prompt({}, {.tools = tools});
   };
@@ -90,14 +90,26 @@ TEST_CASE_METHOD(Formats, "bad tools, calls and results are refused") {
   CHECK_THROWS_WITH(with_tools({{"f"}, {"f"}}), contains("two tools"));
   CHECK_THROWS_WITH(with_tools({{"f", "", "[]"}}), contains("tool 'f': expected a JSON object"));
   CHECK_THROWS_WITH(with_tools({{"f", "", std::string(100000, '[')}}), contains("nested"));
-  const auto with_history = [&](const std::vector<Message>& history) {
-    format.prompt(history, {});
+}
+
+TEST_CASE_METHOD(Formats, "calls and results that went wrong are shown as well as they can be") {
+  const auto called = [](const std::string& name, const std::string& arguments) {
+    return Message{.role = Role::assistant, .calls = {{name, arguments}}};
   };
-  CHECK_THROWS_WITH(with_history({{Role::tool, "4"}}), contains("must follow"));
-  CHECK_THROWS_WITH(with_history({{Role::assistant, "Hi"}, {Role::tool, "4"}}),
-                    contains("0 tool calls"));
-  CHECK_THROWS_WITH(with_history({{.role = Role::assistant, .calls = {{"f", "{a"}}}}),
-                    contains("not valid JSON"));
+  const Message result = {Role::tool, "4"};
+  const std::string orphan = "<|tool_response>response:unknown{value:`4`}<tool_response|>";
+  const auto [history, shown] = GENERATE_COPY(table<std::vector<Message>, std::string>({
+      {{called("f", R"({"a":"b)")}, R"(call:f{arguments:`{"a":"b`}<tool_call|>)"},
+      {{called("f", "[1]")}, "call:f{arguments:`[1]`}"},
+      {{called("f", R"({"a":"\ud83e"})")}, "call:f{arguments:`"},
+      {{called("", "null"), result}, "call:unknown{}<tool_call|>" + orphan},
+      {{called("a b", ""), result}, "call:a b{}<tool_call|><|tool_response>response:a b{"},
+      {{called("f", ""), result, result}, "response:f{value:`4`}<tool_response|>" + orphan},
+      {{{Role::assistant, "Hi"}, result}, "<|turn>model\nHi" + orphan},
+      {{result, {Role::user, "Hi"}}, "<bos><|turn>model\n" + orphan + "<turn|>\n<|turn>user"},
+  }));
+  CHECK_THAT(bytes_of(format.vocabulary(), format.prompt(history, {})),
+             contains(bytes_of(format.vocabulary(), tokens(shown))));
 }
 
 struct Building : Formats {
@@ -105,10 +117,17 @@ struct Building : Formats {
   Reply build(const Tokens& drawn, const ChatOptions& options, const Tokens& prompt = {}) const {
     ReplyBuilder builder(format, prompt, options);
     Message joined;
+    std::vector<ToolCall> streamed;
     const auto add = [&](const Delta& delta) {
       joined.text += delta.text;
       joined.thought += delta.thought;
       joined.calls.insert(joined.calls.end(), delta.calls.begin(), delta.calls.end());
+      for (const CallDelta& piece : delta.call_deltas) {
+        if (!piece.name.empty()) streamed.push_back({piece.name});
+        REQUIRE(piece.index + 1 == std::ssize(streamed));
+        REQUIRE(to_json_string(piece.arguments).find("\uFFFD") == std::string::npos);
+        streamed.back().arguments += piece.arguments;
+      }
     };
     for (const Token token : drawn) {
       if (!builder.push({token}, add)) break;
@@ -116,6 +135,8 @@ struct Building : Formats {
     Reply reply = std::move(builder).finish({Finish::length, {}}, add);
     REQUIRE((joined.text == reply.message.text && joined.thought == reply.message.thought &&
              joined.calls == reply.message.calls));
+    streamed.resize(std::min(streamed.size(), joined.calls.size()));
+    REQUIRE(streamed == (options.stream_calls ? joined.calls : std::vector<ToolCall>()));
     return reply;
   }
 
@@ -133,7 +154,7 @@ struct Building : Formats {
     return split;
   }
 
-  ChatOptions with_tool = {.tools = {{"f"}}};
+  ChatOptions with_tool = {.tools = {{"f"}}, .stream_calls = true};
 };
 
 TEST_CASE_METHOD(Building, "a call comes back as it was written, however it is cut into tokens") {
@@ -180,11 +201,46 @@ TEST_CASE_METHOD(Building, "the text ends before its first stop string, which th
   for (const Tokens& drawn : {whole, in_bytes(whole)}) {
     const Reply stopped = build(drawn, {.stop = {"three", "éEND"}});
     CHECK((stopped.message.text == "one EN two " && stopped.finish == Finish::end));
+    CHECK((stopped.reason == FinishReason::stop_string && stopped.stop_string == "éEND"));
     const Reply unstopped = build(drawn, {.stop = {"ENDS"}});
     CHECK((unstopped.message.text == "one EN two éEND three EN" &&
            unstopped.finish == Finish::length));
   }
   CHECK_THROWS_WITH(build(whole, {.stop = {""}}), contains("stop: expected 1 to"));
+  CHECK(build(tokens("thought"), {.stop = {"ug"}}).message.text == "tho");  // held to the end
+}
+
+TEST_CASE_METHOD(Building, "a thought without its opening marker is no part of the text") {
+  const Tokens after_result = format.prompt(
+      std::vector<Message>{{.role = Role::assistant, .calls = {{"f"}}}, {Role::tool, "4"}}, {});
+  const auto [follows_result, written, thought, text] =
+      GENERATE(table<bool, std::string, std::string, std::string>({
+          {true, "thought\n<channel|>Four.", "", "Four."},
+          {true, "thought\nSo.<channel|>thought\nFour.", "So.", "thought\nFour."},
+          {true, "thoughtful", "", "thoughtful"},
+          {false, "thought\n<channel|>Four.", "", "Four."},
+          {false, "thought\nbought", "", "thought\nbought"},
+          {false, "thought", "", "thought"},
+      }));
+  for (const Tokens& drawn : {tokens(written), in_bytes(tokens(written))}) {
+    const Message message = build(drawn, {}, follows_result ? after_result : Tokens()).message;
+    CHECK(message.thought == thought);
+    CHECK(message.text == text);
+  }
+}
+
+TEST_CASE_METHOD(Building, "a line that begins a call of a declared tool needs no opening marker") {
+  const std::string before = GENERATE("", "Hm.\n");
+  const Tokens whole = tokens(before + "call:f{a:`b`}<tool_call|>");
+  for (const Tokens& drawn : {whole, in_bytes(whole)}) {
+    const Message message = build(drawn, with_tool).message;
+    CHECK(message.text == before);
+    CHECK(message.calls == std::vector<ToolCall>{{"f", R"({"a":"b"})"}});
+  }
+  for (const std::string text : {"call:g{}", "Write call:f{}", "call:", "call me"})
+    CHECK(build(tokens(before + text), with_tool).message.text == before + text);
+  with_tool.tool_use.mode = ToolUse::Mode::none;
+  CHECK(build(tokens("call:f{}"), with_tool).message.text == "call:f{}");
 }
 
 }  // namespace

@@ -125,6 +125,47 @@ TEST_CASE("a megabyte takes near-linear time") {
   CHECK(processor_time(1 << 20) < 300 * processor_time(1 << 15));
 }
 
+TEST_CASE("a long word has the same tokens as if it were merged in one piece") {
+  // "qq" pairs off from the left, so a window that began at an odd place would show.
+  const Vocabulary vocabulary(with_merges({"qq", "zq"}, {"z q", "q q"}));
+  const Token pair = *vocabulary.find("qq");
+  Tokens expected(20001, pair);
+  expected.front() = *vocabulary.find("zq");
+  expected.push_back(*vocabulary.find("q"));
+  CHECK((vocabulary.encode("z" + std::string(40002, 'q')) == expected));
+}
+
+TEST_CASE("a long word's first token may depend on its last character") {
+  // Each two neighbours merge, the last two first, so the word pairs off from the right.
+  std::vector<std::string> tokens;
+  std::vector<std::string> merges;
+  std::string word;
+  const auto character = [](int i) {
+    return std::string{'\xF1', static_cast<char>(0x80 + i / 4096),
+                       static_cast<char>(0x80 + i / 64 % 64), static_cast<char>(0x80 + i % 64)};
+  };
+  constexpr int size = 20001;
+  for (int i = 0; i < size; ++i) {
+    word += character(i);
+    tokens.insert(tokens.end(), {character(i), character(i) + character(i + 1)});
+    merges.push_back(character(size - i - 1) + " " + character(size - i));
+  }
+  const Vocabulary vocabulary(with_merges(tokens, merges));
+  Tokens expected = {*vocabulary.find(character(0))};
+  for (int i = 1; i < size; i += 2)
+    expected.push_back(*vocabulary.find(character(i) + character(i + 1)));
+  CHECK((vocabulary.encode(word) == expected));
+}
+
+TEST_CASE("the spellings of special tokens become tokens only on request") {
+  const Vocabulary vocabulary(vocabulary_file());
+  Tokens expected = {2, 105};
+  for (const Token token : vocabulary.encode("user\n<b> <")) expected.push_back(token);
+  expected.push_back(106);
+  CHECK(vocabulary.encode_special("<bos><|turn>user\n<b> <<turn|>") == expected);
+  CHECK(vocabulary.encode_special("a <turn") == vocabulary.encode("a <turn"));
+}
+
 TEST_CASE("special tokens are found by their text, whatever the keys say") {
   const Vocabulary vocabulary(with_key("tokenizer.ggml.eos_token_id", 212));
   Tokens ends;
