@@ -27,6 +27,9 @@ class Fitter {
         options_(options),
         machine_(machine),
         layers_(weights.config.layer_count()),
+        max_expert_layers_(weights.config.experts.count > 0
+                               ? std::max(layers_ - options.cpu_expert_layers, 0)
+                               : layers_),
         max_context_(options.context > 0 ? options.context : weights.config.context),
         min_context_(options.context > 0 || options.unpaged
                          ? max_context_
@@ -44,7 +47,7 @@ class Fitter {
   /// Returns the best option that fits, or else the smallest.
   PlacementOption choose() const {
     const int layers = machine_.gpu ? std::min(options_.gpu_layers.value_or(layers_), layers_) : 0;
-    if (layers == 0 || layers == layers_) {
+    if (layers == 0 || (layers == layers_ && max_expert_layers_ == layers_)) {
       PlacementOption whole = shrink_to_fit({layers, layers});
       if (layers == 0 || options_.gpu_layers || whole.fits(min_context_)) return whole;
     }
@@ -57,16 +60,17 @@ class Fitter {
   }
 
   PlacementOption split(int layers, bool op_offload) const {
-    if (options_.gpu_layers) return shrink_to_fit({layers, layers, op_offload});
+    if (options_.gpu_layers)
+      return shrink_to_fit({layers, std::min(layers, max_expert_layers_), op_offload});
     // A token reads few of the experts, so they are what the CPU loses the least time on.
     if (weights_.config.experts.count > 0) {
       const auto with_experts = [&](int count) { return OffloadSplit{layers_, count, op_offload}; };
       PlacementOption without_experts = shrink_to_fit(with_experts(0));
       if (without_experts.fits(min_context_))
-        return offload_more(std::move(without_experts), 0, with_experts);
+        return offload_more(std::move(without_experts), 0, max_expert_layers_, with_experts);
     }
     const auto with_layers = [&](int count) { return OffloadSplit{count, 0, op_offload}; };
-    return offload_more(shrink_to_fit(with_layers(1)), 1, with_layers);
+    return offload_more(shrink_to_fit(with_layers(1)), 1, layers_, with_layers);
   }
 
   /// The batch shrinks to make room for the desired context. Checkpoints go only for the minimum.
@@ -86,10 +90,11 @@ class Fitter {
     return make_option(offload, list.back());
   }
 
-  /// Offloads as many more layers than `base` does as fit with the same sizes.
+  /// Offloads as many more layers than `base` does as fit with the same sizes, up to `max_count`.
   template <typename MakeSplit>
-  PlacementOption offload_more(PlacementOption base, int base_count, MakeSplit split_for) const {
-    for (int count = layers_ - 1; count > base_count; --count) {
+  PlacementOption offload_more(PlacementOption base, int base_count, int max_count,
+                               MakeSplit split_for) const {
+    for (int count = std::min(max_count, layers_ - 1); count > base_count; --count) {
       PlacementOption option = make_option(split_for(count), base.sizes);
       if (option.fits(ample_context_)) return option;
     }
@@ -130,6 +135,7 @@ class Fitter {
   const LoadOptions& options_;
   const Machine& machine_;
   int layers_;
+  int max_expert_layers_;  ///< on the GPU
   int max_context_;
   int min_context_;
   int ample_context_;
@@ -184,7 +190,10 @@ PlacementOption fit_and_notify(const Weights& weights, const LoadOptions& option
   PlacementOption placement = fit(weights, options, machine, companions);
   const ModelInfo& info = placement.info;
   const std::string on_cpu = cpu_share(info);
-  if (machine.gpu && !options.gpu_layers && !on_cpu.empty()) {
+  const bool is_as_asked =
+      options.gpu_layers ||
+      (info.gpu_layers == info.layers && info.cpu_expert_layers <= options.cpu_expert_layers);
+  if (machine.gpu && !is_as_asked) {
     notify(options, fmt::format("using the CPU for {}: {} has {} MiB to spare, too little for the "
                                 "whole model",
                                 on_cpu, machine.gpu->name, machine.gpu->bytes >> 20));
@@ -240,6 +249,9 @@ void place(const Weights& weights, const LoadOptions& options,
   check_option("threads", options.threads, limits::max_threads);
   if (options.gpu_layers.value_or(0) < 0)
     throw Error(fmt::format("gpu_layers: expected 0 or more, found {}", *options.gpu_layers));
+  if (options.cpu_expert_layers < 0)
+    throw Error(
+        fmt::format("cpu_expert_layers: expected 0 or more, found {}", options.cpu_expert_layers));
   if (options.op_offload_batch.value_or(0) < 0)
     throw Error(
         fmt::format("op_offload_batch: expected 0 or more, found {}", *options.op_offload_batch));

@@ -80,6 +80,9 @@ struct LoadOptions {
   /// the GPU, and the CPU's weights are streamed to it. 0 turns that off. If it is unset, it is
   /// chosen from the measured speeds of the link and the CPU.
   std::optional<int> op_offload_batch = {};
+  /// At least this many of the last layers keep their MoE experts on the CPU, even if they would
+  /// fit on the GPU. A dense model has none.
+  int cpu_expert_layers = 0;
 };
 
 /// Bytes that a device needs for one sequence that fills the context.
