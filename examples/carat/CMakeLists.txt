@@ -29,6 +29,7 @@ add_executable(carat
   cli/files.cpp
   cli/flags.cpp
   cli/inspect.cpp
+  cli/llama_flags.cpp
   cli/models.cpp
   cli/terminal.cpp
   cli/token_commands.cpp

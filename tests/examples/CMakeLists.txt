@@ -40,6 +40,7 @@ set(names
   examples
   images
   kernels
+  llama_flags
   openai
   other_writers
   replicas

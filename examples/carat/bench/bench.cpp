@@ -249,7 +249,10 @@ LoadOptions single_load_options(const BenchCommand& command) {
   return load_options_of(command).front();
 }
 
-void run(const BenchCommand& command) {
+void run(const BenchCommand& asked) {
+  BenchCommand command = asked;
+  if (command.load.context > 0 && !command.ladder)
+    command.load.context = context_for(locate(command.model), command.load.context);
   const auto print = [&](const Report& report, std::string (*markdown)(const Report&)) {
     write(stdout, command.format == ReportFormat::json ? json_text(report) : markdown(report));
   };

@@ -45,6 +45,6 @@ struct BenchCommand {
 LoadOptions single_load_options(const BenchCommand& command);
 
 void add_flags(CLI::App& app, BenchCommand& bench);
-void run(const BenchCommand& command);
+void run(const BenchCommand& asked);
 
 }  // namespace carat::cli

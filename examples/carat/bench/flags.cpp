@@ -104,6 +104,7 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
   add_list(app, "-b,--batch-size", bench.batches, 0, max_batch,
            "Most tokens in a batch; 0 is auto");
+  add_list(app, "--ubatch-size", bench.batches, 0, max_batch, "Also -ub. Takes the place of -b");
   add_comparison_flags(app, bench);
   add_image_budget_flag(app, bench.image_tokens);
   app.get_option("--image-tokens")

@@ -108,14 +108,15 @@ void add_flags(CLI::App& app, PerplexityCommand& command) {
 void run(const PerplexityCommand& command) {
   LoadOptions load = command.load;
   if (load.context == 0) load.context = default_chunk_tokens;
-  const int length = load.context;
-  if (length < least_chunk_tokens) {
-    throw Error(
-        fmt::format("--ctx-size: expected at least {}, found {}", least_chunk_tokens, length));
+  if (load.context < least_chunk_tokens) {
+    throw Error(fmt::format("--ctx-size: expected at least {}, found {}", least_chunk_tokens,
+                            load.context));
   }
 
   std::vector<std::filesystem::path> paths = {locate(command.model)};
   if (command.against) paths.push_back(locate({command.against, {}}));
+  load.context = context_for(paths.front(), load.context);
+  const int length = load.context;
   for (const auto& path : paths) Model::plan(path, {.device = Device::cpu, .context = length});
   const Tokenizer tokenizer = Tokenizer::load(paths.front());
   const std::string purpose = fmt::format("for two chunks of {} (see --ctx-size)", length);

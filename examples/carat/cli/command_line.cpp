@@ -3,12 +3,13 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <map>
+#include <functional>
 
 #include "examples/carat/bench/bench.h"
 #include "examples/carat/bench/kernels/kernels.h"
 #include "examples/carat/check/check.h"
 #include "examples/carat/cli/command.h"
+#include "examples/carat/cli/llama_flags.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/server/serve.h"
 #include "examples/carat/synth/synth.h"
@@ -42,19 +43,21 @@ Command print_command(const std::string& text) {
   return [text] { write(stdout, text); };
 }
 
-/// CLI11 would read llama.cpp's -hf as -h -f, so such flags are given their long names first.
-void spell_out_flags(const CLI::App& command, std::vector<std::string>& arguments) {
-  const std::map<std::string, std::string> long_names = {
-      {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-hf", "--hf-repo"},
-      {"-md", "--model-draft"},   {"-ngl", "--n-gpu-layers"}, {"-np", "--parallel"},
-      {"-sys", "--system-prompt"}};
-  for (std::size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
-    std::string& argument = arguments[i];
-    if (long_names.contains(argument)) argument = long_names.at(argument);
-    const CLI::Option* flag = command.get_option_no_throw(argument);
-    const bool takes_value = flag != nullptr && flag->get_items_expected_min() > 0;
-    if (argument.starts_with('-') && takes_value) ++i;
+/// A repeated flag takes its last value, unless it collects a list.
+void let_flags_repeat(CLI::App& command) {
+  for (CLI::Option* flag : command.get_options()) {
+    const bool is_single = flag->get_multi_option_policy() == CLI::MultiOptionPolicy::Throw &&
+                           flag->get_items_expected_max() == 1;
+    if (is_single && flag->nonpositional()) flag->take_last();
   }
+}
+
+std::optional<FlagValue> find_flag(const CLI::App& command, const std::string& name) {
+  const CLI::Option* flag = command.get_option_no_throw(name);
+  if (flag == nullptr) return std::nullopt;
+  if (flag->get_items_expected_min() == 0) return FlagValue::none;
+  const std::string kind = flag->get_type_name();
+  return kind == "N" || kind == "X" ? FlagValue::number : FlagValue::text;
 }
 
 const CLI::App& command_named(const CLI::App& app, const std::string& name) {
@@ -78,20 +81,30 @@ Command parse_command_line(std::vector<std::string> arguments) {
   for (const CommandEntry& entry : commands) {
     CLI::App& flags = *app.add_subcommand(entry.name, entry.help);
     flags.callback([&chosen, command = entry.define(flags)] { chosen = command; });
+    let_flags_repeat(flags);
   }
 
   const std::string name = arguments.empty() ? "" : arguments.front();
   if (name == "-h" || name == "--help") return print_command(app.help());
   if (name == "--version") return print_command(app.version() + "\n");
-  spell_out_flags(command_named(app, name), arguments);
-  std::ranges::reverse(arguments);  // CLI11 takes them from the back
+  const CLI::App& command = command_named(app, name);
+  const auto bad_usage = [&](const std::exception& error) {
+    return UsageError(fmt::format("{}; see carat {} --help", error.what(), name));
+  };
+  std::vector<std::string> passed_over;
   try {
+    passed_over = translate_llama_flags(arguments, std::bind_front(find_flag, std::cref(command)));
+    std::ranges::reverse(arguments);  // CLI11 takes them from the back
     app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
     return print_command(app.help());
   } catch (const CLI::ParseError& error) {
-    throw UsageError(fmt::format("{}; see carat {} --help", error.what(), name));
+    throw bad_usage(error);
+  } catch (const UsageError& error) {
+    throw bad_usage(error);
   }
+  if (!passed_over.empty())
+    notify(fmt::format("these flags change nothing here: {}", fmt::join(passed_over, " ")));
   return chosen;
 }
 

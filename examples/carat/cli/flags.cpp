@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cstdlib>
+
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
@@ -92,8 +94,20 @@ void add_model_flags(CLI::App& app, ModelChoice& model) {
   auto* name =
       add_text(app, "-m,--model", "FILE", model.name,
                fmt::format("A GGUF file, an Ollama name, demo, {} (default e2b)", short_names));
-  add_repository(app, "--hf-repo", model.repository, "Also -hf. A Hugging Face repository")
-      ->excludes(name);
+  auto* repository =
+      add_repository(app, "--hf-repo", model.repository, "Also -hf. A Hugging Face repository")
+          ->excludes(name);
+  // CLI11 takes flags in the order of their definitions, so this comes after the repository.
+  const auto take_file = [&model](const std::string& file) {
+    if (model.repository) model.repository->selector = file;
+  };
+  add_value(app, "--hf-file", "FILE", take_file, "Also -hff. The file in that repository")
+      ->needs(repository);
+  // The hub reads its settings from the environment, and no other thread has started yet.
+  const auto take_token = [](const std::string& token) { setenv("HF_TOKEN", token.c_str(), 1); };
+  add_value(app, "--hf-token", "TOKEN", take_token, "Also -hft. A token (default: HF_TOKEN)");
+  app.add_flag_callback(
+      "--offline", [] { setenv("HF_HUB_OFFLINE", "1", 1); }, "Use only what is already downloaded");
 }
 
 void add_companion_flags(CLI::App& app, Companions& companions) {
@@ -139,6 +153,8 @@ void add_device_flags(CLI::App& app, LoadOptions& load) {
            "GPU kernels: auto (the default), resident, mma, dp4a");
   add_number_or_none(app, "--n-gpu-layers,--gpu-layers", load.gpu_layers, 0, max_tokens,
                      "Also -ngl. Layers to offload to the GPU (default -1: what fits)");
+  add_number(app, "--n-cpu-moe", load.cpu_expert_layers, 0, max_tokens,
+             "Also -ncmoe. Keep the MoE experts of at least N layers on the CPU (default 0)");
   const auto take_vram = [&load](const std::string& text) {
     load.vram = parse_size("--vram", text);
   };
@@ -160,6 +176,12 @@ void add_load_flags(CLI::App& app, LoadOptions& load) {
   add_number(app, "-t,--threads", load.threads, 0, max_threads, "CPU threads (default 0: auto)");
   add_number(app, "-b,--batch-size", load.batch, 0, max_batch,
              "Most tokens in one prefill batch (default 0: auto)");
+  const auto take_ubatch = [&load](const std::string& text) {
+    const int size = parse_number("--ubatch-size", text, 0, max_batch);
+    if (size > 0 && (load.batch == 0 || size < load.batch)) load.batch = size;
+  };
+  add_value(app, "--ubatch-size", "N", take_ubatch,
+            "Also -ub. As -b; the smaller of the two holds");
 }
 
 void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
@@ -168,7 +190,10 @@ void add_all_layers_flag(CLI::App& app, LoadOptions& load) {
 }
 
 void add_answer_flags(CLI::App& app, ChatOptions& options) {
-  app.add_flag("--think", options.thinking, "Let the model think before it answers");
+  app.add_flag("--think", options.thinking,
+               "Also --reasoning on. Let the model think before it answers");
+  add_number_or_none(app, "--reasoning-budget", options.thinking_budget, 0, max_tokens,
+                     "Most tokens of thought in an answer (default -1: no limit)");
   add_number_or_none(app, "-n,--n-predict", options.max_tokens, 1, max_tokens,
                      "Most tokens in an answer, with its thoughts (default -1: no limit)");
   add_sampling_flags(app, options.sampling);

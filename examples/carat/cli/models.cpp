@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "carat/gguf.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/cli/watch.h"
 
@@ -41,6 +42,7 @@ template <typename Open>
 auto open_model(Open open, const hub::ModelFile& model, const Companions& companions,
                 const LoadOptions& base) {
   LoadOptions load = with_companions(base, companions);
+  load.context = context_for(model.path, load.context);
   if (may_find_mmproj(model, companions)) {
     load.find_mmproj = [=] {
       fs::path mmproj = find_mmproj(model, companions);
@@ -108,6 +110,15 @@ PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& comp
     find_mmproj(model, companions, stop);
     if (!takes_images) throw Error("the model was loaded without its mmproj; start carat again");
   };
+}
+
+int context_for(const fs::path& model, int asked) {
+  if (asked == 0) return 0;
+  const int limit = gguf::File(model).get("gemma4.context_length", asked);
+  if (asked <= limit || limit <= 0) return asked;
+  notify(fmt::format("using a context of {} tokens, the most that the model takes, not {}", limit,
+                     asked));
+  return limit;
 }
 
 Model load_model(const hub::ModelFile& model, const Companions& companions,

@@ -55,6 +55,9 @@ std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions&
 using PrepareVision = std::function<void(const std::stop_token&)>;
 PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions);
 
+/// Returns the context that -c asks for, or with a notice the model's own if that is shorter.
+int context_for(const std::filesystem::path& model, int asked);
+
 /// Model::load and Model::plan, with the companions that the flags name or that can be found. If a
 /// drafter that was not named does not work, the model is loaded without it. The files of a loaded
 /// model are watched; see watch.h.

@@ -84,7 +84,9 @@ void add_flags(CLI::App& app, LogitsCommand& logits) {
 
 void run(const LogitsCommand& command) {
   const auto path = locate(command.model);
-  const Model model = Model::load(path, command.load);
+  LoadOptions load = command.load;
+  load.context = context_for(path, load.context);
+  const Model model = Model::load(path, load);
   const std::vector<Token> ids = read_ids(command.ids, model.tokenizer().size());
   const int count = static_cast<int>(ids.size());
   if (count > model.info().context) throw ContextFull(count, model.info().context);

@@ -100,6 +100,26 @@ TEST_CASE("the oldest and the shortest prompt both advance when decoding fills t
   CHECK(oldest.job.num_computed == 3);
 }
 
+TEST_CASE("at most two prompts are scored in a step, and hold up neither answers nor prefill") {
+  Stepper stepper;
+  const Stepper::Answer& decoding = stepper.add(sample_tokens(1), 100);
+  std::list<const Job*> scored;
+  for (int i = 0; i < 8; ++i) {
+    Stepper::Answer& answer = stepper.add(sample_tokens(i == 0 ? 4000 : 3 + i, i + 1));
+    answer.generator.score_prompt(0);
+    scored.push_back(&answer.job);
+  }
+  const Stepper::Answer& prompt = stepper.add(sample_tokens(20, 9));
+  constexpr int steps = 20;
+  for (int step = 0; step < steps; ++step) {
+    stepper.step();
+    // A last token that is left over is decoded like any other.
+    CHECK(std::ranges::count_if(scored, [](const Job* job) { return job->chunk.size() > 1; }) <= 2);
+  }
+  CHECK(decoding.num_generated() == steps);
+  CHECK((prompt.job.is_done() && scored.back()->is_done()));
+}
+
 TEST_CASE("prompts that arrive together compute their common pages once") {
   Stepper stepper;
   const std::vector<Token> tokens = sample_tokens(220);
