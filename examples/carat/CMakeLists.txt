@@ -35,12 +35,19 @@ add_executable(carat
   cli/token_commands.cpp
   cli/watch.cpp
   server/access.cpp
+  server/anthropic_request.cpp
+  server/anthropic_response.cpp
+  server/block_writer.cpp
+  server/common_fields.cpp
   server/http.cpp
   server/images.cpp
   server/inference.cpp
   server/json.cpp
+  server/monitoring.cpp
   server/openai_request.cpp
   server/openai_response.cpp
+  server/responses_request.cpp
+  server/responses_response.cpp
   server/routes.cpp
   server/serve.cpp
   synth/synth.cpp)

@@ -30,6 +30,7 @@ carat_test(check SOURCES ../engine/cpu_targets.cpp LIBRARIES carat_check_tests c
 
 # These run the program as its users do.
 set(names
+  anthropic
   bench
   chat
   check
@@ -44,13 +45,15 @@ set(names
   openai
   other_writers
   replicas
+  request_fields
+  responses
   run
   schemas
   serve
   serve_images
   soak
   stores)
-# `./run test` installs openai and jsonschema in the first folder, and gguf in the second.
+# `./run test` installs the API clients and jsonschema in the first folder, and gguf in the second.
 set(python python${Python3_VERSION_MAJOR}.${Python3_VERSION_MINOR})
 set(packages ${PROJECT_BINARY_DIR}/venv/lib/${python}/site-packages:${PROJECT_BINARY_DIR}/python)
 

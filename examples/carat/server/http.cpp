@@ -342,7 +342,14 @@ bool serve_request(ClientSocket& socket, const HttpHandlers& handlers,
   const bool may_chunk = parser.get().version() >= 11;
   const bool keep_alive = parser.is_done() && parser.keep_alive() && !has_unknown_framing(parser) &&
                           !draining.stop_requested() && (may_chunk || !exchange.stream);
-  write_response(socket, exchange, keep_alive, may_chunk);
+  try {
+    write_response(socket, exchange, keep_alive, may_chunk);
+  } catch (const std::exception&) {
+    exchange.status = client_closed_request;
+    handlers.on_end(exchange);
+    throw;
+  }
+  handlers.on_end(exchange);
   socket.watch_for_disconnect(false);
   return keep_alive;
 }
@@ -445,6 +452,7 @@ class HttpServer::Listener {
     HttpExchange exchange;
     handlers_.respond_with_error(exchange, HttpError(503, "the server has too many connections"));
     exchange.response_headers["Retry-After"] = "1";
+    handlers_.on_end(exchange);
     try {
       write_response(socket, exchange, false);
       socket.shut_down(tcp::socket::shutdown_send);

@@ -2,6 +2,7 @@
 // has none of Boost's types, so that only http.cpp pays for compiling them.
 #pragma once
 
+#include <chrono>
 #include <exception>
 #include <functional>
 #include <map>
@@ -15,9 +16,13 @@
 
 namespace carat::serve {
 
+/// The status that nginx has made usual for a request whose client left before its end.
+constexpr int client_closed_request = 499;
+
 /// One request, and the response that the handlers fill in.
 struct HttpExchange {
-  /// Sends the next piece of a streamed response. Throws if the client is gone.
+  /// Sends the next piece of a streamed response. If the client is gone, it stops `disconnected`
+  /// and throws. One thread at a time may call it.
   using Send = std::function<void(std::string_view bytes)>;
 
   /// Returns a request header by its lower-case name, or an empty string.
@@ -28,6 +33,7 @@ struct HttpExchange {
   std::map<std::string, std::string> headers;
   std::string body;              ///< decompressed
   std::stop_token disconnected;  ///< is stopped when the client hangs up
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 
   int status = 200;
   std::map<std::string, std::string> response_headers;
@@ -35,6 +41,7 @@ struct HttpExchange {
   std::string content;
   /// If set, it is called once the headers are sent, and sends the content piece by piece.
   std::function<void(const Send&)> stream;
+  std::string summary;  ///< what the log says about the answer
 };
 
 /// An error that has its own HTTP status.
@@ -56,6 +63,8 @@ struct HttpHandlers {
   std::function<void(HttpExchange&)> respond;
   /// Fills in the response for what `admit`, `respond` or the reading of the request threw.
   std::function<void(HttpExchange&, const std::exception&)> respond_with_error;
+  /// Sees each request once its response has been sent, or has failed to be.
+  std::function<void(const HttpExchange&)> on_end;
 };
 
 /// Serves each connection on a thread of its own, within the limits of limits.h.

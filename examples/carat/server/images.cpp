@@ -72,12 +72,24 @@ void PixelSemaphore::release(std::int64_t pixels) {
   released_.notify_all();
 }
 
-Image ImageReader::read(const JsonField& part, const JsonField& url, int budget) {
-  if (++count_ > limits::images)
-    part.refuse(fmt::format("at most {} images in a request", limits::images));
+Image ImageReader::read_url(const JsonField& part, const JsonField& url, int budget) {
   const std::string text = url.string();
   encoded_bytes_ += text.size();
-  const std::string file = read_data_url(url, text);
+  return read(part, url, read_data_url(url, text), budget);
+}
+
+Image ImageReader::read_base64(const JsonField& part, const JsonField& data, int budget) {
+  const std::string text = data.string();
+  encoded_bytes_ += text.size();
+  const std::optional<std::string> file = from_base64(text);
+  if (!file) data.refuse("base64");
+  return read(part, data, *file, budget);
+}
+
+Image ImageReader::read(const JsonField& part, const JsonField& source, std::string_view file,
+                        int budget) {
+  if (++count_ > limits::images)
+    part.refuse(fmt::format("at most {} images in a request", limits::images));
   try {
     if (!shared_.has_mmproj) shared_.prepare_mmproj(disconnected_);
     shared_.has_mmproj = true;
@@ -89,7 +101,7 @@ Image ImageReader::read(const JsonField& part, const JsonField& url, int budget)
   } catch (const hub::CompanionError& error) {
     throw HttpError(503, error.what());
   } catch (const Error& error) {
-    url.fail(error.what());
+    source.fail(error.what());
   }
 }
 

@@ -53,12 +53,15 @@ class ImageReader {
   int default_budget() const { return default_budget_; }
 
   /// Decodes the data URL in `url`. If it is one image too many, the error names `part`.
-  Image read(const JsonField& part, const JsonField& url, int budget);
+  Image read_url(const JsonField& part, const JsonField& url, int budget);
+  /// The same for a file in bare base64.
+  Image read_base64(const JsonField& part, const JsonField& data, int budget);
 
   /// How many bytes of the body the images have taken so far.
   std::size_t encoded_bytes() const { return encoded_bytes_; }
 
  private:
+  Image read(const JsonField& part, const JsonField& source, std::string_view file, int budget);
   Image decode(std::string_view file, int budget);
   void hold(const Image& image);
 

@@ -2,6 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <thread>
 #include <utility>
 
 #include "examples/carat/server/limits.h"
@@ -9,16 +15,74 @@
 namespace carat::serve {
 namespace {
 
+using std::chrono::steady_clock;
+
+/// Sends a writer's events. The connection's thread is blocked for as long as a request waits in
+/// the queue or in prefill, so a second thread sends keep-alives when nothing else has been sent.
+class EventStream {
+ public:
+  EventStream(ResponseWriter& writer, const HttpExchange::Send& send)
+      : writer_(writer), send_(send) {}
+
+  /// Sends what a member function of the writer returns.
+  template <typename Function, typename... Arguments>
+  void write(Function function, const Arguments&... arguments) {
+    const std::scoped_lock lock(mutex_);
+    send((writer_.*function)(arguments...));
+  }
+
+  /// Keep-alives are sent until the returned thread is destroyed.
+  std::jthread start_keep_alives() {
+    return std::jthread([this](const std::stop_token& stop) {
+      std::condition_variable_any timer;
+      std::unique_lock lock(mutex_);
+      while (!stop.stop_requested()) {
+        if (steady_clock::now() >= keep_alive_due_) send(writer_.keep_alive());
+        timer.wait_until(lock, stop, steady_clock::time_point(keep_alive_due_),
+                         [] { return false; });
+      }
+    });
+  }
+
+ private:
+  void send(std::string_view events) {
+    if (events.empty()) return;
+    keep_alive_due_ = steady_clock::now() + limits::keep_alive_time;
+    try {
+      send_(events);
+    } catch (const std::exception&) {
+      return;  // the exchange now counts as disconnected, which ends the answer
+    }
+  }
+
+  std::mutex mutex_;  ///< guards all of the following
+  ResponseWriter& writer_;
+  const HttpExchange::Send& send_;
+  steady_clock::time_point keep_alive_due_ = steady_clock::now() + limits::keep_alive_time;
+};
+
+CompletionOptions completion_options(const InferenceRequest& request) {
+  const ChatOptions& options = request.options;
+  return {.sampling = options.sampling,
+          .max_tokens = options.max_tokens,
+          .stop = options.stop,
+          .logprobs = options.logprobs,
+          .draft = options.draft,
+          .prompt_logprobs = request.echoes_prompt ? options.logprobs : std::nullopt};
+}
+
 /// The choices of one request. All are generated at once, and they are sent one after another.
 class RunningInference {
  public:
-  RunningInference(const ServedModel& served, InferenceRequest request,
-                   std::unique_ptr<ResponseWriter> writer, std::stop_token disconnected)
+  RunningInference(ServedModel& served, InferenceRequest request,
+                   std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange)
       : choices_per_prompt_(request.choices),
         writer_(std::move(writer)),
         images_(std::move(request.images)),
-        disconnected_(std::move(disconnected)) {
+        exchange_(exchange),
+        latencies_(served.latencies) {
     ChatOptions& options = request.options;
+    options.stream_calls = true;
     const auto seed = options.sampling.seed;
     const std::size_t prompts = request.is_chat() ? 1 : request.prompts.size();
     for (std::size_t prompt = 0; prompt < prompts; ++prompt) {
@@ -26,7 +90,8 @@ class RunningInference {
         if (seed) options.sampling.seed = *seed + choice;
         choices_.push_back(request.is_chat()
                                ? served.scheduler.chat(request.messages, options)
-                               : served.scheduler.complete(request.prompts[prompt], raw(options)));
+                               : served.scheduler.complete(request.prompts[prompt].tokens,
+                                                           completion_options(request)));
       }
     }
   }
@@ -39,63 +104,96 @@ class RunningInference {
   }
 
   void stream(const HttpExchange::Send& send) {
-    const Chat::OnDelta on_delta = [&](const Delta& delta) { send(writer_->delta(delta)); };
+    EventStream events(*writer_, send);
     try {
+      const std::jthread keep_alives = events.start_keep_alives();
+      const auto on_delta = [&](const Delta& delta) {
+        events.write(&ResponseWriter::delta, delta);
+      };
       for (int choice = 0; choice < std::ssize(choices_); ++choice) {
-        send(writer_->begin_choice(choice));
-        send(writer_->end_choice(wait(choice, on_delta)));
+        events.write(&ResponseWriter::begin_choice, choice);
+        events.write(&ResponseWriter::end_choice, wait(choice, on_delta));
       }
-      send(writer_->end_stream(usage_));
     } catch (const std::exception& error) {
-      send(writer_->fail_stream(error));
+      exchange_.status = status_of(error);  // for the log, since the client has had its 200
+      return events.write(&ResponseWriter::fail_stream, error);
     }
+    events.write(&ResponseWriter::end_stream, usage_);
   }
 
  private:
-  static CompletionOptions raw(const ChatOptions& options) {
-    return {options.sampling, options.max_tokens, options.stop, options.logprobs, options.draft};
-  }
-
   Reply wait(int choice, const Chat::OnDelta& on_delta) {
+    // Only the first choice is delivered as it is generated, so only its times mean anything.
+    const auto timed = [&](const Delta& delta) {
+      if (choice == 0) record_latency();
+      if (on_delta) on_delta(delta);
+    };
     Reply reply;
     try {
-      reply = choices_[choice].wait(on_delta, {.stop = disconnected_});
+      reply = choices_[choice].wait(timed, {.stop = exchange_.disconnected});
     } catch (const Error& error) {
       throw HttpError(500, error.what());  // the request was accepted, so the fault is not its own
     }
-    if (reply.finish == Finish::stopped) throw HttpError(400, "the client has hung up");
-    usage_.completion += reply.statistics.generated_tokens;
-    usage_.drafted += reply.statistics.drafted_tokens;
-    usage_.accepted += reply.statistics.accepted_tokens;
-    if (choice % choices_per_prompt_ == 0) {
-      usage_.prompt += reply.statistics.prompt_tokens;
-      usage_.cached += reply.statistics.cached_tokens;
-    }
+    count(reply.statistics, /*with_prompt=*/choice % choices_per_prompt_ == 0);
+    if (reply.finish == Finish::stopped)
+      throw HttpError(client_closed_request, "the client has hung up");
+    if (!last_token_time_ && reply.statistics.generated_tokens > 0) record_latency();
     return reply;
+  }
+
+  void record_latency() {
+    const steady_clock::time_point now = steady_clock::now();
+    LatencyHistogram& histogram =
+        last_token_time_ ? latencies_.between_tokens : latencies_.first_token;
+    histogram.add(now - last_token_time_.value_or(exchange_.start));
+    last_token_time_ = now;
+  }
+
+  void count(const Statistics& choice, bool with_prompt) {
+    if (with_prompt) {
+      usage_.prompt_tokens += choice.prompt_tokens;
+      usage_.cached_tokens += choice.cached_tokens;
+    }
+    usage_.generated_tokens += choice.generated_tokens;
+    usage_.thought_tokens += choice.thought_tokens;
+    usage_.drafted_tokens += choice.drafted_tokens;
+    usage_.accepted_tokens += choice.accepted_tokens;
+    usage_.prompt_seconds = std::max(usage_.prompt_seconds, choice.prompt_seconds);
+    usage_.generation_seconds = std::max(usage_.generation_seconds, choice.generation_seconds);
+    exchange_.summary = summarize(usage_);
   }
 
   int choices_per_prompt_;
   std::unique_ptr<ResponseWriter> writer_;
   std::unique_ptr<ImageReader> images_;
-  std::stop_token disconnected_;
+  HttpExchange& exchange_;
+  Latencies& latencies_;
   std::vector<Request> choices_;
-  Usage usage_;
+  Statistics usage_;
+  std::optional<steady_clock::time_point> last_token_time_;
 };
 
 }  // namespace
 
-void run_inference(const ServedModel& served, InferenceRequest request,
+void run_inference(ServedModel& served, InferenceRequest request,
                    std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange) {
   const bool is_streamed = request.is_streamed;
-  const auto inference = std::make_shared<RunningInference>(
-      served, std::move(request), std::move(writer), exchange.disconnected);
+  const auto inference =
+      std::make_shared<RunningInference>(served, std::move(request), std::move(writer), exchange);
   if (!is_streamed) {
     exchange.content = inference->body();
     return;
   }
   exchange.content_type = "text/event-stream";
   exchange.response_headers["Cache-Control"] = "no-cache";
+  exchange.response_headers["X-Accel-Buffering"] = "no";  // or nginx would hold the events back
   exchange.stream = [inference](const HttpExchange::Send& send) { inference->stream(send); };
+}
+
+std::vector<Token> apply_template(const ServedModel& served, const InferenceRequest& request) {
+  Chat chat(served.model, request.options);
+  chat.history() = request.messages;
+  return chat.prompt();
 }
 
 int status_of(const std::exception& error) {
@@ -108,6 +206,11 @@ void check_text_size(std::size_t bytes) {
   if (bytes <= limits::text_bytes) return;
   throw HttpError(413, fmt::format("the body is over the limit of {} MiB, images apart",
                                    limits::text_bytes >> 20));
+}
+
+std::string random_id(std::string_view prefix) {
+  std::random_device device;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, device(), device(), device());
 }
 
 }  // namespace carat::serve

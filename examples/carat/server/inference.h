@@ -1,5 +1,6 @@
-// The one request model that every protocol is translated to. A protocol reads a body into an
-// InferenceRequest and supplies a ResponseWriter; `run_inference` does the rest.
+// The one request model that every protocol is translated to, and the one loop that answers it. A
+// protocol fills in an InferenceRequest and supplies a ResponseWriter; `run_inference` does the
+// rest.
 #pragma once
 
 #include <exception>
@@ -11,6 +12,7 @@
 #include "carat/scheduler.h"
 #include "examples/carat/server/http.h"
 #include "examples/carat/server/images.h"
+#include "examples/carat/server/monitoring.h"
 
 namespace carat::serve {
 
@@ -22,55 +24,63 @@ struct ServedModel {
   ChatOptions defaults;  ///< for what a request leaves out
   int max_choices;       ///< the most answers that one request may ask for
   SharedImageState images;
+  Latencies latencies = {};
+};
+
+/// The prompt of a raw completion, which gets no chat template.
+struct RawPrompt {
+  std::vector<Token> tokens;
+  bool has_added_bos = false;  ///< the first token is the server's and not the client's
 };
 
 struct InferenceRequest {
   bool is_chat() const { return prompts.empty(); }
 
-  /// A chat has messages. A raw completion has prompts, which get no chat template.
+  /// A chat has messages, and a raw completion has prompts.
   std::vector<Message> messages = {};
-  std::vector<std::vector<Token>> prompts = {};
+  std::vector<RawPrompt> prompts = {};
   /// A raw completion uses only the fields that CompletionOptions has too.
   ChatOptions options = {};
-  int choices = 1;  ///< how many answers each prompt gets
+  bool echoes_prompt = false;  ///< with its log probabilities, if the options ask for those
+  int choices = 1;             ///< how many answers each prompt gets
   bool is_streamed = false;
-  bool streams_usage = false;
   std::unique_ptr<ImageReader> images = {};  ///< counts the images as held until the response ends
 };
 
-/// Token counts, summed over the choices. Each prompt is counted once.
-struct Usage {
-  int prompt = 0;
-  int cached = 0;
-  int completion = 0;
-  int drafted = 0;
-  int accepted = 0;
-};
-
-/// Writes the response to one request in a protocol's format.
+/// Writes the response to one request in a protocol's format. In `usage`, the counts are summed
+/// over the choices, with each prompt counted once, and the times are the longest of any choice.
 class ResponseWriter {
  public:
   virtual ~ResponseWriter() = default;
 
   /// Returns the body of a response that is not streamed.
-  virtual std::string body(std::span<const Reply> replies, const Usage& usage) = 0;
+  virtual std::string body(std::span<const Reply> replies, const Statistics& usage) = 0;
 
   // These return server-sent events, or an empty string. One choice ends before the next begins.
   virtual std::string begin_choice(int index) = 0;
+  /// A tool call always comes in both forms: piece by piece, and then whole.
   virtual std::string delta(const Delta& delta) = 0;
   virtual std::string end_choice(const Reply& reply) = 0;
-  virtual std::string end_stream(const Usage& usage) = 0;
+  virtual std::string end_stream(const Statistics& usage) = 0;
   virtual std::string fail_stream(const std::exception& error) = 0;
+  /// What a stream says when it has been silent for a while. By default that is a comment.
+  virtual std::string keep_alive() { return ": keep-alive\n\n"; }
 };
 
 /// Submits all choices to the scheduler, and sets the exchange's content or its stream.
-void run_inference(const ServedModel& served, InferenceRequest request,
+void run_inference(ServedModel& served, InferenceRequest request,
                    std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange);
+
+/// Returns the tokens that the chat template makes of a chat.
+std::vector<Token> apply_template(const ServedModel& served, const InferenceRequest& request);
 
 /// The HTTP status for an error of the server or the library.
 int status_of(const std::exception& error);
 
 /// Throws a 413 if a body has too many bytes that are not images.
 void check_text_size(std::size_t bytes);
+
+/// Returns a new id for a response or a part of one.
+std::string random_id(std::string_view prefix);
 
 }  // namespace carat::serve

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -67,6 +68,30 @@ class LimitedDocumentBuilder {
   std::size_t num_values_ = 0;
 };
 
+/// Returns the UTF-16 code unit of the escape sequence \uXXXX at this position, or else 0.
+unsigned escaped_code_unit(std::string_view json, std::size_t at) {
+  const std::string_view escape = json.substr(at, 6);
+  unsigned unit = 0;
+  if (escape.size() == 6 && escape.starts_with("\\u"))
+    std::from_chars(escape.data() + 2, escape.data() + 6, unit, 16);
+  return unit;
+}
+
+/// A JavaScript client that shortens a tool's output can cut a surrogate pair in two, and then
+/// sends the half with every later turn. JSON's grammar allows that, but the parser does not.
+void replace_lone_surrogates(std::string& json) {
+  const auto is_high = [](unsigned unit) { return unit >> 10 == 0xD800 >> 10; };
+  const auto is_low = [](unsigned unit) { return unit >> 10 == 0xDC00 >> 10; };
+  for (std::size_t at = json.find('\\'); at != std::string::npos; at = json.find('\\', at + 2)) {
+    const unsigned unit = escaped_code_unit(json, at);
+    if (is_high(unit) && is_low(escaped_code_unit(json, at + 6))) {
+      at += 6;
+    } else if (is_high(unit) || is_low(unit)) {
+      json.replace(at + 2, 4, "FFFD");
+    }
+  }
+}
+
 }  // namespace
 
 std::string serialize(const JsonValue& value) {
@@ -81,7 +106,13 @@ std::string serialize(const JsonValue& value) {
   return json;
 }
 
-JsonField JsonField::parse(std::string_view body) {
+std::string with_member(std::string object, std::string_view key, std::string_view json) {
+  object.pop_back();
+  return fmt::format("{},{}:{}}}", object, serialize(key), json);
+}
+
+JsonField JsonField::parse(std::string body) {
+  replace_lone_surrogates(body);
   const auto document = std::make_shared<JsonValue>();
   LimitedDocumentBuilder builder(*document);
   JsonValue::sax_parse(body, &builder);
@@ -93,6 +124,7 @@ JsonField::operator bool() const { return value_ != nullptr && !value_->is_null(
 bool JsonField::is_string() const { return *this && value_->is_string(); }
 bool JsonField::is_number() const { return *this && value_->is_number(); }
 bool JsonField::is_array() const { return *this && value_->is_array(); }
+bool JsonField::is_object() const { return *this && value_->is_object(); }
 
 JsonField JsonField::operator[](const std::string& key) const {
   if (*this && !value_->is_object()) refuse("an object");
@@ -146,6 +178,11 @@ std::uint64_t JsonField::uint64() const {
 }
 
 std::string JsonField::json() const { return *this ? value_->dump() : ""; }
+
+JsonValue JsonField::value_or(JsonValue fallback) const {
+  if (*this) return *value_;
+  return fallback;
+}
 
 void JsonField::refuse(std::string_view expected) const {
   fail(fmt::format("expected {}", expected));

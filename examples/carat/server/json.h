@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -17,18 +18,24 @@ using JsonValue = nlohmann::ordered_json;
 /// Returns the value as one line of JSON. Bytes that are not UTF-8 become U+FFFD.
 std::string serialize(const JsonValue& value);
 
+/// Adds a member to a serialized object that is not empty. The value is JSON already, and keeps its
+/// spelling: parsing it would round a number that has many digits.
+std::string with_member(std::string object, std::string_view key, std::string_view json);
+
 /// A part of a request's body that knows its own path, such as `messages[0].role`. A null counts as
 /// absent. A wrong type or range throws an HttpError that names the path.
 class JsonField {
  public:
-  /// Parses a body, which must be an object within the limits on nesting and size.
-  static JsonField parse(std::string_view body);
+  /// Parses a body, which must be an object within the limits on nesting and size. Half of a
+  /// surrogate pair becomes U+FFFD.
+  static JsonField parse(std::string body);
 
   /// Whether the field is present.
   explicit operator bool() const;
   bool is_string() const;
   bool is_number() const;
   bool is_array() const;
+  bool is_object() const;
 
   /// Returns a member, which is absent if this field is.
   JsonField operator[](const std::string& key) const;
@@ -48,6 +55,20 @@ class JsonField {
   std::uint64_t uint64() const;
   /// Returns the field as JSON, or an empty string if it is absent.
   std::string json() const;
+  /// Returns a string as it is, anything else as JSON, and an empty string if the field is absent.
+  std::string text() const { return is_string() ? string() : json(); }
+  /// Returns a copy of the field, or the fallback if it is absent.
+  JsonValue value_or(JsonValue fallback) const;
+
+  /// Returns the choice that the field's string names.
+  template <typename T>
+  T one_of(const std::map<std::string, T>& choices) const {
+    if (const auto chosen = choices.find(string_or("")); chosen != choices.end())
+      return chosen->second;
+    std::string names;
+    for (const auto& choice : choices) names += (names.empty() ? "'" : ", '") + choice.first + "'";
+    refuse("one of " + names);
+  }
 
   /// Throws "PATH: expected EXPECTED".
   [[noreturn]] void refuse(std::string_view expected) const;

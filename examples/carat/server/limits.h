@@ -27,6 +27,7 @@ constexpr int choices = 64;  ///< answers to one request
 constexpr std::chrono::seconds idle_time(15);    ///< between requests
 constexpr std::chrono::seconds header_time(10);  ///< from a request's first byte
 constexpr std::chrono::seconds body_time(60);
-constexpr std::chrono::seconds silence_time(10);  ///< in which a client sends or reads nothing
+constexpr std::chrono::seconds silence_time(10);    ///< in which a client sends or reads nothing
+constexpr std::chrono::seconds keep_alive_time(2);  ///< after which a silent stream says something
 
 }  // namespace carat::serve::limits

@@ -1,58 +1,126 @@
 #include "examples/carat/server/routes.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <utf8.h>
 
 #include <ctime>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "examples/carat/server/json.h"
-#include "examples/carat/server/openai.h"
+#include "examples/carat/server/common_fields.h"
+#include "examples/carat/server/limits.h"
+#include "examples/carat/server/protocols.h"
 
 namespace carat::serve {
 namespace {
 
 const std::time_t start_time = std::time(nullptr);
 
-void respond_as_openai(const ServedModel& served, InferenceRequest request,
-                       HttpExchange& exchange) {
-  std::string().swap(exchange.body);  // it may be large, and the answer may take long
-  auto writer = openai::make_writer(request, served);
+/// Takes the body out of the exchange, since it may be large and the answer may take long.
+RequestSource take_body(ServedModel& served, HttpExchange& exchange) {
+  const std::size_t bytes = exchange.body.size();
+  return {JsonField::parse(std::move(exchange.body)), bytes, served, exchange.disconnected};
+}
+
+/// Answers a request in the protocol that has this reader and this writer.
+template <auto read, auto make_writer>
+void generate(ServedModel& served, HttpExchange& exchange) {
+  std::optional source = take_body(served, exchange);
+  InferenceRequest request = read(*source);
+  std::unique_ptr<ResponseWriter> writer = make_writer(*source, request);
+  source.reset();
   run_inference(served, std::move(request), std::move(writer), exchange);
 }
 
-void chat_completions(ServedModel& served, HttpExchange& exchange) {
-  respond_as_openai(served, openai::read_chat(exchange.body, served, exchange.disconnected),
-                    exchange);
+template <auto read>
+std::size_t count_prompt(ServedModel& served, HttpExchange& exchange) {
+  return apply_template(served, read(take_body(served, exchange))).size();
 }
 
-void completions(ServedModel& served, HttpExchange& exchange) {
-  respond_as_openai(served, openai::read_completion(exchange.body, served), exchange);
+void count_input_tokens(ServedModel& served, HttpExchange& exchange) {
+  const std::size_t count = count_prompt<responses::read_request>(served, exchange);
+  exchange.content = serialize({{"object", "response.input_tokens"}, {"input_tokens", count}});
 }
 
-/// Takes the field names of both llama.cpp and vLLM.
+void count_message_tokens(ServedModel& served, HttpExchange& exchange) {
+  const std::size_t count = count_prompt<anthropic::read_prompt>(served, exchange);
+  exchange.content = serialize({{"input_tokens", count}});
+}
+
+/// Only the tokens tell a special token from its spelling in a user's text.
+void show_prompt(ServedModel& served, HttpExchange& exchange) {
+  const std::vector<Token> tokens =
+      apply_template(served, openai::read_chat(take_body(served, exchange)));
+  exchange.content =
+      serialize({{"prompt", served.model.tokenizer().decode(tokens)}, {"tokens", tokens}});
+}
+
+/// A piece that is not whole characters is given as an array of bytes.
+JsonValue pieces_json(std::span<const Token> tokens, const Tokenizer& tokenizer) {
+  JsonValue list = JsonValue::array();
+  for (const Token token : tokens) {
+    const std::string bytes = tokenizer.bytes(token);
+    list.push_back({{"id", token}, {"piece", bytes}});
+    if (!utf8::is_valid(bytes.begin(), bytes.end()))
+      list.back()["piece"] = std::vector<std::uint8_t>(bytes.begin(), bytes.end());
+  }
+  return list;
+}
+
+/// This and `detokenize` have the field names of both llama.cpp and vLLM.
 void tokenize(ServedModel& served, HttpExchange& exchange) {
   check_text_size(exchange.body.size());
-  const JsonField body = JsonField::parse(exchange.body);
+  const JsonField body = take_body(served, exchange).body;
   const Tokenizer tokenizer = served.model.tokenizer();
-  std::vector<Token> tokens = tokenizer.encode((body["prompt"] | body["content"]).string());
+  std::vector<Token> tokens = tokenize_field(body["prompt"] | body["content"], body, tokenizer);
   if ((body["add_special"] | body["add_special_tokens"]).boolean_or(false))
-    tokens.insert(tokens.begin(), tokenizer.bos());
-  exchange.content = serialize({{"tokens", tokens}, {"count", tokens.size()}});
+    add_missing_bos(tokens, tokenizer);
+  const bool with_pieces = body["with_pieces"].boolean_or(false);
+  if (with_pieces && tokens.size() > limits::json_values)
+    body["with_pieces"].refuse(fmt::format("false for over {} tokens", limits::json_values));
+  exchange.content =
+      serialize({{"tokens", with_pieces ? pieces_json(tokens, tokenizer) : JsonValue(tokens)},
+                 {"count", tokens.size()}});
 }
 
+void detokenize(ServedModel& served, HttpExchange& exchange) {
+  check_text_size(exchange.body.size());
+  const Tokenizer tokenizer = served.model.tokenizer();
+  const std::string text =
+      tokenizer.decode(read_token_ids(take_body(served, exchange).body["tokens"], tokenizer));
+  exchange.content = serialize({{"content", text}, {"prompt", text}});
+}
+
+/// vLLM's route. Where lm-eval finds it, it uses the server's tokenizer and needs none of its own.
+void tokenizer_info(ServedModel& served, HttpExchange& exchange) {
+  const Tokenizer tokenizer = served.model.tokenizer();
+  exchange.content = serialize({{"bos_token", tokenizer.bytes(tokenizer.bos())},
+                                {"eos_token", tokenizer.bytes(tokenizer.end_tokens().front())}});
+}
+
+/// OpenAI and Anthropic list models at the same route, so this has the fields of both.
 JsonValue model_json(const ServedModel& served) {
   return {{"id", served.name},
           {"object", "model"},
           {"created", start_time},
           {"owned_by", "carat"},
-          {"max_model_len", served.model.info().context}};
+          {"max_model_len", served.model.info().context},
+          {"type", "model"},
+          {"display_name", served.name},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(start_time))},
+          {"lifecycle", "active"},
+          {"max_input_tokens", served.model.info().context}};
 }
 
 void list_models(ServedModel& served, HttpExchange& exchange) {
-  exchange.content =
-      serialize({{"object", "list"}, {"data", JsonValue::array({model_json(served)})}});
+  exchange.content = serialize({{"object", "list"},
+                                {"data", JsonValue::array({model_json(served)})},
+                                {"first_id", served.name},
+                                {"last_id", served.name},
+                                {"has_more", false}});
 }
 
 void show_model(ServedModel& served, HttpExchange& exchange) {
@@ -70,27 +138,9 @@ void health(ServedModel& served, HttpExchange& exchange) {
                                 {"context", info.context}});
 }
 
-/// In Prometheus's text format.
 void metrics(ServedModel& served, HttpExchange& exchange) {
   exchange.content_type = "text/plain; version=0.0.4; charset=utf-8";
-  const auto add = [&](std::string_view name, std::uint64_t value, std::string_view help) {
-    exchange.content +=
-        fmt::format("# HELP carat_{0} {1}.\n# TYPE carat_{0} {2}\ncarat_{0} {3}\n", name, help,
-                    name.ends_with("_total") ? "counter" : "gauge", value);
-  };
-  const SchedulerStatus status = served.scheduler.status();
-  add("requests_running", status.running, "Requests in prefill or decode");
-  add("requests_waiting", status.waiting, "Requests in the queue");
-  add("cache_budget_bytes", status.budget_bytes, "The most memory that the KV cache may take");
-  add("cache_used_bytes", status.used_bytes, "KV cache in use, the prefix cache included");
-  add("cache_reusable_bytes", status.reusable_bytes, "KV cache held by the prefix cache");
-  add("batches_total", status.batches, "Batches run");
-  add("tokens_computed_total", status.computed_tokens, "Tokens run in prefill and decode");
-  add("tokens_cached_total", status.cached_tokens, "Prompt tokens found in the prefix cache");
-  add("tokens_generated_total", status.generated_tokens, "Tokens sampled");
-  add("tokens_drafted_total", status.drafted_tokens, "Draft tokens of speculative decoding");
-  add("tokens_accepted_total", status.accepted_tokens, "Draft tokens that were accepted");
-  add("preemptions_total", status.preemptions, "Times that a request had to give up its KV cache");
+  exchange.content = metrics_text(served.scheduler.status(), served.latencies);
 }
 
 struct Route {
@@ -100,9 +150,16 @@ struct Route {
 };
 
 constexpr Route routes[] = {
-    {"POST", "/v1/chat/completions", chat_completions},
-    {"POST", "/v1/completions", completions},
+    {"POST", "/v1/chat/completions", generate<openai::read_chat, openai::make_writer>},
+    {"POST", "/v1/completions", generate<openai::read_completion, openai::make_writer>},
+    {"POST", "/v1/responses", generate<responses::read_request, responses::make_writer>},
+    {"POST", "/v1/responses/input_tokens", count_input_tokens},
+    {"POST", "/v1/messages", generate<anthropic::read_request, anthropic::make_writer>},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens},
+    {"POST", "/apply-template", show_prompt},
     {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", tokenizer_info},
     {"GET", "/v1/models", list_models},
     {"GET", "/v1/models/", show_model},
     {"GET", "/health", health},
@@ -121,12 +178,16 @@ void respond(ServedModel& served, HttpExchange& exchange) {
     if (method == "OPTIONS") return;
     throw HttpError(405, fmt::format("{} takes {}, not {}", path, route.method, method));
   }
-  throw HttpError(404, fmt::format("there is no route {}; chat is at /v1/chat/completions", path));
+  throw HttpError(404, fmt::format("there is no route {}; chat is at /v1/chat/completions, "
+                                   "/v1/responses and /v1/messages",
+                                   path));
 }
 
 void respond_with_error(HttpExchange& exchange, const std::exception& error) {
   exchange.status = status_of(error);
-  exchange.content = openai::error_body(error);
+  const bool is_anthropic =
+      exchange.path.starts_with("/v1/messages") || exchange.headers.contains("anthropic-version");
+  exchange.content = is_anthropic ? anthropic::error_body(error) : openai::error_body(error);
   if (exchange.status == 429) exchange.response_headers["Retry-After"] = "1";
 }
 

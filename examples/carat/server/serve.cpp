@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 
 #include "examples/carat/cli/flags.h"
@@ -11,6 +12,7 @@
 #include "examples/carat/server/access.h"
 #include "examples/carat/server/http.h"
 #include "examples/carat/server/limits.h"
+#include "examples/carat/server/monitoring.h"
 #include "examples/carat/server/routes.h"
 
 namespace carat::cli {
@@ -31,6 +33,23 @@ int max_choices(const SchedulerOptions& options) {
   return std::min(options.parallel + options.queue, serve::limits::choices);
 }
 
+/// The flag takes a list with commas, and adds to it each time that it is given.
+void add_allow_flag(CLI::App& app, const std::string& flag, std::vector<std::string>& allowed,
+                    std::string (*normalize)(std::string_view), const std::string& help) {
+  const auto take = [=, &allowed](const std::vector<std::string>& names) {
+    try {
+      for (const std::string& name : names) allowed.push_back(normalize(name));
+    } catch (const Error& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(flag, take, help)
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
 }  // namespace
 
 void add_flags(CLI::App& app, ServeCommand& serve) {
@@ -38,7 +57,13 @@ void add_flags(CLI::App& app, ServeCommand& serve) {
   add_text(app, "--host", "ADDRESS", serve.host, "The address to listen on (default 127.0.0.1)");
   add_number(app, "--port", serve.port, 0, 65535, "The port (default 8080); 0 takes any free port");
   add_text(app, "--api-key", "KEY", serve.api_key,
-           "The bearer token that clients must send (default: CARAT_API_KEY)");
+           "The key that clients must send (default: CARAT_API_KEY)");
+  add_allow_flag(app, "--allow-host", serve.allowed_hosts, serve::normalize_host,
+                 "Other names by which clients may call a server on a loopback address, or *");
+  add_allow_flag(app, "--allow-origin", serve.allowed_origins, serve::normalize_origin,
+                 "Web pages that may use the server, as https://chat.example.com, or *");
+  app.add_flag("--tool-stream", serve.defaults.stream_calls,
+               "Stream the arguments of tool calls in chat completions piece by piece");
   add_text(app, "-a,--alias", "NAME", serve.alias, "The model's name (default: the file's)");
   add_number(app, "--parallel", serve.scheduler.parallel, 0, max_streams,
              "Also -np. The most requests in one continuous batch (default 0: auto)");
@@ -60,7 +85,8 @@ void run(const ServeCommand& command) {
   const hub::ModelFile file = find_model(command.model);
   // Bound before the model is loaded, so that a port in use is reported at once.
   serve::HttpServer server(command.host, command.port);
-  const serve::AccessPolicy access = {server.is_loopback(), api_key};
+  const serve::AccessPolicy access = {server.is_loopback(), api_key, command.allowed_hosts,
+                                      command.allowed_origins};
   const Model model = load_model(file, command.companions, command.load);
   const std::jthread watchdog = start_model_watchdog();
   const std::string name = command.alias.value_or(
@@ -74,6 +100,7 @@ void run(const ServeCommand& command) {
 
   if (!access.is_loopback && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");
+  std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may leave before the server does
   server.run(
       {.on_start =
            [&] {
@@ -88,7 +115,8 @@ void run(const ServeCommand& command) {
                throw serve::HttpError(503, std::string(*change));
              serve::respond(served, exchange);
            },
-       .respond_with_error = serve::respond_with_error});
+       .respond_with_error = serve::respond_with_error,
+       .on_end = serve::log_request});
 }
 
 }  // namespace carat::cli

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "carat/scheduler.h"
 #include "examples/carat/cli/command.h"
@@ -9,7 +10,7 @@
 
 namespace carat::cli {
 
-/// Serves a model over OpenAI's HTTP API until it gets SIGTERM or SIGINT.
+/// Serves a model over OpenAI's and Anthropic's HTTP APIs until it gets SIGTERM or SIGINT.
 struct ServeCommand {
   ModelChoice model;
   Companions companions;
@@ -20,6 +21,8 @@ struct ServeCommand {
   std::string host = "127.0.0.1";
   int port = 8080;
   std::optional<std::string> api_key;
+  std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
   std::optional<std::string> alias;
 };
 

@@ -12,6 +12,14 @@ import openai
 from support import CARAT, TIMEOUT
 
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+# A question and a tool that the bundled model knows.
+QUESTION, ANSWER = "What is 23 + 45?", "23 + 45 = 68."
+PORT = {
+    "type": "object",
+    "properties": {"port": {"type": "string", "description": "Port name"}},
+    "required": ["port"],
+}
 
 
 def user(text):
@@ -30,12 +38,13 @@ class Endpoint:
     def __init__(self, port):
         self.port = port
 
-    def client(self, key="none"):
+    def client(self, key="none", **options):
         return openai.OpenAI(
             base_url=f"http://127.0.0.1:{self.port}/v1",
             api_key=key,
             max_retries=0,
             http_client=openai.DefaultHttpxClient(trust_env=False),
+            **options,
         )
 
     def fetch(self, path, body=None, headers=None, method=None):
@@ -52,15 +61,29 @@ class Endpoint:
         finally:
             connection.close()
 
+    def post(self, path, **fields):
+        """Returns the JSON of a response that must succeed, or for a stream that of each event."""
+        response = self.fetch(path, fields)
+        if response.status != 200:
+            raise AssertionError(response.text)
+        if not fields.get("stream"):
+            return json.loads(response.text)
+        events = []
+        for name, data in re.findall(r"^(?:event: (.*)\n)?data: (\{.*)\n\n", response.text, re.M):
+            events.append(json.loads(data))
+            if name != events[-1].get("type", ""):
+                raise AssertionError(f"an event named {name} has the data {data}")
+        return events
+
     def connect(self, data=b""):
         client = socket.create_connection(("127.0.0.1", self.port), TIMEOUT)
         client.sendall(data)
         return client
 
-    def begin(self, **fields):
-        """Sends a chat request and returns the socket, unread."""
+    def begin(self, path=CHAT, **fields):
+        """Sends a request and returns the socket, unread."""
         body = json.dumps(fields).encode()
-        head = f"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nContent-Length: {len(body)}\r\n"
         return self.connect(f"{head}Connection: close\r\n\r\n".encode() + body)
 
     def metrics(self):
@@ -92,7 +115,8 @@ class Server(Endpoint):
 
     def __exit__(self, *_):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stderr.close()
 
 
 def read_all(client):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import openai
 import pydantic
-from server import Server, user
+from server import CHAT, PORT, Server, user
 
 SUM = user("What is 23 + 45?")
 TIDE = {
@@ -15,11 +15,7 @@ TIDE = {
     "function": {
         "name": "tide",
         "description": "Tide height.",
-        "parameters": {
-            "type": "object",
-            "properties": {"port": {"type": "string", "description": "Port name"}},
-            "required": ["port"],
-        },
+        "parameters": PORT,
     },
 }
 
@@ -29,7 +25,7 @@ class OpenAITest(unittest.TestCase):
     def setUpClass(cls):
         # With drafts of a fixed length, usage does not depend on timing.
         cls.server = cls.enterClassContext(Server("demo", "--temp", 0, "--draft", 2))
-        cls.client = cls.enterClassContext(cls.server.client())
+        cls.client = cls.enterClassContext(cls.server.client(_strict_response_validation=True))
 
     def chat(self, messages, **options):
         return self.client.chat.completions.create(model="any", messages=messages, **options)
@@ -90,6 +86,56 @@ class OpenAITest(unittest.TestCase):
         for tools, choice in (([bell], "required"), ([TIDE, bell], bell)):
             calls = self.chat(SUM, tools=tools, tool_choice=choice).choices[0].message.tool_calls
             self.assertEqual((calls[0].function.name, calls[0].function.arguments), ("bell", "{}"))
+
+    def test_allowed_tools_narrow_the_choice(self):
+        bell, horn = ({"type": "function", "function": {"name": name}} for name in ("bell", "horn"))
+        for allowed in ([bell], [bell, horn]):
+            choice = {
+                "type": "allowed_tools",
+                "allowed_tools": {"mode": "required", "tools": allowed},
+            }
+            reply = self.chat(user("Tide at Brest?"), tools=[TIDE, bell, horn], tool_choice=choice)
+            name = reply.choices[0].message.tool_calls[0].function.name
+            self.assertIn(name, [tool["function"]["name"] for tool in allowed])
+
+    def test_arguments_come_in_pieces_only_when_that_is_asked_for(self):
+        def pieces(server, **fields):
+            chunks = server.post(
+                CHAT, messages=user("Tide at Brest?"), tools=[TIDE], stream=True, **fields
+            )
+            return [
+                call for one in chunks for call in one["choices"][0]["delta"].get("tool_calls", [])
+            ]
+
+        (whole,) = pieces(self.server)
+        with Server("demo", "--temp", 0, "--tool-stream") as server:
+            self.assertEqual(len(pieces(server, tool_stream=False)), 1)
+            for first, *rest in (pieces(self.server, tool_stream=True), pieces(server)):
+                self.assertEqual((first["type"], first["function"]["name"]), ("function", "tide"))
+                self.assertEqual({(one["index"], "id" in one) for one in rest}, {(0, False)})
+                joined = "".join(one["function"]["arguments"] for one in (first, *rest))
+                self.assertEqual(joined, whole["function"]["arguments"])
+        self.check_tool_loop(
+            self.streamed, tools=[TIDE], reasoning_effort="high", extra_body={"tool_stream": True}
+        )
+
+    def test_a_long_call_is_not_silent(self):
+        quote = self.server.post("/tokenize", content='<|"|>', parse_special=True)["tokens"][0]
+        fields = {"tools": [TIDE], "tool_choice": "required", "logit_bias": {quote: -100}}
+        chunks = self.server.post(CHAT, messages=SUM, stream=True, max_tokens=200, **fields)
+        self.assertEqual(chunks[-1]["choices"][0]["finish_reason"], "length")
+        self.assertGreater(len(chunks), 2 + 200 / 32)
+        self.assertEqual(
+            [chunk["choices"][0]["delta"] for chunk in chunks[1:]], [{}] * len(chunks[1:])
+        )
+
+    def test_fields_that_the_spec_requires_even_when_they_are_null(self):
+        reply = self.server.post(CHAT, messages=SUM, logprobs=True)["choices"][0]
+        self.assertEqual((reply["message"]["refusal"], reply["logprobs"]["refusal"]), (None, None))
+        *chunks, _ = self.server.post(
+            CHAT, messages=SUM, stream=True, stream_options={"include_usage": True}
+        )
+        self.assertEqual({chunk["usage"] for chunk in chunks}, {None})
 
     def test_a_parsed_schema(self):
         class Term(pydantic.BaseModel):
@@ -190,8 +236,11 @@ class OpenAITest(unittest.TestCase):
         def ids(text):
             return json.loads(self.server.fetch("/tokenize", {"prompt": text}).text)["tokens"]
 
+        # This client is not strict, since OpenAI's types lack a stream's null `finish_reason`.
+        client = self.enterContext(self.server.client())
+
         def complete(prompt, **options):
-            return self.client.completions.create(model="any", prompt=prompt, **options)
+            return client.completions.create(model="any", prompt=prompt, **options)
 
         turn = [105, *ids("user\nWhat is 23 + 45?"), 106, *ids("\n"), 105, *ids("model\n")]
         reply = complete(turn, logprobs=2)
@@ -211,11 +260,11 @@ class OpenAITest(unittest.TestCase):
         self.assertRaises(openai.NotFoundError, self.client.models.retrieve, "other")
 
     def test_errors_say_what_is_wrong(self):
-        schema = {"name": "s", "schema": {"type": "object", "patternProperties": {}}}
+        schema = {"name": "s", "schema": {"type": "array", "uniqueItems": True}, "strict": True}
         audio = user([{"type": "input_audio", "input_audio": {"data": "", "format": "wav"}}])
         cases = [
             (
-                "'patternProperties'",
+                "uniqueItems",
                 SUM,
                 {"response_format": {"type": "json_schema", "json_schema": schema}},
             ),

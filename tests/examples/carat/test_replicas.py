@@ -42,6 +42,17 @@ class ReplicasTest(unittest.TestCase):
         messages.append(reply["choices"][0]["message"])
         return reply["model"]
 
+    def test_a_conversation_in_the_responses_api_stays_on_one_replica(self):
+        def replica(given):
+            return self.proxy.post("/v1/responses", input=given, max_output_tokens=1)["model"]
+
+        questions = [f"add {i} and 20" for i in range(10)]
+        homes = [replica(question) for question in questions]
+        self.assertEqual(set(homes), {"A", "B"})
+        for start in ([], SYSTEM):
+            later = [replica(start + user(question) + user("76+19")) for question in questions]
+            self.assertEqual(later, homes)
+
     def test_a_conversation_stays_on_one_replica_until_that_dies(self):
         for start in ([], SYSTEM):
             conversations = [list(start) for _ in range(10)]

@@ -11,10 +11,10 @@ import time
 import zlib
 from pathlib import Path
 
-from server import ENDLESS, Server, read_all, user, wait_until
+from server import CHAT, ENDLESS, MESSAGES, RESPONSES, Server, read_all, user, wait_until
 from support import TIMEOUT, ProgramTest, twin
 
-CHAT = "/v1/chat/completions"
+ALLOW_ORIGIN = "Access-Control-Allow-Origin"
 SHORT = {"messages": user("Hi"), "max_tokens": 2}
 
 
@@ -49,11 +49,118 @@ class ServeTest(ProgramTest):
             self.assertEqual(response.status, 200)
             self.assertEqual(response.headers["Access-Control-Allow-Origin"], headers["Origin"])
 
+    def test_what_no_web_page_can_forge_is_allowed(self):
+        server = self.serve()
+        for host in ("host.docker.internal:8080", "host.containers.internal", "app.localhost"):
+            own_page = {"Host": host, "Origin": f"http://{host}"}
+            self.assertEqual(server.fetch(CHAT, SHORT, own_page).status, 200)
+        for origin in ("vscode-webview://0a1b2c", "http://tauri.localhost", "app://obsidian.md"):
+            response = server.fetch(CHAT, SHORT, {"Origin": origin})
+            self.assertEqual((response.status, response.headers[ALLOW_ORIGIN]), (200, origin))
+        for origin in ("http://host.docker.internal", "chrome-extension://a", "http://xlocalhost"):
+            self.assert_error(
+                server.fetch(CHAT, SHORT, {"Origin": origin}), 403, f"--allow-origin {origin}"
+            )
+        self.assert_error(
+            server.fetch(CHAT, SHORT, {"Host": "a.test:80"}), 403, "--allow-host a.test"
+        )
+
+    def test_flags_allow_other_hosts_and_origins(self):
+        origins = ("--allow-origin", "https://Chat.test:443/,moz-extension://*")
+        server = self.serve(*origins, "--allow-host", "a.test", "--allow-host", "B.test:80")
+        for host, status in (("a.test:1", 200), ("b.test", 200), ("c.a.test", 403)):
+            self.assertEqual(server.fetch("/health", headers={"Host": host}).status, status)
+        for origin, is_allowed in [
+            ("https://chat.test", True),
+            ("moz-extension://0a1b", True),
+            ("http://chat.test", False),
+            ("https://chat.test.example.test", False),
+        ]:
+            response = server.fetch(CHAT, headers={"Origin": origin}, method="OPTIONS")
+            expected = (200, origin) if is_allowed else (403, None)
+            self.assertEqual((response.status, response.headers[ALLOW_ORIGIN]), expected)
+        anybody = self.serve("--allow-origin", "*", "--allow-host", "*")
+        self.assertEqual(
+            anybody.fetch(CHAT, SHORT, {"Host": "a.test", "Origin": "null"}).status, 200
+        )
+        for flag, value in (("--allow-origin", "chat.test"), ("--allow-host", "http://a.test")):
+            self.assertIn("expected a", self.refused("serve", "-m", twin(), flag, value, code=2))
+
+    def test_each_request_has_a_line_in_the_log_without_its_content(self):
+        server = self.serve()
+        secret = {"messages": user("secret " * 40), "max_tokens": 3, "ignore_eos": True}
+        usage = server.post(CHAT, **secret)["usage"]
+        lines = [server.process.stderr.readline()]
+        for path, body in [
+            (MESSAGES + "?secret", secret | {"stream": True}),
+            (CHAT, secret | {"tool_choice": {"function": {"name": "secret"}}}),
+            ("/%1b%0a" + "a" * 9000, None),
+        ]:
+            server.fetch("/health")
+            server.fetch(path, body)
+            lines.append(server.process.stderr.readline())
+        with server.begin(RESPONSES, input="secret", stream=True, ignore_eos=True):
+            server.wait_for(running=1)
+        lines.append(server.process.stderr.readline())
+
+        speeds = r" cached\) at [\d.]+ tokens/s, 3 generated at [\d.]+ tokens/s$"
+        start = rf" 200 in [\d.]+ s: {usage['prompt_tokens']} prompt tokens \("
+        self.assertRegex(lines[0], f"POST {CHAT}{start}0{speeds}")
+        self.assertRegex(lines[1], rf"POST {MESSAGES}{start}[1-9]\d*{speeds}")
+        self.assertIn(f"POST {CHAT} 400 in ", lines[2])
+        self.assertRegex(lines[3], r"^carat: GET /[ -~]{,120} 404 in ")
+        self.assertRegex(lines[4], rf"POST {RESPONSES} 499 in .* generated")
+        self.assertNotIn("secret", "".join(lines))
+
+    def test_a_log_that_nobody_reads_does_not_stop_the_server(self):
+        server = self.serve()
+        request = b"GET /" + b"a" * 100 + b" HTTP/1.1\r\n\r\n"
+        for _ in range(10):
+            client = server.connect(request * 100 + b"GET /health HTTP/1.0\r\n\r\n")
+            self.assertEqual(read_all(client).count(" 404 "), 100)
+        server.process.stderr.close()
+        for _ in range(2):
+            self.assertEqual(server.fetch(CHAT, SHORT).status, 200)
+
+    def test_histograms_count_first_tokens_and_the_gaps_between_tokens(self):
+        server = self.serve()
+        (seven,) = server.post("/tokenize", content="7")["tokens"]
+        for path, is_streamed in ((CHAT, False), (MESSAGES, True)):
+            server.post(
+                path, messages=user("Hi"), max_tokens=5, logit_bias={seven: 100}, stream=is_streamed
+            )
+        text = server.fetch("/metrics").text
+        for name, count in (("time_to_first_token", 2), ("inter_token_latency", 8)):
+            name = f"carat_{name}_seconds"
+            self.assertIn(f"# TYPE {name} histogram", text)
+            buckets = [int(n) for n in re.findall(rf'{name}_bucket{{le="[\d.]+"}} (\d+)', text)]
+            self.assertEqual(buckets, sorted(buckets))
+            self.assertEqual(buckets[-1], count)
+            self.assertRegex(text, rf'"\+Inf"}} {count}\n{name}_sum [\d.]+\n{name}_count {count}\n')
+
+    def test_streams_in_the_queue_get_keep_alives(self):
+        server = self.serve("--parallel", 1)
+        self.enterContext(server.begin(messages=user("Hi"), **ENDLESS))
+        server.wait_for(running=1)
+        streams = {
+            b": keep-alive\n": server.begin(stream=True, **SHORT),
+            b"event: ping\n": server.begin(MESSAGES, stream=True, **SHORT),
+            b'"response.in_progress","sequence_number":2': server.begin(
+                RESPONSES, stream=True, input="Hi"
+            ),
+        }
+        for sign, client in streams.items():
+            with self.enterContext(client).makefile("rb") as lines:
+                self.assertTrue(any(sign in line for line in lines), sign)
+        self.assertEqual(server.metrics()["requests_waiting"], 3)
+
     def test_the_api_key(self):
         server = self.serve("--api-key", "secret")
         for given in ("", "Bearer", "Bearer secre", "Bearer secrets", "secret"):
             self.assert_error(server.fetch(CHAT, SHORT, {"Authorization": given}), 401)
+        self.assert_error(server.fetch(CHAT, SHORT, {"X-Api-Key": "secrets"}), 401)
         self.assert_error(server.fetch("/metrics"), 401)
+        self.assertEqual(server.fetch(CHAT, SHORT, {"X-Api-Key": "secret"}).status, 200)
         self.assertEqual(server.fetch(CHAT, SHORT, {"Authorization": "Bearer secret"}).status, 200)
         self.assertEqual(server.fetch("/health").status, 200)
 
@@ -74,7 +181,7 @@ class ServeTest(ProgramTest):
             (SHORT | {"functions": [{}]}, "not supported"),
         ]:
             self.assert_error(server.fetch(CHAT, body), 400, complaint)
-        for route in (CHAT, "/v1/completions", "/tokenize"):
+        for route in (CHAT, RESPONSES, "/v1/completions", "/tokenize", "/detokenize"):
             self.assert_error(server.fetch(route, json.dumps(SHORT).ljust(17 << 20)), 413, "16 MiB")
         large = b" " * (65 << 20)
         self.assert_error(server.fetch(CHAT, large), 413, "64 MiB")

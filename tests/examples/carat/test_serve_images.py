@@ -9,7 +9,7 @@ from itertools import combinations
 import mock_hub
 import openai
 import test_download
-from server import Server, user
+from server import MESSAGES, RESPONSES, Server, user
 from support import IMAGES, ProgramTest, mmproj, synthesised, twin
 from test_images import FIRST, SECOND, TOKENS, chat
 
@@ -58,6 +58,32 @@ class AnswerTest(ImageServerTest):
         expected = self.carat(*chat("--image", FIRST, "--image", SECOND, "-p", "Which?"))[0]
         answer = self.answer(image(FIRST), image(SECOND), text("Which?"))
         self.assertEqual(answer.strip(), expected.strip())
+
+    def test_the_three_protocols_agree(self):
+        self.answer(image(FIRST), text("Which?"))  # so that all three find the same in the cache
+        expected = self.answer(image(FIRST), text("Which?"))
+        url = image(FIRST)["image_url"]["url"]
+        parts = [
+            {"type": "input_image", "image_url": url},
+            {"type": "input_text", "text": "Which?"},
+        ]
+        response = self.server.post(
+            RESPONSES, input=user(parts), temperature=0, max_output_tokens=12
+        )
+        self.assertEqual(response["output"][0]["content"][0]["text"], expected)
+        source = {"type": "base64", "media_type": "image/bmp", "data": url.partition(",")[2]}
+        blocks = [{"type": "image", "source": source}, text("Which?")]
+        message = self.server.post(MESSAGES, messages=user(blocks), temperature=0, max_tokens=12)
+        self.assertEqual(message["content"], [text(expected)])
+
+        def tokens_with_result(content):
+            call = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
+            result = {"type": "tool_result", "tool_use_id": "a", "content": content}
+            messages = [*user("Hi"), {"role": "assistant", "content": [call]}, *user([result])]
+            return self.server.post(MESSAGES + "/count_tokens", messages=messages)["input_tokens"]
+
+        image_tokens = self.usage(image(FIRST)).prompt_tokens - self.usage().prompt_tokens
+        self.assertEqual(tokens_with_result(blocks) - tokens_with_result("Which?"), image_tokens)
 
     def test_images_keep_their_place_in_the_text(self):
         parts = [text("a"), text("é")]
@@ -137,6 +163,12 @@ class RefusalTest(ImageServerTest):
         self.addCleanup(site.close)
         for url in (site.url + "/a.bmp", FIRST.as_uri(), str(FIRST)):
             self.assert_refused([part(url)], "image_url.url", "fetches no address")
+            block = {"type": "image", "source": {"type": "url", "url": url}}
+            for path, body in [
+                (RESPONSES, {"input": user([{"type": "input_image", "image_url": url}])}),
+                (MESSAGES, {"messages": user([block]), "max_tokens": 1}),
+            ]:
+                self.assertIn("fetches no address", self.server.fetch(path, body).text)
         self.assertEqual(site.requests, [])
 
     def test_errors_name_the_part_and_the_cause(self):

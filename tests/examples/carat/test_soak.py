@@ -1,4 +1,4 @@
-"""64 clients, some of whom hang up, on a cache too small for them all.
+"""64 clients of all three protocols, some of whom hang up, on a cache too small for them all.
 
 It lasts a few seconds, or CARAT_SOAK_SECONDS.
 """
@@ -12,7 +12,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from server import Server, read_all, user
+from server import CHAT, MESSAGES, RESPONSES, Server, read_all, user
 
 SECONDS = float(os.environ.get("CARAT_SOAK_SECONDS", 4))
 CLIENTS = 64
@@ -33,21 +33,56 @@ def resident_mib(process):
     )
 
 
+# Each protocol makes a request from a history, and finds in a response the text and the messages
+# that go into the history.
+
+
+def chat_request(history, thinks):
+    return {"messages": history, "reasoning_effort": "low" if thinks else "none"}
+
+
+def chat_answer(body):
+    message = body["choices"][0]["message"]
+    return message["content"], [message]
+
+
+def responses_request(history, thinks):
+    return {"input": history, "reasoning": {"effort": "low" if thinks else "none"}}
+
+
+def responses_answer(body):
+    return body["output"][-1]["content"][0]["text"], body["output"]
+
+
+def messages_request(history, thinks):
+    thinking = {"type": "adaptive" if thinks else "disabled"}
+    return {"messages": history, "max_tokens": 500, "thinking": thinking}
+
+
+def messages_answer(body):
+    return body["content"][-1]["text"], [{"role": "assistant", "content": body["content"]}]
+
+
+PROTOCOLS = [
+    (CHAT, chat_request, chat_answer),
+    (RESPONSES, responses_request, responses_answer),
+    (MESSAGES, messages_request, messages_answer),
+]
+
+
 def converse(server, seed, deadline):
     """Returns how many answers were right, how many were abandoned, and the wrong ones."""
     rng = random.Random(seed)
     right, abandoned, wrong = 0, 0, []
-    messages = []
+    path, make_request, read_answer = PROTOCOLS[seed % len(PROTOCOLS)]
+    history = []
     while time.monotonic() < deadline:
-        if len(messages) > 10:
-            messages = []
+        if len(history) > 10:
+            history = []
         question = rng.choice(list(ANSWERS))
-        fields = {
-            "messages": messages + user(question),
-            "reasoning_effort": rng.choice(["none", "low"]),
-        }
+        fields = make_request(history + user(question), thinks=rng.random() < 0.5)
         if rng.random() < 0.25:
-            with server.begin(stream=rng.random() < 0.7, **fields) as client:
+            with server.begin(path, stream=rng.random() < 0.7, **fields) as client:
                 if rng.random() < 0.5:
                     time.sleep(rng.random())
                 else:
@@ -56,14 +91,14 @@ def converse(server, seed, deadline):
                         stream.read(rng.randrange(2000))
             abandoned += 1
             continue
-        client = server.begin(**fields)
+        client = server.begin(path, **fields)
         client.settimeout(None)
-        message = json.loads(read_all(client).partition("\r\n\r\n")[2])["choices"][0]["message"]
-        if message["content"] == ANSWERS[question]:
+        text, messages = read_answer(json.loads(read_all(client).partition("\r\n\r\n")[2]))
+        if text == ANSWERS[question]:
             right += 1
         else:
-            wrong.append((fields, message))
-        messages = [*fields["messages"], message]
+            wrong.append((fields, messages))
+        history += user(question) + messages
     return right, abandoned, wrong
 
 
