@@ -3,8 +3,12 @@
 #include <fmt/format.h>
 
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "cuda/executor.h"
+#include "cuda/geometry.h"
+#include "kernels/cache_rows.h"
 
 namespace carat::cuda {
 namespace {
@@ -21,6 +25,34 @@ kernels::Footprint measure(const Program& program, const Hardware& hardware) {
   const Workspace workspace(program, weights, hardware, scratch_arena);
   return {weight_arena.used(), scratch_arena.used()};
 }
+
+/// The order within a run of the KV cache, which kernels/cache.cuh describes.
+struct RunOrder {
+  static_assert(key_run == kernels::slice_alignment);
+  static constexpr std::uint8_t q8_bias = 128;
+
+  static int element(int size, bool is_value, int token, int i) {
+    return is_value ? (size + i) * key_run + token : token * size + i;
+  }
+
+  static int scale(int size, bool is_value, int token, int block) {
+    return is_value ? size + block * key_run + token : token * size / 32 + block;
+  }
+};
+
+/// Host memory for the whole runs that hold some tokens of a cache, head after head.
+struct HostRuns {
+  HostRuns(const kernels::Cache& cache, std::size_t row_bytes)
+      : head_bytes(
+            cache.token_bytes() *
+            round_up(static_cast<int>(row_bytes / cache.heads / cache.token_bytes()), key_run)),
+        bytes(head_bytes * cache.heads),
+        tiles(cache, bytes.data(), head_bytes) {}
+
+  std::size_t head_bytes;
+  std::vector<std::byte> bytes;
+  kernels::CacheTiles<RunOrder> tiles;
+};
 
 class CudaBackend final : public kernels::Backend {
  public:
@@ -59,6 +91,7 @@ class CudaBackend final : public kernels::Backend {
                   shape_, stage, blas);
     candidate_count_ = batch.candidates;
     // Streamed weights can travel ahead only if the host does not wait between stages.
+    if (uploader_) record(stage_done_, stream_.get());
     if (!uploader_ || stage + 1 == program_.end_of_pass(stage)) synchronise(stream_.get());
   }
 
@@ -78,6 +111,18 @@ class CudaBackend final : public kernels::Backend {
     const std::size_t row_bytes = sizeof(float) * buffer.width;
     copy_rows(row_address(buffer, first_row), pitch(buffer), values.data(), row_bytes, buffer,
               values.size());
+  }
+
+  void read_cache(kernels::CacheSlice slice, std::span<std::byte> rows) override {
+    HostRuns runs(program_.caches[slice.cache], rows.size());
+    copy_runs(slice, runs, /*into_page=*/false);
+    runs.tiles.read(rows);
+  }
+
+  void write_cache(kernels::CacheSlice slice, std::span<const std::byte> rows) override {
+    HostRuns runs(program_.caches[slice.cache], rows.size());
+    runs.tiles.write(rows);
+    copy_runs(slice, runs, /*into_page=*/true);
   }
 
   std::pmr::memory_resource* host_memory() override { return &pinned_; }
@@ -132,9 +177,29 @@ class CudaBackend final : public kernels::Backend {
     synchronise(stream_.get());
   }
 
+  /// The copies have a stream of their own, so that they run beside a batch.
+  void copy_runs(kernels::CacheSlice slice, HostRuns& runs, bool into_page) {
+    // With streamed weights, a batch that has ended for the host may still be storing its keys.
+    if (uploader_) check(cudaEventSynchronize(stage_done_.get()), "waiting for a batch");
+    const kernels::Cache& cache = program_.caches[slice.cache];
+    staging_.with_page(cache.pool, slice.page, [&](std::byte* page) {
+      for (std::size_t head = 0; std::cmp_less(head, cache.heads); ++head) {
+        std::byte* from = page + program_.page_offset(slice.cache) +
+                          (head * program_.page_tokens + slice.first) * cache.token_bytes();
+        std::byte* to = &runs.bytes[head * runs.head_bytes];
+        if (into_page) std::swap(from, to);
+        check(cudaMemcpyAsync(to, from, runs.head_bytes, cudaMemcpyDefault, cache_stream_.get()),
+              "copying a KV page");
+      }
+      synchronise(cache_stream_.get());
+    });
+  }
+
   const Program& program_;
   Hardware hardware_;
   CudaStream stream_ = make_stream();
+  CudaStream cache_stream_ = make_stream();
+  CudaEvent stage_done_ = make_event();  ///< recorded only if weights are streamed
   DeviceMemory weight_memory_;
   DeviceWeights weights_;
   std::unique_ptr<Uploader> uploader_;  ///< null unless weights are streamed

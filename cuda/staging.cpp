@@ -77,12 +77,27 @@ std::byte* PagePool::address(kernels::PageId id, cudaStream_t stream) {
   return page.frame;
 }
 
-std::byte* PagePool::take_frame(std::uint64_t batch, cudaStream_t stream) {
-  if (most_frames_ == 0 || num_frames_ < most_frames_) {
-    if (num_frames_ % slab_frames_ == 0)
-      slabs_.push_back(allocate_device(slab_frames_ * page_bytes_, "the KV cache"));
-    return slabs_.back().get() + num_frames_++ % slab_frames_ * page_bytes_;
+std::byte* PagePool::locate(kernels::PageId id) {
+  if (id >= std::ssize(pages_)) pages_.resize(id + 1);
+  Page& page = pages_[id];
+  if (page.frame == nullptr && !page.swapped) {
+    if (has_unused_frame()) {
+      page.frame = take_unused_frame();
+    } else {
+      page.swapped = std::make_unique<std::byte[]>(page_bytes_);
+    }
   }
+  return page.swapped ? page.swapped.get() : page.frame;
+}
+
+std::byte* PagePool::take_unused_frame() {
+  if (num_frames_ % slab_frames_ == 0)
+    slabs_.push_back(allocate_device(slab_frames_ * page_bytes_, "the KV cache"));
+  return slabs_.back().get() + num_frames_++ % slab_frames_ * page_bytes_;
+}
+
+std::byte* PagePool::take_frame(std::uint64_t batch, cudaStream_t stream) {
+  if (has_unused_frame()) return take_unused_frame();
   const auto age = [&](const Page& page) {
     return page.frame != nullptr ? batch - page.last_batch : 0;
   };
@@ -168,6 +183,12 @@ BatchShape Staging::upload(const kernels::Batch& batch, int entry, cudaStream_t 
   return shape_of(program_, batch, entry);
 }
 
+void Staging::with_page(int pool, kernels::PageId page,
+                        const std::function<void(std::byte*)>& use) {
+  const std::scoped_lock lock(pages_mutex_);
+  use(pools_[pool].locate(page));
+}
+
 void Staging::list_pages(const kernels::Batch& batch, cudaStream_t stream) {
   constexpr Reach none{std::numeric_limits<int>::max(), -1, 0};
   reaches_.assign(batch.sequences.size(), {none, none});
@@ -193,6 +214,7 @@ void Staging::list_pages(const kernels::Batch& batch, cudaStream_t stream) {
       }
     }
   };
+  const std::scoped_lock lock(pages_mutex_);
   ++num_batches_;
   addresses_.clear();
   for_each_page([&](PagePool& pool, kernels::PageId page) {

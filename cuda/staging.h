@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <mutex>
 #include <vector>
 
 #include "cuda/runtime.h"
@@ -25,6 +26,10 @@ class PagePool {
   void pin(kernels::PageId page, std::uint64_t batch);
   std::byte* address(kernels::PageId id, cudaStream_t stream);
 
+  /// Returns where the page lies now, on the device or the host, and swaps nothing for it. A new
+  /// page for which no frame is left begins on the host.
+  std::byte* locate(kernels::PageId id);
+
  private:
   struct Page {
     std::byte* frame = nullptr;
@@ -32,6 +37,8 @@ class PagePool {
     std::unique_ptr<std::byte[]> swapped = {};
   };
 
+  bool has_unused_frame() const { return most_frames_ == 0 || num_frames_ < most_frames_; }
+  std::byte* take_unused_frame();
   std::byte* take_frame(std::uint64_t batch, cudaStream_t stream);
 
   std::size_t page_bytes_;
@@ -69,6 +76,10 @@ class Staging {
   /// Starts the copy. The previous one must have completed.
   BatchShape upload(const kernels::Batch& batch, int entry, cudaStream_t stream);
 
+  /// Calls `use` with the address of a KV page, on the device or the host, where it stays until
+  /// `use` returns. Any thread may call this, but the next `upload` waits for it.
+  void with_page(int pool, kernels::PageId page, const std::function<void(std::byte*)>& use);
+
   // Device addresses. They hold for every batch of a shape, until `rows` changes.
   const DeviceRow* rows() const { return reinterpret_cast<const DeviceRow*>(device_.get()); }
   const std::byte* table_rows(int op) const { return device_.get() + gather_offsets_[op]; }
@@ -93,6 +104,7 @@ class Staging {
   std::vector<std::size_t> gather_offsets_;   ///< by op
   std::size_t pages_offset_ = 0;
 
+  std::mutex pages_mutex_;  ///< guards what the pools hold
   std::vector<PagePool> pools_;
   std::vector<std::array<Reach, kernels::max_pools>> reaches_;  ///< by sequence
   std::vector<std::byte*> addresses_;

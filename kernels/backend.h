@@ -73,13 +73,24 @@ struct ExpertGroup {
   std::int32_t rows = 0;
 };
 
+/// Consecutive tokens of one layer's cache, within one page. Outside a backend, their keys and
+/// values are rows in the cache's format, as in a GGUF tensor: [token][head][key, value].
+struct CacheSlice {
+  int cache = 0;
+  PageId page = no_page;
+  int first = 0;  ///< within the page, and a multiple of `slice_alignment`
+};
+
+inline constexpr int slice_alignment = 32;
+
 /// The memory that a backend needs for a program, not counting KV pages.
 struct Footprint {
   std::size_t weights = 0;
   std::size_t scratch = 0;
 };
 
-/// Runs one program, which must outlive it. Only one thread may use a backend at a time.
+/// Runs one program, which must outlive it. Only one thread may use a backend at a time, except
+/// where a function says otherwise.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -104,6 +115,12 @@ class Backend {
   /// output can be read back only if no later op of its stage reads it.
   virtual void read(Buffer buffer, int first_row, std::span<float> values) = 0;
   virtual void write(Buffer buffer, int first_row, std::span<const float> values) = 0;
+
+  /// These copy as many tokens of the KV cache as `rows` holds. A write leaves the tokens up to the
+  /// next multiple of `slice_alignment` unspecified. Any thread may call them, even during a run,
+  /// as long as nobody else writes to a page that is read, or uses one that is written.
+  virtual void read_cache(CacheSlice slice, std::span<std::byte> rows) = 0;
+  virtual void write_cache(CacheSlice slice, std::span<const std::byte> rows) = 0;
 
   /// Host memory that `read` fills fastest. Any thread may use it at any time.
   virtual std::pmr::memory_resource* host_memory() { return std::pmr::new_delete_resource(); }

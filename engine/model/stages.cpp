@@ -50,6 +50,12 @@ class ObservedBackend final : public kernels::Backend {
   void write(kernels::Buffer buffer, int first_row, std::span<const float> values) override {
     backend_->write(buffer, first_row, values);
   }
+  void read_cache(kernels::CacheSlice slice, std::span<std::byte> rows) override {
+    backend_->read_cache(slice, rows);
+  }
+  void write_cache(kernels::CacheSlice slice, std::span<const std::byte> rows) override {
+    backend_->write_cache(slice, rows);
+  }
   std::pmr::memory_resource* host_memory() override { return backend_->host_memory(); }
 
  private:

@@ -5,9 +5,11 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "carat/error.h"
 #include "carat/limits.h"
+#include "kernels/cache_rows.h"
 #include "kernels/cpu/batch_thread.h"
 #include "kernels/cpu/system.h"
 #ifdef __x86_64__
@@ -48,6 +50,21 @@ std::vector<InstructionSet> supported_sets() {
 }
 
 namespace {
+
+/// The order within a tile of the KV cache, which kernels.h describes.
+struct StripOrder {
+  static_assert(tile_keys == slice_alignment);
+  static constexpr std::uint8_t q8_bias = 0;
+
+  static int element(int size, bool is_value, int token, int i) {
+    if (!is_value) return (token / strip_width * size + i) * strip_width + token % strip_width;
+    return tile_keys * size + (i / strip_width * tile_keys + token) * strip_width + i % strip_width;
+  }
+
+  static int scale(int size, bool is_value, int token, int block) {
+    return (is_value ? size : 0) + block * tile_keys + token;
+  }
+};
 
 class CpuBackend final : public Backend {
  public:
@@ -91,9 +108,28 @@ class CpuBackend final : public Backend {
                   workspace_.row(buffer, first_row + row));
   }
 
+  void read_cache(CacheSlice slice, std::span<std::byte> rows) override {
+    tiles_of(slice).read(rows);
+  }
+
+  void write_cache(CacheSlice slice, std::span<const std::byte> rows) override {
+    tiles_of(slice).write(rows);
+  }
+
  private:
+  CacheTiles<StripOrder> tiles_of(CacheSlice slice) {
+    const Cache& cache = program_.caches[slice.cache];
+    const std::scoped_lock lock(reserving_);
+    PagePool& pool = workspace_.pools[cache.pool];
+    pool.reserve(slice.page);
+    std::byte* const start = pool.page(slice.page) + program_.page_offset(slice.cache);
+    return {cache, start + slice.first * cache.token_bytes(),
+            program_.page_tokens * cache.token_bytes()};
+  }
+
   /// May throw, so it comes before the threads start.
   void reserve_pages(const Batch& batch) {
+    const std::scoped_lock lock(reserving_);
     for (const PageTables& tables : batch.sequences) {
       for (std::size_t pool = 0; pool < workspace_.pools.size(); ++pool) {
         if (!tables[pool].empty()) workspace_.pools[pool].reserve(std::ranges::max(tables[pool]));
@@ -118,6 +154,7 @@ class CpuBackend final : public Backend {
   InstructionSet set_;
   int threads_;
   Workspace workspace_;
+  std::mutex reserving_;  ///< is held to reserve KV pages, which never move afterwards
   SparseTables tables_;
   WorkStealingPool pool_{threads_};
   int vocabulary_ = 0;
@@ -143,6 +180,7 @@ InstructionSet choose_set(const Options& options) {
 }
 
 int choose_threads(const Options& options) {
+  prepare_for_forks();  // everybody who starts threads comes here first
   if (options.threads < 0 || options.threads > limits::max_threads)
     throw Error(
         fmt::format("threads: expected 0 to {}, found {}", limits::max_threads, options.threads));

@@ -1,6 +1,8 @@
 #include "kernels/cpu/system.h"
 
 #include <fmt/format.h>
+#include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
@@ -48,26 +51,23 @@ void advise(std::span<const std::byte> bytes, int advice) {
   posix_madvise(pages.data(), pages.size(), advice);
 }
 
-/// The file may be absent, or say "max".
-std::size_t read_limit(const std::filesystem::path& file) {
-  std::size_t bytes = 0;
-  return std::ifstream(file) >> bytes ? bytes : std::numeric_limits<std::size_t>::max();
+using Path = std::filesystem::path;
+
+/// Returns the folders of the process's control groups and of all above them, whose limits bind it.
+std::vector<Path> cgroup_folders(const Path& root) {
+  std::vector<Path> folders = {root / "sys/fs/cgroup", root / "sys/fs/cgroup/memory"};
+  std::ifstream file(root / "proc/self/cgroup");
+  // A line is "number:controllers:group". Version 1 mounts each list of controllers by its name.
+  for (std::string number, controllers, group; std::getline(file, number, ':') &&
+                                               std::getline(file, controllers, ':') &&
+                                               std::getline(file, group);) {
+    folders.push_back(root / "sys/fs/cgroup" / controllers);
+    for (const Path& name : Path(group).relative_path()) folders.push_back(folders.back() / name);
+  }
+  return folders;
 }
 
-std::size_t control_group_limit() {
-  const std::filesystem::path root = "/sys/fs/cgroup";
-  std::size_t limit =
-      std::min(read_limit(root / "memory.max"), read_limit(root / "memory/memory.limit_in_bytes"));
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::filesystem::path group = line.substr(4); group.has_relative_path();
-         group = group.parent_path()) {
-      limit = std::min(limit, read_limit(root / group / "memory.max"));
-    }
-  }
-  return limit;
-}
+std::atomic<int> forks = 0;
 
 std::vector<int> all_processors() {
   std::vector<int> processors(std::max(1U, std::thread::hardware_concurrency()));
@@ -106,9 +106,26 @@ void unmap(std::span<const std::byte> bytes) {
   madvise(pages.data(), pages.size(), MADV_DONTNEED);  // glibc's posix_madvise ignores this advice
 }
 
-std::size_t memory_bytes() {
-  return std::min(page_size() * sysconf(_SC_PHYS_PAGES), control_group_limit());
+std::size_t memory_bytes(const Path& root) {
+  std::size_t bytes = page_size() * sysconf(_SC_PHYS_PAGES);
+  for (const Path& group : cgroup_folders(root)) {
+    // Past memory.high a process is throttled until it shrinks. A file may be absent, or say "max".
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      if (std::size_t limit = 0; std::ifstream(group / name) >> limit)
+        bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
 }
+
+/// GCC's OpenMP would wait in the child for threads that were not copied. So they end before the
+/// fork, and both processes start new ones when they next compute.
+void prepare_for_forks() {
+  [[maybe_unused]] static const int status =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, [] { ++forks; });
+}
+
+int fork_depth() { return forks; }
 
 void read_no_more_than_touched(std::span<const std::byte> bytes) {
   advise(bytes, POSIX_MADV_RANDOM);
@@ -155,7 +172,6 @@ std::vector<int> allowed_processors() { return all_processors(); }
 
 namespace {
 
-using Path = std::filesystem::path;
 constexpr double unlimited = std::numeric_limits<double>::infinity();
 
 /// Two threads of a core share its vector units and its path to memory, so the second adds nothing.
@@ -183,31 +199,13 @@ double read_quota(const Path& group) {
   return quota > 0 && period > 0 ? quota / period : unlimited;
 }
 
-/// A group is bound by the quota of every group above it.
-double tightest_quota(Path folder, const Path& group) {
-  double quota = read_quota(folder);
-  for (const Path& name : group.relative_path())
-    quota = std::min(quota, read_quota(folder /= name));
-  return quota;
-}
-
-double cgroup_quota(const Path& root) {
-  double quota = unlimited;
-  std::ifstream file(root / "proc/self/cgroup");
-  // A line is "number:controllers:group". Version 1 mounts each list of controllers by its name.
-  for (std::string number, controllers, group; std::getline(file, number, ':') &&
-                                               std::getline(file, controllers, ':') &&
-                                               std::getline(file, group);) {
-    quota = std::min(quota, tightest_quota(root / "sys/fs/cgroup" / controllers, group));
-  }
-  return quota;
-}
-
 }  // namespace
 
 int default_threads(std::span<const int> processors, const Path& root) {
-  const auto cores = static_cast<double>(count_cores(processors, root));
-  return std::max(1, static_cast<int>(std::min(cores, std::ceil(cgroup_quota(root)))));
+  auto cores = static_cast<double>(count_cores(processors, root));
+  for (const Path& group : cgroup_folders(root))
+    cores = std::min(cores, std::ceil(read_quota(group)));
+  return std::max(1, static_cast<int>(cores));
 }
 
 }  // namespace carat::kernels::cpu

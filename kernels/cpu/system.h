@@ -42,8 +42,17 @@ void read_no_more_than_touched(std::span<const std::byte> bytes);
 /// still be read, at the price of another fault. Only Linux does anything.
 void unmap_around(std::span<const std::byte> bytes, std::span<const std::byte> view);
 
-/// The machine's memory, or the limit of the process's control group if that is less.
-std::size_t memory_bytes();
+/// The machine's memory, or the tightest limit of the process's control groups if that is less.
+/// `root` holds Linux's sys and proc folders.
+std::size_t memory_bytes(const std::filesystem::path& root = "/");
+
+/// From now on, a child of `fork` can start threads of its own. It may be called any number of
+/// times.
+void prepare_for_forks();
+
+/// A number that differs between a process and each child that it has forked since
+/// `prepare_for_forks`. It tells whether a thread that was started earlier still exists.
+int fork_depth();
 
 /// Whether this is an ARM processor with the byte dot product.
 bool has_arm_dot_product();

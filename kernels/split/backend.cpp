@@ -1,6 +1,7 @@
 #include "kernels/split/backend.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace carat::kernels::split {
 namespace {
@@ -52,9 +53,31 @@ class SplitBackend final : public Backend {
     }
   }
 
+  /// A cache that both devices keep is read from the host's copy.
+  void read_cache(CacheSlice slice, std::span<std::byte> rows) override {
+    for (const Side side : sides) {
+      if (const auto own = slice_for(side, slice)) return backends_[side]->read_cache(*own, rows);
+    }
+  }
+
+  void write_cache(CacheSlice slice, std::span<const std::byte> rows) override {
+    for (const Side side : sides) {
+      if (const auto own = slice_for(side, slice)) backends_[side]->write_cache(*own, rows);
+    }
+  }
+
   std::pmr::memory_resource* host_memory() override { return backends_[last_]->host_memory(); }
 
  private:
+  /// The same slice in that side's program, if it keeps the cache.
+  std::optional<CacheSlice> slice_for(Side side, CacheSlice slice) const {
+    const std::vector<int>& caches = plan_.parts[side].caches;
+    const auto found = std::ranges::find(caches, slice.cache);
+    if (found == caches.end()) return {};
+    slice.cache = static_cast<int>(found - caches.begin());
+    return slice;
+  }
+
   /// The same rows, with the page tables of that side's pools.
   Batch batch_for(Side side, Batch batch) {
     const std::vector<int>& pools = plan_.parts[side].pools;

@@ -130,7 +130,7 @@ int adopt(const std::vector<T>& whole, int index, std::vector<T>& own, std::vect
 class PartBuilder {
  public:
   PartBuilder(const Program& whole, Side side)
-      : whole_(whole), side_(side), part_{whole, {}, {}, {}} {
+      : whole_(whole), side_(side), part_{whole, {}, {}, {}, {}} {
     Program& program = part_.program;
     program.ops.clear();
     program.slots.clear();
@@ -171,9 +171,9 @@ class PartBuilder {
   }
 
   void renumber(PagedAttention& attention) {
-    if (!attention.store && index_in(caches_, attention.cache) == std::ssize(caches_))
+    if (!attention.store && index_in(part_.caches, attention.cache) == std::ssize(part_.caches))
       throw Error("an op attends to a cache that is filled on another device");
-    attention.cache = adopt(whole_.caches, attention.cache, part_.program.caches, caches_);
+    attention.cache = adopt(whole_.caches, attention.cache, part_.program.caches, part_.caches);
     attention.rope = adopt(whole_.ropes, attention.rope, part_.program.ropes, ropes_);
   }
 
@@ -181,7 +181,6 @@ class PartBuilder {
   Side side_;
   Part part_;
   int pass_ = -1;  ///< of the last op
-  std::vector<int> caches_;
   std::vector<int> ropes_;
 };
 

@@ -35,9 +35,10 @@ constexpr Side other(Side side) { return side == host ? gpu : host; }
 /// One device's share. It has only the slots, caches and pools that its ops use.
 struct Part {
   Program program;
-  // For each of its slots and pools, the index in the whole program.
+  // For each of its slots, pools and caches, the index in the whole program.
   std::vector<int> slots;
   std::vector<int> pools;
+  std::vector<int> caches;
   /// Of a MoE op this has the first expert's matrices. The GPU's part leaves out streamed ones.
   std::vector<Matrix> multiplied;
 

@@ -130,6 +130,7 @@ class FakeMachine {
   }
 
   int threads() const { return cpu::default_threads(processors, root_.path()); }
+  std::size_t memory() const { return cpu::memory_bytes(root_.path()); }
 
   std::vector<int> processors;
 
@@ -181,6 +182,30 @@ TEST_CASE("the default stays within the cgroup's quota", "[cpu]") {
     CHECK(machine.threads() == 2);
     machine.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1");
     CHECK(machine.threads() == 64);
+  }
+}
+
+TEST_CASE("the memory is the tightest limit of any cgroup above the process", "[cpu]") {
+  const FakeMachine machine;
+  const std::size_t physical = machine.memory();
+  SECTION("version 2") {
+    machine.write("proc/self/cgroup", "0::/pods/one");
+    machine.write("sys/fs/cgroup/pods/one/memory.max", "max");
+    machine.write("sys/fs/cgroup/pods/one/memory.high", "max");
+    CHECK(machine.memory() == physical);
+    machine.write("sys/fs/cgroup/pods/one/memory.max", "3000000");
+    CHECK(machine.memory() == 3000000);
+    machine.write("sys/fs/cgroup/pods/memory.high", "2000000");
+    CHECK(machine.memory() == 2000000);
+  }
+  SECTION("version 1") {
+    machine.write("proc/self/cgroup", "5:memory:/jobs/one\n4:cpu,cpuacct:/");
+    machine.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712");
+    CHECK(machine.memory() == physical);
+    machine.write("sys/fs/cgroup/memory/jobs/one/memory.limit_in_bytes", "3000000");
+    CHECK(machine.memory() == 3000000);
+    machine.write("sys/fs/cgroup/memory/jobs/memory.limit_in_bytes", "2000000");
+    CHECK(machine.memory() == 2000000);
   }
 }
 

@@ -132,6 +132,8 @@ class SlowBackend final : public kernels::Backend {
   void read(kernels::Buffer /*buffer*/, int /*first_row*/, std::span<float> /*values*/) override {}
   void write(kernels::Buffer /*buffer*/, int /*first_row*/,
              std::span<const float> /*values*/) override {}
+  void read_cache(kernels::CacheSlice /*slice*/, std::span<std::byte> /*rows*/) override {}
+  void write_cache(kernels::CacheSlice /*slice*/, std::span<const std::byte> /*rows*/) override {}
 
  private:
   std::chrono::milliseconds time_;

@@ -45,6 +45,8 @@ class EchoBackend : public kernels::Backend {
   }
 
   void write(kernels::Buffer, int, std::span<const float>) override {}
+  void read_cache(kernels::CacheSlice, std::span<std::byte>) override {}
+  void write_cache(kernels::CacheSlice, std::span<const std::byte>) override {}
 
  private:
   std::atomic<int>& batches_;
