@@ -26,18 +26,23 @@ target_link_libraries(carat_text
 
 carat_library(engine
   chat.cpp
+  history.cpp
   image.cpp
   model.cpp
   scheduler.cpp
   sequence.cpp
   tokenizer.cpp
+  kv/cache_folder.cpp
   kv/page_table.cpp
   kv/prefix_cache.cpp
+  kv/session_file.cpp
+  kv/system.cpp
   memory/fit.cpp
   memory/op_offload.cpp
   memory/placement.cpp
   model/config.cpp
   model/drafter_file.cpp
+  model/fingerprint.cpp
   model/gemma4.cpp
   model/program_builder.cpp
   model/stages.cpp
@@ -49,10 +54,12 @@ carat_library(engine
   multimodal/resize.cpp
   multimodal/vision_encoder.cpp
   multimodal/vision_graph.cpp
+  runtime/disk_cache.cpp
   runtime/generator.cpp
   runtime/loaded_model.cpp
   runtime/model_drafters.cpp
   runtime/model_runner.cpp
+  runtime/saved_session.cpp
   runtime/scheduler_policy.cpp
   runtime/scheduler_thread.cpp
   runtime/sequence_state.cpp

@@ -41,6 +41,12 @@ Extent grid_of_cells(Extent size, int budget) {
   return {columns, rows};
 }
 
+/// The number of pixels and that of columns settle that of rows.
+Digest digest_of_pixels(const ImageData& image) {
+  return digest_of(std::as_bytes(std::span(image.rgb)),
+                   {static_cast<std::uint32_t>(image.columns)});
+}
+
 }  // namespace
 
 Image::Image(int width, int height, std::span<const std::uint8_t> rgb, int budget) {
@@ -50,10 +56,16 @@ Image::Image(int width, int height, std::span<const std::uint8_t> rgb, int budge
   ImageData image = {
       columns, rows,
       resize_bicubic(rgb, size, {ImageData::cell * columns, ImageData::cell * rows})};
-  // The number of pixels and that of columns settle that of rows.
-  image.digest =
-      digest_of(std::as_bytes(std::span(image.rgb)), {static_cast<std::uint32_t>(columns)});
+  image.digest = digest_of_pixels(image);
   std::move(image).move_into(*this);
+}
+
+Image ImageData::into_image() && {
+  static const Image stand_in(1, 1, std::array<std::uint8_t, 3>(), Image::budgets.front());
+  Image image = stand_in;
+  digest = digest_of_pixels(*this);
+  std::move(*this).move_into(image);
+  return image;
 }
 
 }  // namespace carat

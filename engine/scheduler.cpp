@@ -71,7 +71,7 @@ Reply Request::wait(const Chat::OnDelta& on_delta, const Control& control) {
 }
 
 Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
-    : thread_(std::make_shared<SchedulerThread>(model.loaded_, options)) {}
+    : thread_(SchedulerThread::start(model.loaded_, options)) {}
 
 Request Scheduler::chat(std::span<const Message> history, const ChatOptions& options) const {
   const ChatFormat& format = thread_->model().chat_format();

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/runtime/loaded_model.h"
+#include "engine/runtime/saved_session.h"
 
 namespace carat {
 namespace {
@@ -65,6 +65,14 @@ void Sequence::State::end_feed(bool has_finished) {
 }
 
 Sequence::Sequence(const Model& model) : state_(std::make_unique<State>(model.loaded_)) {}
+
+Sequence::Sequence(const Sequence& other) : state_(std::make_unique<State>(other.state_->model)) {
+  state_->sequence.share(other.state_->sequence);
+  state_->has_outputs = other.state_->has_outputs;
+  state_->top = other.state_->top;
+}
+
+Sequence& Sequence::operator=(const Sequence& other) { return *this = Sequence(other); }
 Sequence::Sequence(Sequence&& other) noexcept = default;
 Sequence& Sequence::operator=(Sequence&& other) noexcept = default;
 Sequence::~Sequence() = default;
@@ -137,5 +145,29 @@ void Sequence::rewind(int size) {
 }
 
 std::span<const Token> Sequence::tokens() const { return state_->sequence.tokens(); }
+
+void Sequence::save(const std::filesystem::path& path) const {
+  SequenceState& sequence = state_->sequence;
+  save_session(*state_->model, path, SessionKind::sequence, std::as_bytes(tokens()), sequence,
+               sequence.size());
+}
+
+void Sequence::load(const std::filesystem::path& path) {
+  SessionReader file(path, SessionKind::sequence);
+  const std::string& bytes = file.history();
+  if (bytes.size() % sizeof(Token) != 0)
+    throw Error(fmt::format("{}: the history is damaged: it ends within a token", path.string()));
+  std::vector<Token> saved(bytes.size() / sizeof(Token));
+  std::ranges::copy(bytes, reinterpret_cast<char*>(saved.data()));
+  SequenceState& sequence = state_->sequence;
+  sequence.check_tokens(0, saved);
+
+  state_->has_outputs = false;
+  restore_cache(*state_->model, file, sequence, [&](std::vector<Token> cached) {
+    if (std::ranges::mismatch(cached, saved).in1 == cached.end()) return cached;
+    throw Error(fmt::format("{}: the KV cache is of other tokens", path.string()));
+  });
+  sequence.truncate_and_append(sequence.size(), std::span(saved).subspan(sequence.size()));
+}
 
 }  // namespace carat

@@ -15,24 +15,20 @@ int PageGeometry::max_pages(int pool, int batch) const {
                   pages_behind(window + batch) + held_checkpoints * pages_behind(window));
 }
 
+void PageGeometry::hash_pages(std::span<const Token> tokens, std::vector<Digest>& digests) const {
+  const std::size_t length = page_tokens;
+  for (std::size_t page = digests.size(); page < tokens.size() / length; ++page) {
+    digests.push_back(digest_of(std::as_bytes(tokens.subspan(page * length, length)),
+                                page > 0 ? digests.back() : Digest()));
+  }
+}
+
 PageTable::PageTable(PrefixCache& cache, const PageGeometry& geometry, bool caches_released_pages)
     : cache_(cache), geometry_(geometry), caches_released_pages_(caches_released_pages) {
   const int max_pages = geometry.pages_for(geometry.context);
   for (std::vector<PageId>& table : tables_) table.reserve(max_pages);
   digests_.reserve(max_pages);
   held_checkpoints_.reserve(geometry.held_checkpoints + 1);
-}
-
-/// Returns the largest position, up to `limit`, that has the sliding pages of a whole window.
-template <typename HasPage>
-int PageTable::last_resume_point(int limit, const HasPage& has_sliding_page) const {
-  int point = limit;
-  const auto window_start = [&] { return std::max(point - geometry_.window, 0); };
-  for (int page = geometry_.pages_for(point) - 1; page >= window_start() / geometry_.page_tokens;
-       --page) {
-    if (!has_sliding_page(page)) point = page * geometry_.page_tokens;
-  }
-  return point;
 }
 
 bool PageTable::reserve(int end, PageLimits limits) {
@@ -50,6 +46,69 @@ bool PageTable::reserve(int end, PageLimits limits) {
   return true;
 }
 
+void PageTable::share(PageTable& original) noexcept {
+  // The vectors have room for a whole context, so nothing is allocated.
+  size_ = original.size_;
+  digests_ = original.digests_;
+  held_checkpoints_ = original.held_checkpoints_;
+  may_share_last_page_ = original.may_share_last_page_ = size_ % geometry_.page_tokens > 0;
+  const std::scoped_lock lock(cache_.mutex);
+  original.release_from(geometry_.pages_for(size_));  // those that were reserved for a draft
+  for (const int pool : {global_pool, sliding_pool}) {
+    tables_[pool] = original.tables_[pool];
+    for (const PageId id : tables_[pool]) {
+      if (id != no_page) cache_.retain(pool, id);
+    }
+  }
+}
+
+bool PageTable::unshare_last_page(PageLimits limits, const CopyPage& copy) {
+  if (!may_share_last_page_) return true;
+  const std::scoped_lock lock(cache_.mutex);
+  for (const int pool : {global_pool, sliding_pool}) {
+    PageId& last = tables_[pool].back();
+    if (!cache_.is_shared(pool, last)) continue;
+    const PageId spare = cache_.allocate(pool, limits);
+    if (spare == no_page) return false;
+    try {
+      copy(pool, last, spare);
+    } catch (...) {
+      cache_.release(pool, spare, Retention::none);
+      throw;
+    }
+    cache_.release(pool, std::exchange(last, spare), Retention::none);
+  }
+  may_share_last_page_ = false;
+  return true;
+}
+
+bool PageTable::restore(std::span<const Token> tokens, std::span<const int> checkpoints,
+                        PageLimits limits, const std::function<bool(int pool, int page)>& has_page,
+                        const std::function<void(int pool, int page, PageId id)>& fill) {
+  const int size = geometry_.last_resume_point(
+      static_cast<int>(tokens.size()), [&](int page) { return has_page(sliding_pool, page); });
+  held_checkpoints_.clear();
+  for (const int held :
+       checkpoints.last(std::min<std::size_t>(checkpoints.size(), geometry_.held_checkpoints))) {
+    held_checkpoints_.push_back(std::min(held, size));
+  }
+
+  for (const int pool : {global_pool, sliding_pool}) {
+    tables_[pool].assign(geometry_.pages_for(size), no_page);
+    for (int page = 0; page < geometry_.pages_for(size); ++page) {
+      const bool is_kept = page >= first_kept_page(size) || is_held(page);
+      if (pool == sliding_pool && !(is_kept && has_page(pool, page))) continue;
+      std::unique_lock lock(cache_.mutex);
+      const PageId id = tables_[pool][page] = cache_.allocate(pool, limits);
+      lock.unlock();
+      if (id == no_page) return false;
+      fill(pool, page, id);
+    }
+  }
+  advance(tokens.first(size));
+  return true;
+}
+
 void PageTable::advance(std::span<const Token> tokens) noexcept {
   const int before = std::exchange(size_, static_cast<int>(tokens.size()));
   const int first_full = before / geometry_.page_tokens;
@@ -59,8 +118,9 @@ void PageTable::advance(std::span<const Token> tokens) noexcept {
   hash_pages(tokens);
   const std::scoped_lock lock(cache_.mutex);
   for (const int pool : {global_pool, sliding_pool}) {
-    for (int page = first_full; page < end_full; ++page)
-      cache_.publish(pool, tables_[pool][page], digests_[page]);
+    for (int page = first_full; page < end_full; ++page) {
+      if (tables_[pool][page] != no_page) cache_.publish(pool, tables_[pool][page], digests_[page]);
+    }
   }
   release_behind_window(first_kept_page(before));
 }
@@ -78,7 +138,7 @@ void PageTable::match_prefix(std::span<const Token> tokens) noexcept {
   int num_cached = num_own;
   while (num_cached < num_full && find(global_pool, num_cached) != no_page) ++num_cached;
   if (num_cached == num_own) return;
-  const int point = last_resume_point(num_cached * geometry_.page_tokens, [&](int page) {
+  const int point = geometry_.last_resume_point(num_cached * geometry_.page_tokens, [&](int page) {
     return find(sliding_pool, page) != no_page;
   });
   if (point <= size_) return;
@@ -106,17 +166,23 @@ std::optional<Digest> PageTable::next_digest(std::span<const Token> tokens) {
   return digests_[page];
 }
 
+int PageTable::resume_point(int limit) const {
+  return geometry_.last_resume_point(
+      std::min(limit, size_), [&](int page) { return tables_[sliding_pool][page] != no_page; });
+}
+
 void PageTable::rewind(int limit) noexcept {
   digests_.resize(std::min<std::size_t>(digests_.size(), limit / geometry_.page_tokens));
-  const auto has_page = [&](int page) { return tables_[sliding_pool][page] != no_page; };
-  int point = last_resume_point(std::min(limit, size_), has_page);
+  int point = resume_point(limit);
 
   // Going on from the middle of a page overwrites the rest of it, which others must not see.
   const std::scoped_lock lock(cache_.mutex);
-  if (const int page = point / geometry_.page_tokens; point % geometry_.page_tokens > 0) {
+  const int page = point / geometry_.page_tokens;
+  const bool is_copied_on_write = may_share_last_page_ && page == size_ / geometry_.page_tokens;
+  if (point % geometry_.page_tokens > 0 && !is_copied_on_write) {
     const auto is_shared = [&](int pool) { return cache_.is_shared(pool, tables_[pool][page]); };
     if (is_shared(global_pool) || is_shared(sliding_pool)) {
-      point = last_resume_point(page * geometry_.page_tokens, has_page);
+      point = resume_point(page * geometry_.page_tokens);
     } else {
       for (const int pool : {global_pool, sliding_pool})
         cache_.unpublish(pool, tables_[pool][page]);
@@ -137,19 +203,6 @@ void PageTable::hold_checkpoint(int position) {
     held_checkpoints_.erase(held_checkpoints_.begin());
   const std::scoped_lock lock(cache_.mutex);
   release_behind_window(0);
-}
-
-void PageTable::hash_pages(std::span<const Token> tokens) {
-  const std::size_t length = geometry_.page_tokens;
-  for (std::size_t page = digests_.size(); page < tokens.size() / length; ++page) {
-    digests_.push_back(digest_of(std::as_bytes(tokens.subspan(page * length, length)),
-                                 page > 0 ? digests_.back() : Digest()));
-  }
-}
-
-/// Returns the first page of the window behind `end`, with a page of slack for short rewinds.
-int PageTable::first_kept_page(int end) const {
-  return std::max(end - geometry_.window - geometry_.page_tokens, 0) / geometry_.page_tokens;
 }
 
 bool PageTable::is_held(int page) const {
@@ -185,6 +238,7 @@ void PageTable::release_behind_window(int first_page) noexcept {
 
 /// The last page goes first, so that a page is evicted before those that lead up to it.
 void PageTable::release_from(int first_page) noexcept {
+  if (first_page <= size_ / geometry_.page_tokens) may_share_last_page_ = false;
   for (const int pool : {global_pool, sliding_pool}) {
     for (std::vector<PageId>& table = tables_[pool]; std::ssize(table) > first_page;
          table.pop_back()) {

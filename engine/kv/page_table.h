@@ -11,7 +11,9 @@
 //   sliding    -  - [2][3][4] -  -  -  - [0][ 1][ 5]  -   - [ 7][ 8][ 6]
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -34,6 +36,25 @@ struct PageGeometry {
 
   /// The most pages that one sequence holds in a pool while it grows by `batch` tokens at a time.
   int max_pages(int pool, int batch) const;
+
+  /// Returns the first page of the window behind `end`, with a page of slack for short rewinds.
+  int first_kept_page(int end) const {
+    return std::max(end - window - page_tokens, 0) / page_tokens;
+  }
+
+  /// Returns the largest position, up to `limit`, that has the sliding pages of a whole window.
+  template <typename HasPage>
+  int last_resume_point(int limit, const HasPage& has_sliding_page) const {
+    int point = limit;
+    for (int page = pages_for(point) - 1; page >= std::max(point - window, 0) / page_tokens;
+         --page) {
+      if (!has_sliding_page(page)) point = page * page_tokens;
+    }
+    return point;
+  }
+
+  /// Extends `digests` to have, for each full page of `tokens`, that of all tokens up to its end.
+  void hash_pages(std::span<const Token> tokens, std::vector<Digest>& digests) const;
 };
 
 /// One thread at a time may use a table. Tables on different threads may share a cache.
@@ -53,6 +74,21 @@ class PageTable {
   /// false.
   bool reserve(int end, PageLimits limits);
 
+  /// Makes this table, which is empty, hold the same pages as `original`.
+  void share(PageTable& original) noexcept;
+
+  /// Copy-on-write: if a last page that is partly filled is still shared after `share`, this takes
+  /// a new page and has `copy` fill it. Call it before computing. Returns false if no page is left.
+  using CopyPage = std::function<void(int pool, PageId from, PageId to)>;
+  bool unshare_last_page(PageLimits limits, const CopyPage& copy);
+
+  /// Fills this table, which is empty, with saved pages: as many of `tokens` as computing can go on
+  /// from, and the windows of the held `checkpoints`. `fill` writes a page. If it throws, or if too
+  /// few pages are left and this returns false, the table must be rewound to 0.
+  bool restore(std::span<const Token> tokens, std::span<const int> checkpoints, PageLimits limits,
+               const std::function<bool(int pool, int page)>& has_page,
+               const std::function<void(int pool, int page, PageId id)>& fill);
+
   /// Records that `tokens`, for which pages are reserved, have been computed. Publishes the pages
   /// that are now full, and releases those that have left the window.
   void advance(std::span<const Token> tokens) noexcept;
@@ -63,23 +99,26 @@ class PageTable {
   /// Returns the digest of the page that is to be computed next, if `tokens` fill it.
   std::optional<Digest> next_digest(std::span<const Token> tokens);
 
-  /// Shrinks to the largest size, up to `limit`, from which computing can go on. It must be called
-  /// whenever a token from `limit` on changes.
+  /// Returns the largest size, up to `limit`, from which computing can go on.
+  int resume_point(int limit) const;
+
+  /// Shrinks to that size, or further if it lies within a page that others have found in the cache.
+  /// It must be called whenever a token from `limit` on changes.
   void rewind(int limit) noexcept;
 
   void set_checkpoints(std::vector<int> positions) { checkpoints_ = std::move(positions); }
+  const std::vector<int>& checkpoints() const { return checkpoints_; }
+  const std::vector<int>& held_checkpoints() const { return held_checkpoints_; }
 
   /// Makes a rewind to `position`, or up to a page before it, free. This lets go of the oldest
   /// checkpoint if too many are held.
   void hold_checkpoint(int position);
 
  private:
-  void hash_pages(std::span<const Token> tokens);
-  int first_kept_page(int end) const;
+  void hash_pages(std::span<const Token> tokens) { geometry_.hash_pages(tokens, digests_); }
+  int first_kept_page(int end) const { return geometry_.first_kept_page(end); }
   bool is_held(int page) const;
   bool is_worth_caching(int page) const;
-  template <typename HasPage>
-  int last_resume_point(int limit, const HasPage& has_sliding_page) const;
 
   // These need the cache's mutex.
   void release(int pool, int page) noexcept;
@@ -94,6 +133,7 @@ class PageTable {
   std::vector<int> checkpoints_;
   std::vector<int> held_checkpoints_;  ///< oldest first
   int size_ = 0;
+  bool may_share_last_page_ = false;  ///< with a copy, although it is not full
 };
 
 }  // namespace carat

@@ -76,7 +76,7 @@ class PrefixCache {
   /// Returns a page that is published under the digest, or `no_page`.
   PageId find(int pool, const Digest& digest) const;
 
-  /// Adds a reference to a page that `find` has returned.
+  /// Adds a reference to a page that is in use, or that `find` has returned.
   void retain(int pool, PageId id) noexcept;
 
   bool is_shared(int pool, PageId id) const { return pools_[pool].pages[id].references > 1; }

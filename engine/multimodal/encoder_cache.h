@@ -47,6 +47,9 @@ class EncoderCache {
   /// Finds the mmproj, which may mean a download, and loads it. Throws Error if there is none.
   void open();
 
+  /// The mmproj, once it is open.
+  const gguf::File& file() const { return tower_.value().file(); }
+
   /// Queues an image for the open encoder, unless its rows from `first_row` on are still at hand.
   std::shared_ptr<ImageEmbeddings> request(const Image& image, int first_row,
                                            const std::stop_token& stop);

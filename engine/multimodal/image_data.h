@@ -26,6 +26,9 @@ struct ImageData {
 
   static const ImageData& of(const Image& image) { return *image.data_; }
 
+  /// Returns an image of exactly these pixels. This sets the digest.
+  Image into_image() &&;
+
   void move_into(Image& image) && {
     image.tokens_ = tokens();
     image.data_ = std::make_shared<const ImageData>(std::move(*this));

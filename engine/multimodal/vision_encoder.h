@@ -27,6 +27,8 @@ class Tower {
   /// Throws Error unless the file has a Gemma 4 vision encoder for a text model of this width.
   Tower(const gguf::File& file, int text_width);
 
+  const gguf::File& file() const { return file_; }
+
   /// The most that an Encoder takes of the device's memory, whatever the image.
   kernels::Footprint footprint(Device device, const LoadOptions& options) const;
 

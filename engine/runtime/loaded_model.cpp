@@ -74,6 +74,18 @@ std::unique_ptr<Drafter> LoadedModel::make_drafter(SequenceState& sequence) {
   return std::make_unique<NgramDrafter>(sequence.tokens());
 }
 
+Fingerprint LoadedModel::fingerprint() {
+  const std::scoped_lock lock(fingerprinting_);
+  if (!fingerprint_) fingerprint_ = fingerprint_of(file_, weights_.config);
+  return *fingerprint_;
+}
+
+Fingerprint LoadedModel::mmproj_fingerprint() {
+  const std::scoped_lock lock(fingerprinting_);
+  if (!mmproj_fingerprint_) mmproj_fingerprint_ = fingerprint_of(encoder_.file());
+  return *mmproj_fingerprint_;
+}
+
 MediaSpans LoadedModel::find_media(std::span<const Message> messages,
                                    std::span<const Token> prompt) {
   const auto& markers = chat_format().markers().image;

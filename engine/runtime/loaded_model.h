@@ -3,8 +3,10 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 
+#include "engine/model/fingerprint.h"
 #include "engine/runtime/model_drafters.h"
 #include "engine/runtime/step_loop.h"
 #include "engine/text/chat_format.h"
@@ -33,6 +35,15 @@ class LoadedModel {
   /// Error if there are any and the model has no vision encoder.
   MediaSpans find_media(std::span<const Message> messages, std::span<const Token> prompt);
 
+  /// These identify the weights that a KV cache comes from. Each is computed when it is first
+  /// needed. The mmproj must have been opened by `find_media`.
+  Fingerprint fingerprint();
+  Fingerprint mmproj_fingerprint();
+
+  void notify(std::string_view notice) const {
+    if (options_.on_notice) options_.on_notice(notice);
+  }
+
  private:
   /// Opens the model, its drafter and its mmproj, and checks them against each other.
   LoadedModel(const std::filesystem::path& path, const LoadOptions& options);
@@ -46,6 +57,10 @@ class LoadedModel {
   EncoderCache encoder_;
   std::optional<gguf::File> mtp_file_;
   std::optional<DraftModel> draft_model_;
+
+  std::mutex fingerprinting_;  ///< guards the next two
+  std::optional<Fingerprint> fingerprint_;
+  std::optional<Fingerprint> mmproj_fingerprint_;
 
   // Only `load` sets the rest.
   std::shared_ptr<const Vocabulary> vocabulary_;

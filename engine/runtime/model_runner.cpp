@@ -13,6 +13,21 @@ int candidates_per_output(const Chunk& chunk) {
   return chunk.num_outputs > 0 ? static_cast<int>(chunk.candidates.size()) / chunk.num_outputs : 0;
 }
 
+/// Calls `visit` with each of a pool's caches and its part of `rows`.
+template <typename Byte, typename Visit>
+void for_each_slice(const kernels::Program& program, int pool, std::span<Byte> rows,
+                    const Visit& visit) {
+  if (rows.empty()) return;
+  const std::size_t tokens = rows.size() * program.page_tokens / program.page_bytes(pool);
+  for (int index = 0; index < std::ssize(program.caches); ++index) {
+    const kernels::Cache& cache = program.caches[index];
+    if (cache.pool != pool) continue;
+    const std::size_t bytes = tokens * cache.heads * cache.token_bytes();
+    visit(index, rows.first(bytes));
+    rows = rows.subspan(bytes);
+  }
+}
+
 }  // namespace
 
 ModelRunner::ModelRunner(PlacementOption placement)
@@ -55,6 +70,18 @@ void ModelRunner::run(std::span<Chunk* const> chunks) {
     }
     run_batch();
   }
+}
+
+void ModelRunner::read_page(int pool, PageId id, int first, std::span<std::byte> rows) {
+  for_each_slice(graph().program, pool, rows, [&](int cache, std::span<std::byte> part) {
+    backend_->read_cache({cache, id, first}, part);
+  });
+}
+
+void ModelRunner::write_page(int pool, PageId id, int first, std::span<const std::byte> rows) {
+  for_each_slice(graph().program, pool, rows, [&](int cache, std::span<const std::byte> part) {
+    backend_->write_cache({cache, id, first}, part);
+  });
 }
 
 /// Returns how many sliding-window pages the chunk attends to.

@@ -40,6 +40,18 @@ class ModelRunner {
   /// outputs. Each chunk fits in a batch, unless it is an image that cannot be split.
   void run(std::span<Chunk* const> chunks);
 
+  kernels::Format cache_format() const { return graph().program.caches.front().format; }
+
+  /// The size of one token's keys and values in all the layers of a pool.
+  std::uint32_t token_bytes(int pool) const {
+    return graph().program.page_bytes(pool) / geometry().page_tokens;
+  }
+
+  /// These copy as many tokens of a KV page, from its `first` on, as `rows` holds. That is a
+  /// kernels::CacheSlice for each of the pool's layers in turn. The caller holds the page.
+  void read_page(int pool, PageId id, int first, std::span<std::byte> rows);
+  void write_page(int pool, PageId id, int first, std::span<const std::byte> rows);
+
   const StepCosts& costs(Pass pass) const { return costs_[static_cast<int>(pass)]; }
 
   /// How many batches of Pass::model have run.

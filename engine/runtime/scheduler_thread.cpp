@@ -7,6 +7,8 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/cpu/system.h"
+
 namespace carat {
 namespace {
 
@@ -51,28 +53,61 @@ QueuedRequest::QueuedRequest(LoadedModel& model, std::span<const Token> prompt,
   };
 }
 
+std::shared_ptr<SchedulerThread> SchedulerThread::start(std::shared_ptr<LoadedModel> model,
+                                                        const SchedulerOptions& options) {
+  // In the child of a fork, the destructor would wait for threads that do not exist.
+  return {new SchedulerThread(std::move(model), options), [](const SchedulerThread* thread) {
+            if (!thread->is_forked_copy()) delete thread;
+          }};
+}
+
 SchedulerThread::SchedulerThread(std::shared_ptr<LoadedModel> model,
                                  const SchedulerOptions& options)
     : model_(std::move(model)),
       parallel_(checked_parallel(model_->runner(), options.parallel)),
       capacity_(parallel_ + checked_queue(options.queue)),
+      fork_depth_(kernels::cpu::fork_depth()),
       status_{.budget_bytes = checked_cache_bytes(model_->runner(), options.cache)},
+      disk_cache_(options.cache_dir.empty()
+                      ? nullptr
+                      : std::make_unique<DiskCache>(*model_, options.cache_dir,
+                                                    options.cache_dir_size, status_.budget_bytes)),
       thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
+bool SchedulerThread::is_forked_copy() const { return fork_depth_ != kernels::cpu::fork_depth(); }
+
+void SchedulerThread::check_not_forked() const {
+  if (is_forked_copy()) throw Error("a Scheduler does not survive fork(): create one in the child");
+}
+
 void SchedulerThread::submit(std::shared_ptr<QueuedRequest> request) {
+  check_not_forked();
   const std::scoped_lock lock(mutex_);
   if (num_unfinished_ == capacity_)
     throw QueueFull(fmt::format("{} requests are already running or waiting", capacity_));
   request->number = num_submitted_++;
   request->job.scheduler = this;
   request->job.kv_budget = status_.budget_bytes;
-  arrivals_.push_back(std::move(request));
+  if (disk_cache_ && request->sequence.size() > block_tokens) {
+    disk_cache_->load(request->sequence, request->job.stop, [this, request] {
+      const std::scoped_lock on_reader_thread(mutex_);
+      arrive(request);
+    });
+  } else {
+    arrive(std::move(request));
+  }
   ++num_unfinished_;
+}
+
+/// Hands a request to the thread. The caller holds the mutex.
+void SchedulerThread::arrive(std::shared_ptr<QueuedRequest> request) {
+  arrivals_.push_back(std::move(request));
   request_submitted_.notify_one();
 }
 
 bool SchedulerThread::await(QueuedRequest& request, RequestReport& report,
                             const std::stop_token& stop) {
+  check_not_forked();
   const std::stop_callback interrupt(stop, [&] {
     const std::scoped_lock lock(mutex_);
     request.report_ready.notify_one();
@@ -93,6 +128,7 @@ bool SchedulerThread::await(QueuedRequest& request, RequestReport& report,
 }
 
 SchedulerStatus SchedulerThread::status() const {
+  check_not_forked();
   const PrefixCache& cache = model_->runner().prefix_cache();
   const std::scoped_lock lock(mutex_, cache.mutex);
   SchedulerStatus status = status_;
@@ -104,7 +140,8 @@ SchedulerStatus SchedulerThread::status() const {
 
 void SchedulerThread::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (request_submitted_.wait(lock, stop, [&] { return num_unfinished_ > 0; })) {
+  const auto has_work = [&] { return !arrivals_.empty() || !requests_.empty(); };
+  while (request_submitted_.wait(lock, stop, has_work)) {
     std::ranges::move(arrivals_, std::back_inserter(requests_));
     arrivals_.clear();
 
@@ -201,6 +238,14 @@ void SchedulerThread::post(QueuedRequest& request, bool has_ended) {
   status_.generated_tokens += now.generated_tokens - before.generated_tokens;
   status_.drafted_tokens += now.drafted_tokens - before.drafted_tokens;
   status_.accepted_tokens += now.accepted_tokens - before.accepted_tokens;
+
+  // A prompt that is given up halfway is stored too, as far as it has got.
+  const bool is_prefilled = has_ended || now.generated_tokens > 0;
+  if (disk_cache_ && is_prefilled && !request.job.failure &&
+      !std::exchange(request.is_stored, true)) {
+    disk_cache_->store(request.sequence.tokens().first(now.prompt_tokens),
+                       request.sequence.pages().checkpoints());
+  }
 
   RequestReport& report = request.report;
   std::ranges::move(request.new_tokens, std::back_inserter(report.tokens));

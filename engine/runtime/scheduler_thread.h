@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "carat/scheduler.h"
-#include "engine/runtime/loaded_model.h"
+#include "engine/runtime/disk_cache.h"
 
 namespace carat {
 
@@ -43,6 +43,7 @@ struct QueuedRequest {
   Statistics counted;        ///< what the Scheduler's totals include
   std::uint64_t number = 0;  ///< its place in the order of submission
   bool has_started = false;  ///< it has had rows or the encoder since it was queued or preempted
+  bool is_stored = false;    ///< its prompt has been given to the disk cache
 
   // These are guarded by the SchedulerThread's mutex.
   RequestReport report;
@@ -55,7 +56,8 @@ struct QueuedRequest {
 class SchedulerThread {
  public:
   /// Throws if an option is out of range.
-  SchedulerThread(std::shared_ptr<LoadedModel> model, const SchedulerOptions& options);
+  static std::shared_ptr<SchedulerThread> start(std::shared_ptr<LoadedModel> model,
+                                                const SchedulerOptions& options);
 
   LoadedModel& model() const { return *model_; }
 
@@ -69,6 +71,11 @@ class SchedulerThread {
   SchedulerStatus status() const;
 
  private:
+  SchedulerThread(std::shared_ptr<LoadedModel> model, const SchedulerOptions& options);
+
+  bool is_forked_copy() const;
+  void check_not_forked() const;
+  void arrive(std::shared_ptr<QueuedRequest> request);
   void work(const std::stop_token& stop);
   void admit();
   void record_starts_and_preemptions();
@@ -79,6 +86,7 @@ class SchedulerThread {
   std::shared_ptr<LoadedModel> model_;
   int parallel_;
   int capacity_;
+  int fork_depth_;
 
   // These belong to the thread.
   std::vector<std::shared_ptr<QueuedRequest>> requests_;  ///< oldest first
@@ -97,7 +105,8 @@ class SchedulerThread {
   SchedulerStatus status_;
   std::vector<QueuedRequest*> to_wake_;  ///< whose callers are asleep, though they have a report
 
-  std::jthread thread_;  ///< last, so that it ends first
+  std::unique_ptr<DiskCache> disk_cache_;  ///< null without a folder
+  std::jthread thread_;                    ///< last, so that it ends first
 };
 
 }  // namespace carat

@@ -61,6 +61,16 @@ void SequenceState::set_prompt(std::span<const Token> prompt, MediaSpans media) 
   media_ = std::move(media);
 }
 
+void SequenceState::share(SequenceState& original) {
+  logits_.assign(original.logits().begin(), original.logits().end());
+  num_logits_ = original.num_logits_;
+  candidates_ = original.candidates_;
+  first_output_ = original.first_output_;
+  tokens_ = original.tokens_;
+  size_ = original.size_;
+  pages_.share(original.pages_);
+}
+
 void SequenceState::release() noexcept {
   truncate_and_append(size_);
   pages_.rewind(0);
@@ -138,7 +148,14 @@ Chunk SequenceState::next_chunk(int max_rows, const std::stop_token& stop) {
 }
 
 bool SequenceState::reserve_pages(Chunk& chunk, PageLimits limits) {
-  if (!pages_.reserve(chunk.end(), limits)) return false;
+  const auto copy_page = [this](int pool, PageId from, PageId to) {
+    const std::size_t tokens = num_computed() % runner_.geometry().page_tokens;
+    std::vector<std::byte> rows(tokens * runner_.token_bytes(pool));
+    runner_.read_page(pool, from, 0, rows);
+    runner_.write_page(pool, to, 0, rows);
+  };
+  if (!pages_.unshare_last_page(limits, copy_page) || !pages_.reserve(chunk.end(), limits))
+    return false;
   chunk.tables = pages_.tables();
   return true;
 }

@@ -49,6 +49,9 @@ class SequenceState {
   /// common. If it throws, nothing has changed.
   void set_prompt(std::span<const Token> prompt, MediaSpans media = {});
 
+  /// Makes this sequence, which is new, a copy of `original` that shares its KV pages.
+  void share(SequenceState& original);
+
   /// Lets go of the KV pages, the draft and any image embeddings, but keeps the tokens.
   void release() noexcept;
 

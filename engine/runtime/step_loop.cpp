@@ -6,6 +6,8 @@
 #include <bit>
 #include <utility>
 
+#include "kernels/cpu/system.h"
+
 namespace carat {
 namespace {
 
@@ -148,6 +150,8 @@ void StepLoop::run_chunks(ModelRunner& runner, std::span<Job* const> jobs) {
 
 void StepLoop::run_shared_step(std::span<Job* const> jobs) {
   std::unique_lock lock(mutex_);
+  if (is_computing_ && computing_fork_depth_ != kernels::cpu::fork_depth())
+    throw Error("another thread was using the model when the process forked: load it again");
   // Once a job is in the list, nothing may throw until its step has ended.
   next_jobs_.reserve(next_jobs_.size() + jobs.size());
   for (Job* job : jobs) {
@@ -165,6 +169,7 @@ void StepLoop::run_shared_step(std::span<Job* const> jobs) {
 
   // No other thread is computing, so this one does.
   is_computing_ = true;
+  computing_fork_depth_ = kernels::cpu::fork_depth();
   thread_joined_.wait_until(lock, expected_by_, are_all_here);
   ++num_steps_begun_;
   const int num_threads = std::exchange(next_threads_, 0);

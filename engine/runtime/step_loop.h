@@ -56,6 +56,7 @@ class StepLoop {
   int expected_threads_ = 0;  ///< that the next step waits for, until `expected_by_`
   std::chrono::steady_clock::time_point expected_by_;
   bool is_computing_ = false;
+  int computing_fork_depth_ = 0;  ///< of the process whose thread is computing
   std::uint64_t num_steps_begun_ = 0;
   std::uint64_t num_steps_ended_ = 0;
   std::uint64_t num_arrivals_ = 0;

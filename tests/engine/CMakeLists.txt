@@ -12,6 +12,7 @@ target_link_libraries(write_reference_models PRIVATE carat_test_models)
 carat_test_cases(engine
   SOURCES
     chat_test.cpp
+    disk_cache_test.cpp
     memory/split_test.cpp
     model/comparison_test.cpp
     model/logits_test.cpp
@@ -21,9 +22,11 @@ carat_test_cases(engine
     sampling/speculative_test.cpp
     scheduler_test.cpp
     sequence_test.cpp
+    session_test.cpp
   LIBRARIES carat_test_models)
 carat_test(engine
   SOURCES cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp runtime/step_loop_test.cpp
+    runtime/process_test.cpp
   LIBRARIES carat_engine_tests carat::cuda carat::kernels)
 carat_test(engine_allocations
   SOURCES cpu_targets.cpp runtime/allocation_test.cpp

@@ -1,4 +1,6 @@
-carat_test_cases(demo SOURCES demo/chat_test.cpp demo/tool_test.cpp LIBRARIES carat_test_models)
+carat_test_cases(demo
+  SOURCES demo/chat_test.cpp demo/session_test.cpp demo/tool_test.cpp
+  LIBRARIES carat_test_models)
 carat_test(demo
   SOURCES ../engine/cpu_targets.cpp demo/vocabulary_test.cpp
   LIBRARIES carat_demo_tests carat::kernels)

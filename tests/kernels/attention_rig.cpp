@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace carat::kernels::test {
 namespace {
@@ -169,6 +170,33 @@ double AttentionRig::error(const std::vector<Row>& rows, int num_outputs) {
     const int row = sample * (found.rows - 1) / std::max(1, samples - 1);
     worst = std::max(worst, worst_row_error(found.row_range(row, 1), expected(rows[row])));
   }
+  return worst;
+}
+
+double AttentionRig::move_cache(int sequence) {
+  History& history = sequences_.at(sequence);
+  const int size = shape_.head_size;
+  const int tokens = static_cast<int>(history.keys.size());
+  const int first_new_page = (pages_used_ + 7) / 8 * 8;
+  double worst = 0;
+  for (int first = 0; first < tokens; first += slice_alignment) {
+    Table expected(0, size);
+    for (int position = first; position < std::min(first + slice_alignment, tokens); ++position) {
+      for (int head = 0; head < shape_.cache_heads; ++head) {
+        expected.append(history.keys.at(position).column_range(head * size, size));
+        expected.append(history.values.at(position).column_range(head * size, size));
+      }
+    }
+    std::vector<std::byte> rows(Matrix{shape_.format, expected.rows, size}.bytes());
+    const int index = first / shape_.page_tokens;
+    const int within = first % shape_.page_tokens;
+    rig_->backend().read_cache({cache, history.pages[index], within}, rows);
+    rig_->backend().write_cache({cache, first_new_page + index, within}, rows);
+    const Table found = reference::dequantise({shape_.format, expected.rows, size, rows.data()});
+    worst = std::max(worst, worst_row_error(found, expected));
+  }
+  std::iota(history.pages.begin(), history.pages.end(), first_new_page);
+  pages_used_ = (history.pages.back() + 8) / 8 * 8;
   return worst;
 }
 

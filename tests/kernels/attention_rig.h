@@ -50,6 +50,10 @@ class AttentionRig {
   /// Runs rows, and returns the worst error among up to a dozen, the first and last included.
   double error(const std::vector<Row>& rows, int num_outputs = 0);
 
+  /// Reads a sequence's keys and values from the backend, 32 tokens at a time, and returns their
+  /// worst error. It then writes them to new pages, which the sequence uses from then on.
+  double move_cache(int sequence);
+
  private:
   struct History {
     std::vector<PageId> pages;

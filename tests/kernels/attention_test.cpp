@@ -83,6 +83,20 @@ TEST_CASE("pages that a device has swapped out come back unchanged", "[attention
   }
 }
 
+TEST_CASE("the cache is read and written as rows of its format", "[attention]") {
+  const Target target = GENERATE(from_range(targets()));
+  const Format format = GENERATE(Format::f16, Format::q8_0);
+  // The first shape has too few pages on a GPU, so some are swapped out.
+  const AttentionShape shape = GENERATE_COPY(
+      AttentionShape{.cache_heads = 3, .window = 40, .format = format, .device_pages = 2},
+      AttentionShape{.head_size = 512, .cache_heads = 2, .format = format});
+  CAPTURE(target.name, format, shape.head_size);
+  AttentionRig rig(target, shape);
+  for (int position = 0; position < 140; position += 20) rig.run(rows_from(0, position, 20));
+  CHECK(rig.move_cache(0) < shape.tolerance());
+  CHECK(rig.error(rows_from(0, 140, 3)) < shape.tolerance());
+}
+
 TEST_CASE("attention is right with many cache heads", "[attention]") {
   const Target target = GENERATE(from_range(targets()));
   check_chunks(target, {.cache_heads = 16, .group = 2, .window = 48}, {70, 1, 3});

@@ -3,6 +3,7 @@
 
 #include "carat/chat.h"
 #include "carat/error.h"
+#include "carat/history.h"
 #include "carat/limits.h"
 #include "carat/model.h"
 #include "carat/sampling.h"

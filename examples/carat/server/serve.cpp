@@ -74,6 +74,16 @@ void add_flags(CLI::App& app, ServeCommand& serve) {
   };
   add_value(app, "--cache", "SIZE", take_cache,
             "The most memory for the KV cache, as 1450M or 3.5G (default: auto)");
+  add_value(
+      app, "--cache-dir", "DIR",
+      [&serve](const std::string& path) { serve.scheduler.cache_dir = path; },
+      "A folder that keeps the KV cache of prompts across restarts");
+  const auto take_cache_dir_size = [&serve](const std::string& text) {
+    serve.scheduler.cache_dir_size = parse_size("--cache-dir-size", text);
+  };
+  add_value(app, "--cache-dir-size", "SIZE", take_cache_dir_size,
+            "The most that it takes of that folder (default 8G)")
+      ->needs("--cache-dir");
   add_answer_flags(app, serve.defaults);
   add_image_budget_flag(app, serve.image_budget);
   add_companion_flags(app, serve.companions);
