@@ -9,6 +9,11 @@ add_executable(write_reference_models model/write_reference_models.cpp)
 carat_compile_settings(write_reference_models)
 target_link_libraries(write_reference_models PRIVATE carat_test_models)
 
+add_executable(time_resume time_resume.cpp)
+carat_compile_settings(time_resume)
+target_compile_options(time_resume PRIVATE -O0)
+target_link_libraries(time_resume PRIVATE carat::engine)
+
 carat_test_cases(engine
   SOURCES
     chat_test.cpp
