@@ -14,10 +14,18 @@ carat_library(text
   text/utf8.cpp
   text/vocabulary.cpp
   sampling/sampler.cpp
+  sampling/grammar/answer_grammar.cpp
+  sampling/grammar/automaton.cpp
+  sampling/grammar/conjunction.cpp
   sampling/grammar/constraint.cpp
   sampling/grammar/grammar.cpp
+  sampling/grammar/matcher.cpp
+  sampling/grammar/negation.cpp
+  sampling/grammar/number_rules.cpp
   sampling/grammar/pattern.cpp
+  sampling/grammar/references.cpp
   sampling/grammar/schema.cpp
+  sampling/grammar/schema_compiler.cpp
   sampling/grammar/value_rules.cpp)
 target_include_directories(carat_text SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 target_link_libraries(carat_text

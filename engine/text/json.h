@@ -19,6 +19,7 @@ struct Json {
   static Json parse(std::string_view text, std::string_view name);
 
   bool is(Kind other) const { return kind == other; }
+  bool is_scalar() const { return !is(Kind::array) && !is(Kind::object); }
   bool is_true() const { return is(Kind::boolean) && text == "true"; }
   bool is_false() const { return is(Kind::boolean) && text == "false"; }
 

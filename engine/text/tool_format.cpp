@@ -87,6 +87,7 @@ class SchemaSimplifier {
     }
     inline_reference(schema);
     flatten_unions(schema);
+    merge_all_of(schema);
   }
 
  private:
@@ -113,6 +114,29 @@ class SchemaSimplifier {
     simplify(copy);
     open_.pop_back();
     merge_members(schema, copy);
+  }
+
+  /// The properties of the parts add up, and so do their required ones.
+  static void merge_all_of(Json& schema) {
+    const Json parts = schema["allOf"];
+    erase_member(schema, "allOf");
+    for (const Json& part : parts.items) {
+      // Merging takes quadratic time, and no prompt has room for more.
+      if (schema.items.size() + schema["properties"].items.size() +
+              schema["required"].items.size() + part["required"].items.size() >
+          Json::max_members)
+        return;
+      for (Json& member : schema.items) {
+        if (member.key == "properties" && member.is(Kind::object))
+          merge_members(member, part["properties"]);
+        if (member.key != "required" || !member.is(Kind::array)) continue;
+        for (const Json& name : part["required"].items) {
+          if (std::ranges::count(member.items, name.text, &Json::text) == 0)
+            member.items.push_back(name);
+        }
+      }
+      merge_members(schema, part);
+    }
   }
 
   /// "X or null" becomes a nullable X.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 namespace carat {
 namespace {
@@ -46,6 +47,18 @@ std::string_view first_character(std::string_view bytes) {
     if (utf8::is_valid(bytes.begin(), bytes.begin() + size)) return bytes.substr(0, size);
   }
   return {};
+}
+
+std::u32string to_code_points(std::string_view text) {
+  std::u32string code_points;
+  utf8::utf8to32(text.begin(), text.end(), std::back_inserter(code_points));
+  return code_points;
+}
+
+std::string to_utf8(char32_t code_point) {
+  std::string bytes;
+  utf8::append(code_point, std::back_inserter(bytes));
+  return bytes;
 }
 
 std::string_view trim_white_space(std::string_view text) {

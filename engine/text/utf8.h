@@ -9,6 +9,10 @@ namespace carat {
 /// Returns the character with which the bytes begin, or nothing if they begin with no valid one.
 std::string_view first_character(std::string_view bytes);
 
+/// Decodes text that is known to be valid.
+std::u32string to_code_points(std::string_view text);
+std::string to_utf8(char32_t code_point);
+
 /// Removes Unicode white space from both ends, as Python's `str.strip` does.
 std::string_view trim_white_space(std::string_view text);
 

@@ -52,6 +52,11 @@ carat_test(text
     text/tools_test.cpp
     text/vocabulary_test.cpp
   LIBRARIES carat::text)
+# For sampling/measure_schemas.py.
+add_executable(walk_schemas sampling/walk_schemas.cpp)
+carat_compile_settings(walk_schemas)
+target_link_libraries(walk_schemas PRIVATE carat::text)
+
 carat_test(chat SOURCES text/chat_test.cpp LIBRARIES carat::engine carat_synthetic)
 
 carat_test(image

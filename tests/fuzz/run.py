@@ -1,13 +1,14 @@
-"""Fuzz the GGUF parser, the tokenizer and the model loader under ASan and UBSan, one at a time.
+"""Fuzz the code that reads files, text and requests under ASan and UBSan, one target at a time.
 
     CXX=clang++ cmake -B build/fuzz -DCARAT_TESTS=ON -DCARAT_FUZZ=ON -DCARAT_CUDA=OFF
-    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader
+    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader fuzz_requests
     python tests/fuzz/run.py build/bin/carat build/fuzz
 
 Needs gguf. The inputs that reached new code stay in the folder for the next run, as do findings.
 """
 
 import argparse
+import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,7 +16,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-TARGETS = {"parser": 8192, "tokenizer": 4096, "loader": 8192}  # with the longest input
+# Each target, with its longest input.
+TARGETS = {"parser": 8192, "tokenizer": 4096, "loader": 8192, "requests": 2048}
 TOKENS = 32
 
 
@@ -52,9 +54,38 @@ def small_file(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def request_seeds() -> list[bytes]:
+    """Each begins with the byte that chooses its part of the target, and a byte of flags."""
+    text = {"type": "string", "pattern": r"^(?!a)[^\sé-ü]{2,5}(x|\d+)?$", "maxLength": 9}
+    schemas = [
+        {
+            "properties": {"a": text, "b:": {"format": "date"}},
+            "required": ["a"],
+            "minProperties": 1,
+        },
+        {"patternProperties": {"^x": {"const": [1]}}, "additionalProperties": {"$ref": "#"}},
+        {"oneOf": [{"required": ["a"]}, {"propertyNames": text}], "dependencies": {"a": ["b"]}},
+        {"items": {"enum": ["a", 1.5, None]}, "uniqueItems": True, "minItems": 1, "maxItems": 2},
+        {
+            "if": {"minimum": 1},
+            "then": {"multipleOf": 3},
+            "else": {"not": {"exclusiveMaximum": -2}},
+        },
+        {"$id": "a", "anyOf": [{"$ref": "a#/$defs/b"}], "$defs": {"b": {"prefixItems": [True]}}},
+        {"allOf": [{"type": ["object", "null"]}, {"maxProperties": 2}], "$schema": "/draft-04/"},
+    ]
+    answers = [b"\3thought\nHm\4Hi\1call:f{a:\0x\0,b:[1]}\2", b"thought\n\4a\ncall:fg{}\2"]
+    return [
+        *(bytes([0, flags]) + json.dumps(each).encode() for each in schemas for flags in range(4)),
+        *(bytes([1, flags]) + answer for answer in answers for flags in (0, 15, 23)),
+    ]
+
+
 def seeds(target: str, carat: str, folder: Path) -> list[bytes]:
     if target == "parser":
         return [small_file(folder / "small.gguf")]
+    if target == "requests":
+        return request_seeds()
     if target == "tokenizer":
         tokens = "a\nb\nab\naa\naaaa\n▁\n▁a\né\naé\n<\n>\no\ns\nbo\nbos\n<bos"
         merges = "a b\na a\naa aa\n▁ a\na é\nb o\nbo s\n< bos\n<bos >"
@@ -70,7 +101,7 @@ def seeds(target: str, carat: str, folder: Path) -> list[bytes]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Fuzz the code that reads model files.")
+    parser = argparse.ArgumentParser(description="Fuzz the code that reads untrusted input.")
     parser.add_argument("carat", help="the carat program, which writes the first inputs")
     parser.add_argument("build", type=Path, help="a build folder with the fuzz targets")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)

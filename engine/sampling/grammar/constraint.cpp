@@ -5,110 +5,22 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <string>
 #include <utility>
-
-#include "engine/sampling/grammar/schema.h"
-#include "engine/text/tool_format.h"
 
 namespace carat {
 namespace {
 
-using Mode = ToolUse::Mode;
-
 constexpr std::size_t max_cached_tokens = 1 << 19;
 
-/// Whether the whole answer is constrained, and not only the tool calls that it may have.
-bool is_structured(const ChatOptions& options) {
-  return options.schema || options.tool_use.mode == Mode::required;
-}
+// All the answers of a batch wait while one's matcher works, so its work is rationed. An ordinary
+// token takes less than a hundredth of the allowance, and the credit covers a burst.
+constexpr std::int64_t allowance_per_token = 1 << 14;
+constexpr std::int64_t max_credit = 1 << 20;
+constexpr std::int64_t credit_after_overdraft = 1 << 17;
+constexpr int fewest_parses = 4;
 
-void check_tool_use(const ChatOptions& options) {
-  const ToolUse& use = options.tool_use;
-  if (use.mode == Mode::required && options.tools.empty())
-    throw Error("a tool call is required, but no tool is declared");
-  if (!use.only.empty() && std::ranges::count(options.tools, use.only, &Tool::name) == 0)
-    throw Error(fmt::format("the tool '{}' is chosen, but not declared", use.only));
-}
-
-/// The grammar of a whole answer:
-///
-///   structured:       [thought] (json | calls) end
-///   otherwise:        {text | thought} [calls] end
-class AnswerGrammar {
- public:
-  AnswerGrammar(const ChatOptions& options, bool in_thought) : options_(options) {
-    check_tool_use(options);
-    const Rule body = is_structured(options)
-                          ? grammar_.sequence({thought(in_thought), structured_answer()})
-                          : grammar_.sequence({free_text(), grammar_.optional(calls())});
-    answer_ = grammar_.sequence({body, grammar_.symbol(symbols::end)});
-  }
-
-  Matcher finish() && {
-    grammar_.find_productive_rules();
-    for (const auto& [rule, name] : schemas_) {
-      if (!grammar_[rule].is_productive)
-        throw Error(fmt::format("{}: no value can satisfy it", name));
-    }
-    return {std::move(grammar_), answer_};
-  }
-
- private:
-  Rule free_text() {
-    return grammar_.repeat(
-        grammar_.one_of(byte_range(0, 255).set(symbols::channel_begin).set(symbols::channel_end)));
-  }
-
-  /// Large models write an empty thought even when they are not to think.
-  Rule thought(bool has_begun) {
-    const Rule inside = options_.thinking ? grammar_.repeat(grammar_.one_of(byte_range(0, 255)))
-                                          : grammar_.text(thought_label);
-    const Rule rest = grammar_.sequence({inside, grammar_.symbol(symbols::channel_end)});
-    return has_begun ? rest
-                     : grammar_.optional(
-                           grammar_.sequence({grammar_.symbol(symbols::channel_begin), rest}));
-  }
-
-  Rule structured_answer() {
-    if (!options_.schema) return calls();
-    ValueRules value_rules(grammar_, ValueRules::Syntax::json);
-    const Rule json = add_schema(value_rules, Json::parse(*options_.schema, "the schema"),
-                                 {"the schema", options_.strict_schema});
-    return options_.tool_use.mode == Mode::required ? calls() : grammar_.choice({json, calls()});
-  }
-
-  Rule calls() {
-    const ToolUse& use = options_.tool_use;
-    if (use.mode == Mode::none || options_.tools.empty()) return grammar_.never();
-    ValueRules value_rules(grammar_, ValueRules::Syntax::call);
-    std::vector<Rule> tools;
-    for (const Tool& tool : options_.tools) {
-      if (!use.only.empty() && tool.name != use.only) continue;
-      tools.push_back(grammar_.sequence({grammar_.text(tool.name), arguments(value_rules, tool)}));
-    }
-    const Rule call =
-        grammar_.sequence({grammar_.symbol(symbols::call_begin), grammar_.text("call:"),
-                           grammar_.choice(tools), grammar_.symbol(symbols::call_end)});
-    return use.parallel ? grammar_.repeat(call, 1) : call;
-  }
-
-  Rule arguments(ValueRules& value_rules, const Tool& tool) {
-    const Json schema = parameters_of(tool);
-    if (schema.items.empty()) return value_rules.object({});
-    const std::string name = fmt::format("the parameters of tool '{}'", tool.name);
-    return add_schema(value_rules, schema, {name, tool.strict, true});
-  }
-
-  Rule add_schema(ValueRules& value_rules, const Json& schema, const SchemaOptions& options) {
-    return schemas_.emplace_back(schema_rule(value_rules, schema, options), options.name).first;
-  }
-
-  const ChatOptions& options_;
-  Grammar grammar_;
-  Rule answer_;
-  std::vector<std::pair<Rule, std::string>> schemas_;
-};
+// After this much work the matcher forgets the states that it has left, which bounds its memory.
+constexpr std::int64_t max_remembered_work = 1 << 18;
 
 }  // namespace
 
@@ -125,7 +37,9 @@ Constraint::Constraint(const ChatFormat& format, std::span<const Token> prompt,
       // A thought that took all the tokens would leave none for the answer that was promised.
       thought_budget_(is_structured(options) && options.thinking ? max_tokens / 2
                                                                  : std::numeric_limits<int>::max()),
-      matcher_(AnswerGrammar(options, in_thought_).finish()) {
+      grammar_(AnswerGrammar::of(options)),
+      matcher_(grammar_->grammar, in_thought_ ? grammar_->answer_in_thought : grammar_->answer),
+      work_limit_(max_credit) {
   for (const Token token : format.vocabulary().end_tokens())
     special_symbols_.emplace_back(token, symbols::end);
 }
@@ -137,14 +51,16 @@ std::span<const Token> Constraint::allowed() {
     allowed_.clear();
     allowed_count_ = 0;
   }
-  std::vector<Token> tokens = find_allowed();
+  std::vector<Token> tokens;
+  while (!find_allowed(tokens)) follow_fewer_parses();
   allowed_count_ += tokens.size();
   return allowed_[state_] = std::move(tokens);
 }
 
-/// Walks the trie, and skips the subtree under each byte that the grammar forbids.
-std::vector<Token> Constraint::find_allowed() {
-  std::vector<Token> tokens;
+/// Walks the trie, and skips the subtree under each byte that the grammar forbids. Returns false
+/// if it gives up because that takes too much work.
+bool Constraint::find_allowed(std::vector<Token>& tokens) {
+  tokens.clear();
   for (const auto& [token, symbol] : special_symbols_) {
     if (matcher_.next_symbols(state_)[symbol]) tokens.push_back(token);
   }
@@ -156,10 +72,11 @@ std::vector<Token> Constraint::find_allowed() {
       at = node.end;
       continue;
     }
+    if (is_overdrawn()) return false;
     if (node.token >= 0) tokens.push_back(node.token);
     if (++at < node.end) states[node.depth + 1] = matcher_.step(states[node.depth], node.byte);
   }
-  return tokens;
+  return true;
 }
 
 void Constraint::accept(Token token) {
@@ -169,6 +86,32 @@ void Constraint::accept(Token token) {
   if (token == markers_.channel_begin || token == markers_.channel_end)
     in_thought_ = token == markers_.channel_begin;
   --thought_budget_;
+
+  if (is_overdrawn()) return follow_fewer_parses();
+  const std::int64_t credit =
+      std::clamp<std::int64_t>(work_limit_ - matcher_.work() + allowance_per_token, 0, max_credit);
+  if (credit == max_credit && matcher_.max_parses() < Matcher::most_parses) {
+    restart(Matcher::most_parses);
+  } else if (matcher_.work() > max_remembered_work) {
+    restart(matcher_.max_parses());
+  }
+  work_limit_ = matcher_.work() + credit;
+}
+
+bool Constraint::is_overdrawn() const {
+  return matcher_.work() > work_limit_ && matcher_.max_parses() > fewest_parses;
+}
+
+void Constraint::follow_fewer_parses() {
+  restart(matcher_.max_parses() / 4);
+  work_limit_ = matcher_.work() + credit_after_overdraft;
+}
+
+void Constraint::restart(int max_parses) {
+  matcher_ = matcher_.restarted_at(state_, max_parses);
+  state_ = Matcher::start;
+  allowed_.clear();
+  allowed_count_ = 0;
 }
 
 bool Constraint::allows_any_text() {

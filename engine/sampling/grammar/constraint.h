@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -8,7 +10,8 @@
 #include <vector>
 
 #include "carat/chat.h"
-#include "engine/sampling/grammar/grammar.h"
+#include "engine/sampling/grammar/answer_grammar.h"
+#include "engine/sampling/grammar/matcher.h"
 #include "engine/text/chat_format.h"
 
 namespace carat {
@@ -23,7 +26,8 @@ class Constraint {
   Constraint(const ChatFormat& format, std::span<const Token> prompt, const ChatOptions& options,
              int max_tokens);
 
-  bool allows(Token token) { return after(token).has_value(); }
+  /// If a very ambiguous grammar takes too much work, it refuses the rest of a position's tokens.
+  bool allows(Token token) { return !is_overdrawn() && after(token).has_value(); }
 
   /// Lists the allowed tokens, in time proportional to their number. Valid until the next call.
   std::span<const Token> allowed();
@@ -40,7 +44,10 @@ class Constraint {
  private:
   std::optional<Matcher::State> after(Token token);
   std::optional<Matcher::State> after(std::string_view bytes);
-  std::vector<Token> find_allowed();
+  bool find_allowed(std::vector<Token>& tokens);
+  bool is_overdrawn() const;
+  void follow_fewer_parses();
+  void restart(int max_parses);
   bool must_end_thought() const { return in_thought_ && thought_budget_ <= 0; }
 
   const TokenTrie& trie_;
@@ -48,7 +55,9 @@ class Constraint {
   std::vector<std::pair<Token, Symbol>> special_symbols_;  ///< the special tokens in the grammar
   bool in_thought_;
   int thought_budget_;  ///< in tokens
+  std::shared_ptr<const AnswerGrammar> grammar_;
   Matcher matcher_;
+  std::int64_t work_limit_;  ///< for the matcher, until the next token
   Matcher::State state_ = Matcher::start;
   /// A cache for `allowed`. States recur, as with each item of an array.
   std::unordered_map<Matcher::State, std::vector<Token>> allowed_;

@@ -1,26 +1,10 @@
 #include "engine/sampling/grammar/grammar.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "carat/error.h"
-
 namespace carat {
-namespace {
-
-using Form = Grammar::Form;
-
-// A property takes about 40 parts, so this is room for some 25,000.
-constexpr std::size_t max_parts = 1 << 20;
-
-// Frames visited for one answer, which bounds its time and memory. Only new states count, and a
-// character of a string with a limit on its length takes about 30.
-constexpr std::size_t max_work = 1 << 22;
-
-// Room for 30 states, which is about as many as the tokens tried at one position pass through.
-constexpr std::size_t transition_cache_slots = 8192;
-
-}  // namespace
 
 SymbolSet byte_range(int first, int last) {
   SymbolSet set;
@@ -34,7 +18,15 @@ SymbolSet bytes_in(std::string_view list) {
   return set;
 }
 
-Rule Grammar::one_of(const SymbolSet& set) { return add({.form = Form::set, .set = set}); }
+Spelling spelling_of(std::string_view bytes) {
+  Spelling spelling;
+  for (const unsigned char byte : bytes) spelling.push_back(byte);
+  return spelling;
+}
+
+Rule Grammar::one_of(const SymbolSet& set) {
+  return set.none() ? never() : add({.form = Form::set, .set = set});
+}
 
 Rule Grammar::symbol(Symbol symbol) {
   if (symbol_rules_[symbol] == 0) symbol_rules_[symbol] = one_of(SymbolSet().set(symbol)) + 1;
@@ -47,126 +39,143 @@ Rule Grammar::text(std::string_view bytes) {
   return sequence(std::move(parts));
 }
 
-Rule Grammar::sequence(std::vector<Rule> parts) { return add({Form::sequence, std::move(parts)}); }
+Rule Grammar::sequence(std::vector<Rule> parts) {
+  const auto needs = static_cast<int>(parts.size());
+  return add({.form = Form::sequence, .parts = std::move(parts), .needs = needs});
+}
 
-Rule Grammar::choice(std::vector<Rule> options) { return add({Form::choice, std::move(options)}); }
+Rule Grammar::choice(std::vector<Rule> options) {
+  return add({.form = Form::choice, .parts = std::move(options), .needs = 1});
+}
 
 Rule Grammar::repeat(Rule part, int min, int max) {
-  return min > max ? never() : add({.form = Form::repeat, .parts = {part}, .min = min, .max = max});
+  if (min > max) return never();
+  return add({Form::repeat, {part}, {}, min, max, std::min(min, 1)});
+}
+
+Rule Grammar::one_entry(std::vector<Entry> entries) {
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return a.spelling < b.spelling; });
+  return trie(entries, false);
+}
+
+Rule Grammar::list(const std::vector<Entry>& entries, const ListOptions& options) {
+  std::vector<int> order(entries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](int a, int b) { return entries[a].spelling < entries[b].spelling; });
+
+  List list = {options};
+  std::vector<Entry> sorted;
+  std::vector<int> numbers(entries.size());
+  for (const int given : order) {
+    const Entry& entry = entries[given];
+    const int number = numbers[given] = static_cast<int>(sorted.size());
+    sorted.push_back({entry.spelling, add({Form::member, {entry.rest}, {}, number, 0, 1})});
+    list.rests.push_back(entry.rest);
+    list.is_required.push_back(entry.is_required);
+  }
+
+  // The list's own parts are never matched. They only tell whether it is productive.
+  std::vector<Rule> conditions;
+  for (std::size_t given = 0; given < entries.size(); ++given) {
+    if (!entries[given].is_required) continue;
+    list.required.push_back(numbers[given]);
+    conditions.push_back(entries[given].rest);
+  }
+  if (std::max<std::ptrdiff_t>(options.min, std::ssize(conditions)) > options.max) return never();
+  std::vector<Rule> members = list.rests;
+  members.push_back(options.other);
+  conditions.push_back(add({.form = Form::choice, .parts = members, .needs = options.min}));
+
+  const Rule other = add({Form::member, {options.other}, {}, other_member, 0, 1});
+  const Rule any = choice(
+      {trie(sorted, true), add({Form::guard, {other}, {}, other_member, other_member + 1, 1})});
+  list.first = sequence({options.before_first, any});
+  list.further = sequence({options.separator, any});
+  lists_.push_back(std::move(list));
+  return add({Form::list, {sequence(conditions)}, {}, static_cast<int>(lists_.size() - 1), 0, 1});
+}
+
+/// Makes a radix trie. If it is guarded, a branch is open only while a list lacks one of its
+/// entries.
+Rule Grammar::trie(const std::vector<Entry>& sorted, bool is_guarded) {
+  struct Node {
+    Rule choice;
+    int first;  ///< the entries from here up to `end` agree in `depth` symbols
+    int end;
+    std::size_t depth;
+  };
+  const Rule root = never();
+  for (std::vector<Node> pending = {{root, 0, static_cast<int>(sorted.size()), 0}};
+       !pending.empty();) {
+    const Node node = pending.back();
+    pending.pop_back();
+    for (int first = node.first, end = 0; first < node.end; first = end) {
+      const Spelling& spelling = sorted[first].spelling;
+      const auto agrees = [&](int other, std::size_t at) {
+        return at < spelling.size() && sorted[other].spelling[at] == spelling[at];
+      };
+      for (end = first + 1; end < node.end && agrees(end, node.depth);) ++end;
+
+      std::vector<Rule> parts;
+      std::size_t depth = node.depth;
+      while (agrees(end - 1, depth)) parts.push_back(symbol(spelling[depth++]));
+      parts.push_back(end == first + 1 ? sorted[first].rest : never());
+      if (end > first + 1) pending.push_back({parts.back(), first, end, depth});
+      const Rule branch = sequence(std::move(parts));
+      extend(node.choice, is_guarded ? add({Form::guard, {branch}, {}, first, end, 1}) : branch);
+    }
+  }
+  return root;
+}
+
+Rule Grammar::state(int distance, int max_length) {
+  return add({.form = Form::state, .min = distance, .max = max_length});
+}
+
+void Grammar::add_edge(Rule from, Rule character, Rule to) {
+  extend(from, character);
+  extend(from, to);
+}
+
+void Grammar::extend(Rule choice, Rule option) {
+  rules_[choice].parts.push_back(option);
+  ++num_parts_;
 }
 
 Rule Grammar::add(Definition definition) {
-  parts_ += 1 + definition.parts.size();
-  if (parts_ > max_parts) throw Error("the schemas are too large to enforce");
+  num_parts_ += definition.parts.size();
   rules_.push_back(std::move(definition));
   return static_cast<Rule>(rules_.size() - 1);
 }
 
-// A rule comes after its parts unless it is recursive, so few passes are needed.
+// Each rule that proves productive tells the rules that use it, so the time is linear.
 void Grammar::find_productive_rules() {
-  const auto is_productive = [&](Rule rule) { return rules_[rule].is_productive; };
-  for (bool changed = true; std::exchange(changed, false);) {
-    for (Definition& rule : rules_) {
-      if (rule.is_productive) continue;
-      switch (rule.form) {
-        case Form::set:
-          rule.is_productive = rule.set.any();
-          break;
-        case Form::sequence:
-          rule.is_productive = std::ranges::all_of(rule.parts, is_productive);
-          break;
-        case Form::choice:
-          rule.is_productive = std::ranges::any_of(rule.parts, is_productive);
-          break;
-        case Form::repeat:
-          rule.is_productive = rule.min == 0 || is_productive(rule.parts.front());
-          break;
-      }
-      changed |= rule.is_productive;
-    }
-  }
-}
-
-Matcher::Matcher(Grammar grammar, Rule rule)
-    : grammar_(std::move(grammar)), transition_cache_(transition_cache_slots) {
-  state_after({frame(rule, 0, done)});
-}
-
-Matcher::State Matcher::step(State state, Symbol symbol) {
-  Transition& recent =
-      transition_cache_[(std::size_t{symbols::count} * state + symbol) % transition_cache_slots];
-  if (recent.from == state && recent.symbol == symbol) return recent.to;
-
-  continuations_.clear();
-  for (const FrameId id : states_[state].waiting) {
-    if (grammar_[frames_[id].rule].set[symbol]) continuations_.push_back(frames_[id].parent);
-  }
-  std::ranges::sort(continuations_);
-  continuations_.erase(std::unique(continuations_.begin(), continuations_.end()),
-                       continuations_.end());
-  recent = {state, symbol, state_after(continuations_)};
-  return recent.to;
-}
-
-bool Matcher::takes_any_text(State state) {
-  if (const std::optional<bool> known = states_[state].takes_any_text) return *known;
-  Symbol byte = 0;
-  while (byte < 256 && next_symbols(state)[byte] && step(state, byte) == state) ++byte;
-  return states_[state].takes_any_text.emplace(byte == 256);
-}
-
-Matcher::FrameId Matcher::frame(Rule rule, int progress, FrameId parent) {
-  const auto [entry, is_new] =
-      frame_ids_.try_emplace({rule, progress, parent}, static_cast<FrameId>(frames_.size()));
-  if (is_new) frames_.push_back({rule, progress, parent});
-  return entry->second;
-}
-
-Matcher::State Matcher::state_after(const std::vector<FrameId>& continuations) {
-  if (const auto known = state_ids_.find(continuations); known != state_ids_.end())
-    return known->second;
-
-  const auto state = static_cast<State>(states_.size());
-  StateInfo info;
-  for (std::vector<FrameId> pending = continuations; !pending.empty();) {
-    const FrameId id = pending.back();
-    pending.pop_back();
-    if (++work_ > max_work)
-      throw Error("the schema is too ambiguous to enforce: too many alternatives begin alike");
-    if (id == done || std::exchange(frames_[id].visited_for, state) == state) continue;
-    const Grammar::Definition& rule = grammar_[frames_[id].rule];
-    if (rule.form == Form::set) {
-      info.waiting.push_back(id);
-      info.next |= rule.set;
-    } else {
-      descend(frames_[id], pending);
-    }
-  }
-  states_.push_back(std::move(info));
-  state_ids_.emplace(continuations, state);
-  return state;
-}
-
-/// Adds the frames that `from` leads to without taking a symbol.
-void Matcher::descend(Frame from, std::vector<FrameId>& pending) {
-  const Grammar::Definition& rule = grammar_[from.rule];
-  const auto enter = [&](Rule part, FrameId then) {
-    if (grammar_[part].is_productive) pending.push_back(frame(part, 0, then));
+  struct Use {
+    Rule user;
+    int next;  ///< another use of the same rule, or -1
   };
-  if (rule.form == Form::choice) {
-    for (const Rule option : rule.parts) enter(option, from.parent);
-  } else if (rule.form == Form::repeat) {
-    if (from.progress >= rule.min) pending.push_back(from.parent);
-    // With no upper limit, counting past the lower one would only make states differ.
-    const bool counts = rule.max != Grammar::unbounded || from.progress < rule.min;
-    if (from.progress < rule.max)
-      enter(rule.parts.front(), frame(from.rule, from.progress + (counts ? 1 : 0), from.parent));
-  } else if (rule.parts.empty()) {
-    pending.push_back(from.parent);
-  } else {
-    const bool is_last = from.progress + 1 == std::ssize(rule.parts);
-    enter(rule.parts[from.progress],
-          is_last ? from.parent : frame(from.rule, from.progress + 1, from.parent));
+  std::vector<Use> uses;
+  std::vector<int> first_use(rules_.size(), -1);
+  std::vector<int> lacking(rules_.size());
+  std::vector<Rule> found;
+  for (Rule rule = 0; rule < std::ssize(rules_); ++rule) {
+    lacking[rule] = rules_[rule].needs;
+    if (lacking[rule] == 0) {
+      found.push_back(rule);
+      continue;
+    }
+    for (const Rule part : rules_[rule].parts)
+      uses.push_back({rule, std::exchange(first_use[part], static_cast<int>(uses.size()))});
+  }
+  while (!found.empty()) {
+    const Rule rule = found.back();
+    found.pop_back();
+    rules_[rule].is_productive = true;
+    for (int use = first_use[rule]; use >= 0; use = uses[use].next) {
+      if (--lacking[uses[use].user] == 0) found.push_back(uses[use].user);
+    }
   }
 }
 

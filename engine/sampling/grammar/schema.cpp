@@ -3,259 +3,386 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
+#include <cmath>
 #include <locale>
-#include <map>
-#include <set>
 #include <span>
 #include <sstream>
-#include <string>
-#include <utility>
-#include <vector>
+#include <unordered_map>
 
-#include "carat/error.h"
-#include "engine/sampling/grammar/pattern.h"
+#include "engine/sampling/grammar/references.h"
 
 namespace carat {
 namespace {
 
-using Kind = Json::Kind;
+using namespace json_types;
 
-/// A set of the types below.
-using TypeSet = int;
+// Of schemas that apply to the same value through `$ref`, `allOf` and the like.
+constexpr int max_schema_height = 128;
 
-enum : TypeSet {
-  nulls = 1,
-  booleans = 2,
-  integers = 4,
-  fractions = 8,
-  strings = 16,
-  arrays = 32,
-  objects = 64,
-  all_types = 127
-};
-
-constexpr TypeSet numbers = integers | fractions;
-constexpr std::size_t max_exclusive = 256;  // as every pair is compared
-
+/// A keyword that restricts values. All others are annotations.
 struct Assertion {
   std::string_view keyword;
   TypeSet takes;
-  TypeSet applies_to = 0;
+  TypeSet applies_to = all;
+  int first_draft = 4;  ///< 2019-09 counts as 8, and 2020-12 as 9
+  int last_draft = 9;
 };
 
 constexpr TypeSet a_schema = objects | booleans;
 constexpr Assertion assertions[] = {
     {"$ref", strings},
+    {"$dynamicRef", strings},
+    {"$recursiveRef", strings},
     {"allOf", arrays},
     {"anyOf", arrays},
     {"oneOf", arrays},
-    {"const", all_types},
+    {"not", a_schema},
+    {"if", a_schema, all, 7},
+    {"const", all, all, 6},
     {"enum", arrays},
     {"type", strings | arrays},
     {"properties", objects, objects},
-    {"required", arrays, objects},
+    {"patternProperties", objects, objects},
     {"additionalProperties", a_schema, objects},
-    {"items", a_schema, arrays},
-    {"prefixItems", arrays, arrays},
+    {"unevaluatedProperties", a_schema, objects},
+    {"propertyNames", a_schema, objects, 6},
+    {"required", arrays, objects},
+    {"minProperties", integers, objects},
+    {"maxProperties", integers, objects},
+    {"dependencies", objects, objects, 4, 7},
+    {"dependentRequired", objects, objects, 8},
+    {"dependentSchemas", objects, objects, 8},
+    {"items", a_schema | arrays, arrays},
+    {"prefixItems", arrays, arrays, 9},
+    {"unevaluatedItems", a_schema, arrays},
+    {"contains", a_schema, arrays},
+    {"uniqueItems", booleans, arrays},
     {"minItems", integers, arrays},
     {"maxItems", integers, arrays},
     {"minLength", integers, strings},
     {"maxLength", integers, strings},
     {"pattern", strings, strings},
-    {"format", strings},
+    {"format", strings, strings},
     {"minimum", numbers, numbers},
     {"maximum", numbers, numbers},
-    {"exclusiveMinimum", numbers, numbers},
-    {"exclusiveMaximum", numbers, numbers},
+    {"exclusiveMinimum", numbers | booleans, numbers},
+    {"exclusiveMaximum", numbers | booleans, numbers},
+    {"multipleOf", numbers, numbers},
 };
-
-// clang-format off
-constexpr std::string_view annotations[] = {
-    "$comment", "$defs", "$id", "$schema", "contentEncoding", "contentMediaType", "default",
-    "definitions", "deprecated", "description", "discriminator", "example", "examples", "nullable",
-    "readOnly", "title", "writeOnly",
-};
-// clang-format on
 
 constexpr std::pair<std::string_view, TypeSet> type_names[] = {
     {"null", nulls},     {"boolean", booleans}, {"integer", integers}, {"number", numbers},
     {"string", strings}, {"array", arrays},     {"object", objects}};
 
-TypeSet type_of(const Json& value) {
-  if (value.is(Kind::number))
-    return value.text.find_first_of(".e") == std::string::npos ? integers : fractions;
-  constexpr TypeSet by_kind[] = {nulls, booleans, 0, strings, arrays, objects};
-  return by_kind[static_cast<int>(value.kind)];
+/// Is thrown for a keyword that cannot be enforced.
+struct Refusal {
+  std::string_view why;
+};
+
+int draft_of(const Json& document) {
+  const std::string& uri = document["$schema"].text;
+  for (int draft = 3; draft <= 7; ++draft) {
+    if (uri.find(fmt::format("/draft-0{}/", draft)) != std::string::npos) return draft;
+  }
+  return uri.find("/2019-09/") != std::string::npos ? 8 : 9;
 }
 
-const Assertion* find_assertion(std::string_view keyword) {
-  const Assertion* found = std::ranges::find(assertions, keyword, &Assertion::keyword);
-  return found == std::end(assertions) ? nullptr : found;
-}
-
-/// Also true for two keywords that generators write with a value that restricts nothing.
-bool is_annotation(const Json& keyword) {
+/// Generators write these, and they restrict nothing.
+bool is_idle(const Json& keyword) {
+  if (keyword.key == "required") return keyword.is(Json::Kind::null);
   if (keyword.key == "uniqueItems") return keyword.is_false();
-  if (keyword.key == "propertyNames")
-    return keyword.items.size() == 1 && keyword["type"].text == "string";
-  return keyword.key.starts_with("x-") || std::ranges::count(annotations, keyword.key) > 0;
+  if (keyword.key == "format") return !format_pattern(keyword.text);
+  return keyword.key.starts_with("unevaluated") && keyword.is_true();
 }
 
-/// Returns 0 if a name is unknown.
 TypeSet named_types(const Json& type) {
   TypeSet types = 0;
-  for (const Json& name : type.is(Kind::array) ? std::span(type.items) : std::span(&type, 1)) {
+  for (const Json& name : type.is_scalar() ? std::span(&type, 1) : std::span(type.items)) {
     const auto* known =
         std::ranges::find(type_names, name.text, &std::pair<std::string_view, TypeSet>::first);
-    if (known == std::end(type_names)) return 0;
+    if (known == std::end(type_names)) throw Refusal{"names an unknown type"};
     types |= known->second;
   }
   return types;
 }
 
-/// Honours OpenAPI's `nullable`, which the chat template shows to the model.
-TypeSet allowed_types(const Json& schema) {
-  const Json* type = schema.find("type");
-  if (type == nullptr) return all_types;
-  return named_types(*type) | (schema["nullable"].is_true() ? nulls : 0);
+int count_of(const Json& keyword) {
+  const long double value = number_of(keyword);
+  if (value < 0) throw Refusal{"must not be negative"};
+  return static_cast<int>(std::min<long double>(value, Grammar::unbounded));
 }
 
-/// Returns the only value that the schema allows, if that is a string, an integer or a boolean.
-const Json* constant_of(const Json& schema) {
-  const Json* value =
-      schema["enum"].items.size() == 1 ? schema["enum"].items.data() : schema.find("const");
-  return value != nullptr && (type_of(*value) & (strings | integers | booleans)) ? value : nullptr;
-}
-
-bool differ_in_constant(const Json& a, const Json& b) {
-  const Json* first = constant_of(a);
-  const Json* second = constant_of(b);
-  return first != nullptr && second != nullptr && first->text != second->text;
-}
-
-bool are_exclusive(const Json& a, const Json& b) {
-  const TypeSet common = allowed_types(a) & allowed_types(b);
-  if (common == 0 || differ_in_constant(a, b)) return true;
-  return common == objects && std::ranges::any_of(a["required"].items, [&](const Json& name) {
-           return differ_in_constant(a["properties"][name.text], b["properties"][name.text]) &&
-                  std::ranges::count(b["required"].items, name.text, &Json::text) > 0;
-         });
-}
-
-/// The keywords of one or more schemas that a value must satisfy together. It points into them.
-class Keywords {
- public:
-  /// Is called for a keyword that cannot be enforced. Unless it throws, the keyword is ignored.
-  using Refuse = std::function<void(std::string_view keyword, std::string_view why)>;
-
-  explicit Keywords(TypeSet types = all_types) : types_(types) {}
-
-  void add(const Json& schema, const Refuse& refuse);
-
-  /// Whether any value will do.
-  bool empty() const;
-
-  // These leave out `type` and `required`, which add up across schemas.
-  const Json* find(std::string_view keyword) const;
-  const Json* remove(std::string_view keyword);
-  const Json* any() const { return others_.empty() ? nullptr : others_.front(); }
-
-  TypeSet types() const { return types_; }
-  /// Without a `type`, returns the types that other keywords imply: `properties` means an object.
-  TypeSet likely_types() const;
-  std::set<std::string_view> required() const;
-
- private:
-  bool conflicts(const Json& keyword, std::size_t earlier) const;
-
-  TypeSet types_;
-  std::vector<const Json*> required_;
-  std::vector<const Json*> others_;
-};
-
-void Keywords::add(const Json& schema, const Refuse& refuse) {
-  if (schema.is_false()) types_ = 0;
-  const std::size_t earlier = others_.size();
-  for (const Json& keyword : schema.items) {
-    if (is_annotation(keyword)) continue;
-    const Assertion* assertion = find_assertion(keyword.key);
-    if (assertion == nullptr) {
-      refuse(keyword.key, "is not a supported keyword");
-    } else if ((type_of(keyword) & assertion->takes) == 0) {
-      refuse(keyword.key, "has a value of the wrong type");
-    } else if (keyword.key == "type") {
-      const bool is_known = named_types(keyword) != 0;
-      if (!is_known) refuse(keyword.key, "names an unknown type");
-      types_ &= is_known ? allowed_types(schema) : all_types;
-    } else if (keyword.key == "required") {
-      required_.push_back(&keyword);
-    } else if (conflicts(keyword, earlier)) {
-      refuse(keyword.key, "is not supported both beside and inside $ref, allOf, anyOf or oneOf");
-    } else {
-      others_.push_back(&keyword);
-    }
-  }
-}
-
-/// `additionalProperties` and `items` mean "the rest" of their own schema, and of no other.
-bool Keywords::conflicts(const Json& keyword, std::size_t earlier) const {
-  const auto family = [](std::string_view key) {
-    return key == "additionalProperties" ? "properties" : key == "prefixItems" ? "items" : key;
-  };
-  return std::ranges::any_of(std::span(others_).first(earlier), [&](const Json* other) {
-    return family(other->key) == family(keyword.key);
-  });
-}
-
-bool Keywords::empty() const { return types_ == all_types && required_.empty() && others_.empty(); }
-
-const Json* Keywords::find(std::string_view keyword) const {
-  const auto found = std::ranges::find(others_, keyword, &Json::key);
-  return found == others_.end() ? nullptr : *found;
-}
-
-const Json* Keywords::remove(std::string_view keyword) {
-  const Json* found = find(keyword);
-  std::erase(others_, found);
-  return found;
-}
-
-TypeSet Keywords::likely_types() const {
-  TypeSet implied = required_.empty() ? 0 : objects;
-  for (const Json* keyword : others_) implied |= find_assertion(keyword->key)->applies_to;
-  return types_ == all_types && implied != 0 ? implied : types_;
-}
-
-std::set<std::string_view> Keywords::required() const {
-  std::set<std::string_view> names;
-  for (const Json* list : required_) {
-    for (const Json& name : list->items) names.insert(name.text);
+std::vector<std::string_view> names_in(const Json& list) {
+  std::vector<std::string_view> names;
+  for (const Json& name : list.items) {
+    if (!name.is(Json::Kind::string)) throw Refusal{"must hold only strings"};
+    names.emplace_back(name.text);
   }
   return names;
 }
 
-/// Whether it is evident that no value satisfies two of the schemas, which are parts of `root`.
-bool are_exclusive(std::span<const Json> schemas, const Json& root) {
-  if (schemas.size() > max_exclusive) return false;
-  std::vector<const Json*> seen;
-  for (const Json& given : schemas) {
-    const Json* target = root.follow(given["$ref"].text);
-    const Json& schema = target != nullptr ? *target : given;
-    if (!std::ranges::all_of(seen,
-                             [&](const Json* other) { return are_exclusive(schema, *other); }))
-      return false;
-    seen.push_back(&schema);
+class SchemaReader {
+ public:
+  SchemaReader(const Json& document, SchemaPool& pool)
+      : document_(document),
+        pool_(pool),
+        draft_(draft_of(document)),
+        has_draft_(document.find("$schema") != nullptr),
+        references_(document, draft_ <= 4 ? "id" : "$id") {}
+
+  const Schema& read_all() {
+    Schema& root = *entry_for(document_).schema;
+    for (unread_ = {&document_}; !unread_.empty();) {
+      const Json* next = unread_.back();
+      unread_.pop_back();
+      read(*next);
+    }
+    if (draft_ == 3)
+      root.unsupported.push_back({&document_["$schema"], "is older than draft 4", all});
+    return root;
   }
-  return true;
+
+ private:
+  struct Entry {
+    Schema* schema = nullptr;
+    bool is_begun = false;
+    bool is_read = false;
+    int height = 0;
+  };
+
+  Entry& entry_for(const Json& json) {
+    Entry& entry = entries_[&json];
+    if (entry.schema == nullptr) entry.schema = &pool_.add({.source = &json});
+    return entry;
+  }
+
+  /// Returns the schema for a member or an item. It is read later, so references do not recurse.
+  const Schema* inner(const Json& json) {
+    if (json.is_false()) return pool_.never();
+    unread_.push_back(&json);
+    return entry_for(json).schema;
+  }
+
+  /// Returns a schema for the same value as the one being read. Nothing satisfies a circle of them.
+  const Schema* in_place(const Json& json) {
+    const Entry& entry = entry_for(json);
+    if (entry.is_begun && !entry.is_read) return pool_.never();
+    if (std::ssize(open_) < max_schema_height) read(json);
+    if (!entry.is_read || entry.height >= max_schema_height) throw Refusal{"is too deeply nested"};
+    open_.back()->height = std::max(open_.back()->height, entry.height + 1);
+    return entry.schema;
+  }
+
+  std::vector<const Schema*> all_in_place(const Json& list) {
+    std::vector<const Schema*> schemas;
+    for (const Json& item : list.items) schemas.push_back(in_place(item));
+    return schemas;
+  }
+
+  void read(const Json& json) {
+    Entry& entry = entry_for(json);
+    if (std::exchange(entry.is_begun, true)) return;
+    open_.push_back(&entry);
+    if (json.is(Json::Kind::object)) {
+      read_keywords(json, *entry.schema);
+    } else if (json.is_false()) {
+      entry.schema->types = 0;
+    } else if (!json.is_true()) {
+      entry.schema->unsupported.push_back(
+          {&json, "must hold a schema: an object or a boolean", all});
+    }
+    open_.pop_back();
+    entry.is_read = true;
+  }
+
+  void read_keywords(const Json& json, Schema& own) {
+    Schema* foreign = nullptr;
+    // Up to draft 7, `$ref` hides the keywords beside it.
+    const bool is_only_reference = draft_ <= 7 && json.find("$ref") != nullptr;
+    for (const Json& keyword : json.items) {
+      const Assertion* assertion = std::ranges::find(assertions, keyword.key, &Assertion::keyword);
+      if (assertion == std::end(assertions) || is_idle(keyword)) continue;
+      if (is_only_reference && keyword.key != "$ref") continue;
+      const bool is_foreign = draft_ < assertion->first_draft || draft_ > assertion->last_draft;
+      if (is_foreign && foreign == nullptr)
+        own.from_other_drafts = foreign = &pool_.add({.source = &json});
+      Schema& schema = is_foreign ? *foreign : own;
+      if (assertion->applies_to != all) schema.constrained_types |= assertion->applies_to;
+
+      const auto refuse = [&](std::string_view why) {
+        schema.unsupported.push_back({&keyword, why, assertion->applies_to});
+      };
+      try {
+        if ((types_of(keyword) & assertion->takes) == 0)
+          throw Refusal{"has a value of the wrong type"};
+        if (assertion->applies_to == all) read_general(keyword, json, schema);
+        if (assertion->applies_to == objects) read_for_objects(keyword, schema);
+        if (assertion->applies_to == arrays) read_for_arrays(keyword, json, schema);
+        if (assertion->applies_to == strings) read_for_strings(keyword, schema);
+        if (assertion->applies_to == numbers) read_for_numbers(keyword, json, schema.numbers);
+      } catch (const Refusal& refusal) {
+        refuse(refusal.why);
+      } catch (const UnsupportedPattern&) {
+        refuse("has a back-reference, a lookaround or other syntax that is not supported");
+      } catch (const TooComplex&) {
+        refuse("is too large to enforce");
+      }
+    }
+
+    // These mean "the rest", which is unknown if the keyword before them is passed over.
+    for (const Schema::Unsupported& skipped : own.unsupported) {
+      const std::string& key = skipped.keyword->key;
+      if (key == "properties" || key == "patternProperties") own.other_properties = nullptr;
+      if (key == "prefixItems") own.other_items = nullptr;
+    }
+  }
+
+  void read_general(const Json& keyword, const Json& json, Schema& schema) {
+    const std::string& key = keyword.key;
+    if (key == "type") {
+      // OpenAPI has `nullable` and no `$schema`. The chat template shows it to the model.
+      schema.types = named_types(keyword) | (!has_draft_ && json["nullable"].is_true() ? nulls : 0);
+    } else if (key == "const" || key == "enum") {
+      ValueSet values;
+      for (const Json& value : key == "enum" ? std::span(keyword.items) : std::span(&keyword, 1)) {
+        std::string spelling = canonical_spelling(value);
+        if (!schema.values || schema.values->contains(spelling))
+          values.emplace(std::move(spelling), &value);
+      }
+      schema.values = std::move(values);
+    } else if (key == "$ref") {
+      const Json* target = references_.target(keyword);
+      if (target == nullptr) throw Refusal{"must point to a part of the same schema"};
+      schema.all_of.push_back(in_place(*target));
+    } else if (key == "allOf") {
+      for (const Schema* part : all_in_place(keyword)) schema.all_of.push_back(part);
+    } else if (key == "anyOf" || key == "oneOf") {
+      schema.unions.push_back({&keyword, all_in_place(keyword), key == "oneOf"});
+    } else if (key == "not") {
+      schema.negations.push_back({&keyword, in_place(keyword)});
+    } else if (key == "if") {
+      read_condition(keyword, json, schema);
+    } else {
+      throw Refusal{"is not a supported keyword"};
+    }
+  }
+
+  void read_condition(const Json& keyword, const Json& json, Schema& schema) {
+    if (!json.find("then") && !json.find("else")) return;
+    const Schema* condition = in_place(keyword);
+    Schema& holds = pool_.add({.all_of = {condition}});
+    Schema& fails = pool_.add({.negations = {{&keyword, condition}}});
+    if (const Json* then = json.find("then")) holds.all_of.push_back(in_place(*then));
+    if (const Json* otherwise = json.find("else")) fails.all_of.push_back(in_place(*otherwise));
+    schema.unions.push_back({&keyword, {&holds, &fails}});
+  }
+
+  void read_for_objects(const Json& keyword, Schema& schema) {
+    const std::string& key = keyword.key;
+    if (key == "properties") {
+      for (const Json& property : keyword.items) {
+        schema.properties[property.key] = inner(property);
+        schema.property_order.emplace_back(property.key);
+      }
+    } else if (key == "patternProperties") {
+      for (const Json& property : keyword.items)
+        schema.pattern_properties.emplace_back(pool_.pattern(property.key), inner(property));
+    } else if (key == "additionalProperties") {
+      schema.other_properties = inner(keyword);
+      schema.invites_other_members = !keyword.is_false();
+    } else if (key == "propertyNames") {
+      schema.property_names = inner(keyword);
+    } else if (key == "required") {
+      schema.required = names_in(keyword);
+    } else if (key == "minProperties" || key == "maxProperties") {
+      (key == "minProperties" ? schema.num_members.min : schema.num_members.max) =
+          count_of(keyword);
+    } else if (key.starts_with("depende")) {
+      for (const Json& dependency : keyword.items) read_dependency(keyword, dependency, schema);
+    } else {
+      throw Refusal{"is not a supported keyword"};
+    }
+  }
+
+  /// Either the member is absent, or it is there with all that depends on it.
+  void read_dependency(const Json& keyword, const Json& dependency, Schema& schema) {
+    const Schema& absent =
+        pool_.add({.constrained_types = objects, .properties = {{dependency.key, pool_.never()}}});
+    Schema& present = pool_.add({.constrained_types = objects});
+    if (dependency.is(Json::Kind::array)) {
+      present.required = names_in(dependency);
+    } else {
+      present.all_of = {in_place(dependency)};
+    }
+    present.required.insert(present.required.begin(), dependency.key);
+    schema.unions.push_back({&keyword, {&absent, &present}});
+  }
+
+  void read_for_arrays(const Json& keyword, const Json& json, Schema& schema) {
+    const std::string& key = keyword.key;
+    if (key == "prefixItems" || (key == "items" && keyword.is(Json::Kind::array))) {
+      schema.first_items.clear();
+      for (const Json& item : keyword.items) schema.first_items.push_back(inner(item));
+      const Json* others = json.find("additionalItems");
+      if (key == "items" && others != nullptr) schema.other_items = inner(*others);
+    } else if (key == "items") {
+      schema.other_items = inner(keyword);
+    } else if (key == "uniqueItems") {
+      schema.unique_items = &keyword;
+    } else if (key == "minItems" || key == "maxItems") {
+      (key == "minItems" ? schema.num_items.min : schema.num_items.max) = count_of(keyword);
+    } else {
+      throw Refusal{"is not a supported keyword"};
+    }
+  }
+
+  void read_for_strings(const Json& keyword, Schema& schema) {
+    if (keyword.key == "pattern") {
+      schema.pattern = pool_.pattern(keyword.text);
+    } else if (keyword.key == "format") {
+      schema.format = pool_.pattern(format_pattern(keyword.text).value_or(""));
+    } else {
+      (keyword.key == "minLength" ? schema.length.min : schema.length.max) = count_of(keyword);
+    }
+  }
+
+  static void read_for_numbers(const Json& keyword, const Json& json, NumberRange& range) {
+    if (keyword.is(Json::Kind::boolean)) return;  // in draft 4, it qualifies the bound beside it
+    const long double value = number_of(keyword);
+    if (keyword.key == "multipleOf") {
+      if (value < 1 || value > NumberRange::max_divisor || value != std::floor(value))
+        throw Refusal{"is supported only for an integer from 1 to 1,024"};
+      range.divisor = static_cast<int>(value);
+      return;
+    }
+    const bool is_min = keyword.key.ends_with("inimum");
+    const bool is_exclusive = keyword.key.starts_with("exclusive") ||
+                              json[is_min ? "exclusiveMinimum" : "exclusiveMaximum"].is_true();
+    is_min ? range.raise_min({value, is_exclusive}) : range.lower_max({value, is_exclusive});
+  }
+
+  const Json& document_;
+  SchemaPool& pool_;
+  int draft_;
+  bool has_draft_;
+  References references_;
+  std::unordered_map<const Json*, Entry> entries_;
+  std::vector<const Json*> unread_;
+  std::vector<Entry*> open_;  ///< the schemas that are being read, outermost first
+};
+
+}  // namespace
+
+TypeSet types_of(const Json& value) {
+  constexpr TypeSet by_kind[] = {nulls, booleans, integers, strings, arrays, objects};
+  if (!value.is(Json::Kind::number) || value.text.find_first_of(".e") == std::string::npos)
+    return by_kind[static_cast<int>(value.kind)];
+  const long double number = number_of(value);
+  return number == std::floor(number) ? numbers : fractions;
 }
 
-// Both count what references and alternatives expand to.
-constexpr int max_depth = 256;
-constexpr int max_visits = 1 << 16;
-
-/// libc++ has no `from_chars` for long double, and `strtold` depends on the locale.
-long double to_number(const Json& number) {
+// libc++ has no `from_chars` for long double, and `strtold` depends on the locale.
+long double number_of(const Json& number) {
   std::istringstream text(number.text);
   text.imbue(std::locale::classic());
   long double value = 0;
@@ -263,187 +390,22 @@ long double to_number(const Json& number) {
   return value;
 }
 
-class SchemaCompiler {
- public:
-  SchemaCompiler(ValueRules& value_rules, const Json& root, const SchemaOptions& options)
-      : value_rules_(value_rules),
-        grammar_(value_rules.grammar()),
-        root_(root),
-        options_(options) {}
+std::string canonical_spelling(const Json& value) {
+  if (value.is(Json::Kind::string)) return fmt::format("{}\"{}", value.text.size(), value.text);
+  if (value.is_scalar())
+    return types_of(value) == numbers ? fmt::format("{:.0f}", number_of(value) + 0.0L) : value.text;
+  std::vector<std::string> items;
+  items.reserve(value.items.size());
+  for (const Json& item : value.items)
+    items.push_back(fmt::format("{}\"{}{},", item.key.size(), item.key, canonical_spelling(item)));
+  if (value.is(Json::Kind::object)) std::sort(items.begin(), items.end());
+  std::string spelling = value.is(Json::Kind::object) ? "{" : "[";
+  for (const std::string& item : items) spelling += item;
+  return spelling + ")";
+}
 
-  Rule value(const Json& schema) { return intersection(Keywords(), schema); }
-
-  /// Matches values that satisfy both the keywords and the schema.
-  Rule intersection(Keywords keywords, const Json& schema) {
-    if (!schema.is(Kind::object) && !schema.is(Kind::boolean))
-      fail(schema.key, "must hold a schema: an object or a boolean");
-    if (++visits_ > max_visits || ++depth_ > max_depth)
-      throw Error(fmt::format("{}: too large or too deeply nested to enforce", options_.name));
-    keywords.add(schema, [&](std::string_view key, std::string_view why) { refuse(key, why); });
-    const Rule rule = combined(keywords);
-    --depth_;
-    return rule;
-  }
-
- private:
-  [[noreturn]] void fail(std::string_view key, std::string_view why) const {
-    throw Error(fmt::format("{}: '{}' {}", options_.name, key, why));
-  }
-
-  /// If it returns, the keyword is to be ignored.
-  void refuse(std::string_view key, std::string_view why) const {
-    if (options_.strict) fail(key, why);
-  }
-
-  /// Takes the keywords that bring in other schemas one at a time.
-  Rule combined(Keywords keywords) {
-    if (const Json* reference = keywords.remove("$ref")) {
-      const Json* target = root_.follow(reference->text);
-      if (target == nullptr) fail("$ref", "must point to a part of the same schema");
-      return keywords.empty() ? reference_rule(*target) : intersection(keywords, *target);
-    }
-    if (const Json* all = keywords.remove("allOf")) {
-      if (all->items.size() == 1) return intersection(keywords, all->items.front());
-      refuse("allOf", "is supported only with one schema");
-    }
-    for (const char* key : {"anyOf", "oneOf"}) {
-      const Json* options = keywords.remove(key);
-      if (options == nullptr) continue;
-      if (options->key == "oneOf" && !are_exclusive(options->items, root_))
-        refuse(key, "is supported only if the schemas differ in type, or in a required constant");
-      std::vector<Rule> rules;
-      for (const Json& option : options->items) rules.push_back(intersection(keywords, option));
-      return grammar_.choice(rules);
-    }
-    return keywords.find("const") || keywords.find("enum") ? enumerated(keywords) : typed(keywords);
-  }
-
-  Rule reference_rule(const Json& schema) {
-    if (const auto known = reference_rules_.find(&schema); known != reference_rules_.end())
-      return known->second;
-    const Rule itself = reference_rules_[&schema] = grammar_.never();
-    const Rule rule = value(schema);
-    grammar_.extend(itself, rule);
-    return reference_rules_[&schema] = rule;
-  }
-
-  Rule enumerated(Keywords keywords) {
-    const Json* constant = keywords.remove("const");
-    const std::span<const Json> values =
-        constant != nullptr ? std::span(constant, 1) : keywords.remove("enum")->items;
-    if (const Json* other = keywords.any())
-      refuse(other->key, "is not supported beside 'enum' or 'const'");
-
-    std::vector<Rule> rules;
-    for (const Json& option : values) {
-      if ((type_of(option) & keywords.types()) != 0) rules.push_back(value_rules_.literal(option));
-    }
-    return grammar_.choice(rules);
-  }
-
-  Rule typed(const Keywords& keywords) {
-    if (keywords.empty()) return value_rules_.any_value();
-    const TypeSet types = keywords.likely_types();
-    std::vector<Rule> rules;
-    if (types & objects) rules.push_back(object(keywords));
-    if (types & arrays) rules.push_back(array(keywords));
-    if (types & strings) rules.push_back(value_rules_.string(string(keywords)));
-    if (types & integers) {
-      rules.push_back(
-          number(grammar_, {!(types & fractions), bound(keywords, 1), bound(keywords, -1)}));
-    }
-    if (types & booleans)
-      rules.insert(rules.end(), {grammar_.text("true"), grammar_.text("false")});
-    if (types & nulls) rules.push_back(grammar_.text("null"));
-    return grammar_.choice(rules);
-  }
-
-  Rule value_or_any(const Json* schema) {
-    return schema ? value(*schema) : value_rules_.any_value();
-  }
-
-  Rule object(const Keywords& keywords) {
-    const Json* properties = keywords.find("properties");
-    const Json* others = keywords.find("additionalProperties");
-    std::set<std::string_view> required = keywords.required();
-    const bool is_map = properties == nullptr || (properties->items.empty() && others != nullptr);
-    if (is_map && required.empty()) return value_rules_.map(value_or_any(others));
-
-    std::vector<ValueRules::Member> members;
-    if (properties != nullptr) {
-      for (const Json* property : value_rules_.order(*properties))
-        members.push_back({property->key, value(*property), required.erase(property->key) > 0});
-    }
-    for (const std::string_view key : required)
-      members.push_back({key, value_or_any(others), true});
-    return value_rules_.object(members);
-  }
-
-  Rule array(const Keywords& keywords) {
-    std::vector<Rule> first;
-    if (const Json* prefix = keywords.find("prefixItems")) {
-      for (const Json& item : prefix->items) first.push_back(value(item));
-    }
-    return value_rules_.array(first, value_or_any(keywords.find("items")),
-                              count(keywords, "minItems", 0),
-                              count(keywords, "maxItems", Grammar::unbounded));
-  }
-
-  Rule string(const Keywords& keywords) {
-    const int min = count(keywords, "minLength", 0);
-    const int max = count(keywords, "maxLength", Grammar::unbounded);
-    const Json* format = keywords.find("format");
-    std::optional<std::string> pattern = format ? format_pattern(format->text) : std::nullopt;
-    if (const Json* given = keywords.find("pattern")) pattern = given->text;
-    if (pattern) {
-      const std::optional<Rule> rule = pattern_rule(value_rules_, *pattern);
-      if (!rule)
-        refuse("pattern", "has a lookaround, a back-reference or other unsupported syntax");
-      if (rule && (min > 0 || max != Grammar::unbounded))
-        refuse(min > 0 ? "minLength" : "maxLength",
-               "is not supported beside 'pattern' or 'format'");
-      if (rule) return *rule;
-    }
-    return grammar_.repeat(value_rules_.any_character(), min, max);
-  }
-
-  int count(const Keywords& keywords, std::string_view key, int fallback) const {
-    const Json* given = keywords.find(key);
-    if (given == nullptr) return fallback;
-    const long double value = to_number(*given);
-    if (value < 0) fail(key, "must not be negative");
-    return static_cast<int>(std::min<long double>(value, Grammar::unbounded));
-  }
-
-  /// Returns the tighter of the lower bounds if `sign` is 1, and of the upper ones if it is -1.
-  static std::optional<Bound> bound(const Keywords& keywords, int sign) {
-    const Json* inclusive = keywords.find(sign > 0 ? "minimum" : "maximum");
-    const Json* exclusive = keywords.find(sign > 0 ? "exclusiveMinimum" : "exclusiveMaximum");
-    if (exclusive && (!inclusive || sign * to_number(*exclusive) >= sign * to_number(*inclusive)))
-      return Bound{to_number(*exclusive), true};
-    if (inclusive != nullptr) return Bound{to_number(*inclusive), false};
-    return {};
-  }
-
-  ValueRules& value_rules_;
-  Grammar& grammar_;
-  const Json& root_;
-  SchemaOptions options_;
-  std::map<const Json*, Rule> reference_rules_;
-  int depth_ = 0;
-  int visits_ = 0;
-};
-
-}  // namespace
-
-Rule schema_rule(ValueRules& value_rules, const Json& schema, const SchemaOptions& options) {
-  if (!schema.is(Kind::object) && !schema.is(Kind::boolean))
-    throw Error(fmt::format("{}: expected a JSON object", options.name));
-  const TypeSet types = schema.find("type") ? named_types(schema["type"]) : all_types;
-  if (options.is_object && types != 0 && (types & objects) == 0)
-    throw Error(fmt::format("{}: 'type' must be 'object', as arguments have names", options.name));
-  return SchemaCompiler(value_rules, schema, options)
-      .intersection(Keywords(options.is_object ? objects : all_types), schema);
+const Schema& read_schema(const Json& document, SchemaPool& pool) {
+  return SchemaReader(document, pool).read_all();
 }
 
 }  // namespace carat

@@ -1,30 +1,18 @@
 // Grammar rules for JSON values: strings, numbers, arrays and objects.
 #pragma once
 
-#include <optional>
+#include <map>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
+#include "engine/sampling/grammar/automaton.h"
 #include "engine/sampling/grammar/grammar.h"
+#include "engine/sampling/grammar/number_rules.h"
 #include "engine/text/json.h"
 
 namespace carat {
-
-struct Bound {
-  long double value = 0;
-  bool is_exclusive = false;
-};
-
-struct NumberRange {
-  bool is_integer = false;
-  std::optional<Bound> min = {};
-  std::optional<Bound> max = {};
-};
-
-/// Returns a rule for numbers in the range, with at most 18 digits before the point. Those of a
-/// bounded range have at most 12 after it, and no exponent.
-Rule number(Grammar& grammar, const NumberRange& range);
 
 /// Makes rules for values in the syntax of JSON or of tool calls (see tool_format.h). White space
 /// is bounded, and allowed only where it is usual, or a model could write it for ever.
@@ -43,39 +31,46 @@ class ValueRules {
 
   Grammar& grammar() const { return grammar_; }
 
-  /// Returns an object's members in the order in which a model writes them.
-  std::vector<const Json*> order(const Json& object) const;
-
-  // These match what stands between the quotes of a string.
-  Rule any_character() const { return any_character_; }
-  Rule character(const SymbolSet& ascii, bool or_any_other);
-  Rule characters(std::string_view text);
-
-  Rule string(Rule inside) { return grammar_.sequence({quote_, inside, quote_}); }
-  Rule literal(const Json& value);
   Rule any_value() const { return any_value_; }
+  Rule any_object() const { return any_object_; }
+
+  Rule number(const NumberRange& range);
+  Rule string(int min_length, int max_length);
+  Rule string(const Automaton& texts, int max_length);
+  /// Matches one of the values.
+  Rule literals(std::span<const Json* const> values);
 
   /// Matches `min` to `max` items: those of `first`, and after them `rest`.
   Rule array(std::span<const Rule> first, Rule rest, int min, int max);
-  /// Matches an object with these members, in this order.
-  Rule object(std::span<const Member> members);
-  /// Matches an object with any keys, and with such values.
-  Rule map(Rule value);
+  /// Matches an array of `min` to `max` of these scalars, each at most once.
+  Rule distinct_array(std::span<const Json* const> values, int min, int max);
+
+  /// Matches an object of `min` to `max` members: each of these at most once, and any `other`.
+  Rule object(std::span<const Member> members, Rule other, int min, int max);
+  /// Matches a member with one of the keys, or with any key if they are null.
+  Rule other_member(const Automaton* keys, Rule value);
 
  private:
-  Rule key(std::string_view name);
-  Rule enclose(char open, Rule inside, char close, bool may_be_empty);
+  Rule character(const CharacterSet& set);
+  Rule text(const Automaton& texts, int max_length);
+  Rule structured_literal(const Json& value);
+  Spelling spelling(const Json& scalar) const;
+  Spelling quoted_spelling(std::string_view text) const;
+  Rule list(const std::vector<Grammar::Entry>& entries, Rule other, int min, int max);
+  Rule enclose(Symbol open, Rule inside, Symbol close);
+  Rule quoted(Rule inside) { return enclose(quote_, inside, quote_); }
 
   Grammar& grammar_;
   Syntax syntax_;
-  Rule quote_;
+  Symbol quote_;
+  Rule space_;
   Rule white_space_;
   Rule comma_;
-  Rule colon_;
-  Rule non_ascii_;
-  Rule any_character_;
   Rule any_key_;
+  Rule any_object_;
   Rule any_value_;
+  std::map<std::vector<CharacterSet::Range>, Rule> characters_;
+  std::map<std::tuple<int, long double, bool, long double, bool>, Rule> numbers_;
 };
 
 }  // namespace carat

@@ -63,6 +63,8 @@ TEST_CASE_METHOD(Formats, "every name in a schema is shown, however it is reache
        "a:{anyOf:[{properties:{b:{type:``}},type:``},{type:`STRING`}],type:``}"},
       {R"({"properties":{"a":{"$ref":"#/$defs/N"}},"$defs":{"N":{"type":"object","properties":{"next":{"$ref":"#/$defs/N"}}}}})",
        "a:{properties:{next:{properties:{},type:`OBJECT`}},type:`OBJECT`}"},
+      {R"({"allOf":[{"properties":{"a":{}},"required":["a"]},{"properties":{"b":{}},"required":["b"]}]})",
+       "{properties:{a:{type:``},b:{type:``}},required:[`a`,`b`],type:`OBJECT`}"},
       {"", "declaration:f{description:``}<tool|>"},
   }));
   const Tokens prompt = format.prompt({}, {.tools = {{"f", "", schema}}});

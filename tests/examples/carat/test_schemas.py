@@ -17,6 +17,9 @@ PROPERTIES = {
     "day": {"type": "string", "format": "date"},
     "id": {"type": "string", "format": "uuid"},
     "pair": {"type": "array", "prefixItems": [{"type": "boolean"}, SHORT], "maxItems": 2},
+    "name": {"type": "string", "pattern": r"^\S+[а-я]$", "minLength": 3, "maxLength": 6},
+    "set": {"items": {"enum": [1, 12, "a"]}, "uniqueItems": True, "minItems": 2},
+    "either": {"type": "integer", "multipleOf": 3, "oneOf": [{"minimum": 0}, {"maximum": 50}]},
     "tree": {"$ref": "#/$defs/tree"},
 }
 SCHEMA = {
@@ -80,5 +83,5 @@ class SchemaTest(ProgramTest):
         chat = ("chat", "-m", twin(), "--device", "cpu", "-t", 1, "--seed", 1, "-p", "Hi", "-j")
         for schema in (json.dumps(SCHEMA), self.write("schema.json", json.dumps(SCHEMA).encode())):
             VALIDATOR.validate(json.loads(self.carat(*chat, schema)[0]))
-        self.assertIn("'multipleOf'", self.refused(*chat, '{"multipleOf": 2}'))
+        self.assertIn("'contains' at #", self.refused(*chat, '{"contains": {}}'))
         self.assertIn("not whole", self.carat(*chat, "schema.json", "-n", 2, code=1)[1])

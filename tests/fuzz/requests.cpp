@@ -1,0 +1,147 @@
+// The code that reads what a client or the model writes. The input's first byte chooses the part,
+// and each part says what it makes of the rest.
+#include <algorithm>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "engine/sampling/grammar/constraint.h"
+#include "engine/text/json.h"
+#include "engine/text/reply_builder.h"
+#include "tests/engine/sampling/grammar_walk.h"
+#include "tests/engine/text/formats.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace carat::fuzz {
+namespace {
+
+const ChatFormat& chat_format() {
+  static const test::Formats formats;
+  return formats.format;
+}
+
+/// Removes and returns the first byte, or 0 if there is none.
+int take_byte(std::string_view& input) {
+  if (input.empty()) return 0;
+  return static_cast<unsigned char>(std::exchange(input, input.substr(1)).front());
+}
+
+bool is_utf8(std::string_view text) {
+  while (!first_character(text).empty()) text.remove_prefix(first_character(text).size());
+  return text.empty();
+}
+
+bool is_json_object(std::string_view text) {
+  try {
+    return Json::parse(text, "the input").is(Json::Kind::object);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Token token_of(Symbol symbol) {
+  const ChatMarkers& markers = chat_format().markers();
+  const Token special[] = {markers.quote, markers.call_begin, markers.call_end,
+                           markers.channel_begin, markers.channel_end};
+  return symbol < symbols::quote ? test::first_byte_token + symbol
+                                 : special[symbol - symbols::quote];
+}
+
+/// Walks the grammar to its end, symbol by symbol, and parses the answer.
+void check_walk(const ChatOptions& options, std::mt19937& random) {
+  // An answer this short cannot be nested deeper than Json reads.
+  const auto walk = test::random_walk(*AnswerGrammar::of(options), random, 2 * Json::max_depth);
+  if (!walk) return;
+  ReplyParser parser(chat_format(), {.with_calls = !options.schema});
+  for (const Symbol symbol : *walk) parser.push(token_of(symbol));
+  parser.finish();
+  const Message& message = parser.message();
+  require(message.calls.size() == (options.schema ? 0 : 1), "a call is parsed as one");
+  const std::string& json = options.schema ? message.text : message.calls.front().arguments;
+  require(is_json_object(options.schema ? "{\"answer\":" + json + "}" : json), "an answer is JSON");
+}
+
+/// Takes the first steps token by token, as the sampler does.
+void check_tokens(const ChatOptions& options, std::mt19937& random) {
+  Constraint constraint(chat_format(), {}, options, 1000);
+  for (int step = 0; step < 16; ++step) {
+    const std::span<const Token> allowed = constraint.allowed();
+    require(!allowed.empty(), "some token is always allowed");
+    const Token token = allowed[random() % allowed.size()];
+    constraint.accept(token);
+    if (chat_format().vocabulary().is_end(token)) return;
+  }
+}
+
+/// A byte of flags, which also seeds the walks, and then a schema.
+void fuzz_schema(std::string_view input) {
+  const int flags = take_byte(input);
+  const bool is_strict = flags & 1;
+  ChatOptions options;
+  if (flags & 2) {
+    options.tools = {{"f", "", std::string(input), is_strict}};
+    options.tool_use = {ToolUse::Mode::required, "", false};
+  } else {
+    options.schema = input;
+    options.strict_schema = is_strict;
+  }
+  try {
+    chat_format().prompt(std::vector<Message>(1), options);
+    AnswerGrammar::of(options);
+  } catch (const Error&) {
+    return require(is_strict || !is_json_object(input), "a lax schema is not refused");
+  }
+  std::mt19937 random(flags);
+  check_walk(options, random);
+  check_tokens(options, random);
+}
+
+/// A byte of flags, and then tokens: 0 to 4 are markers, 5 takes the next two bytes for any token,
+/// and any other byte is itself.
+void fuzz_reply(std::string_view input) {
+  const int flags = take_byte(input);
+  ChatOptions options = {.thinking = (flags & 1) != 0, .stream_calls = (flags & 2) != 0};
+  if (flags & 4) options.tools = {{"f"}, {"fg"}};
+  if (flags & 8) options.stop = {"ab", "é\n"};
+  std::vector<Message> history(1);
+  if (flags & 16) {
+    history.push_back({.role = Role::assistant, .calls = {{"f", "{}"}}});
+    history.push_back({.role = Role::tool, .text = "1"});
+  }
+  ReplyBuilder builder(chat_format(), chat_format().prompt(history, options), options);
+
+  Message joined;
+  const auto on_delta = [&](const Delta& delta) {
+    require(is_utf8(delta.text) && is_utf8(delta.thought), "a delta is valid UTF-8");
+    joined.text += delta.text;
+    joined.thought += delta.thought;
+    joined.calls.insert(joined.calls.end(), delta.calls.begin(), delta.calls.end());
+  };
+  for (bool goes_on = true; goes_on && !input.empty();) {
+    const int byte = take_byte(input);
+    Token token = token_of(byte < 5 ? symbols::quote + byte : byte);
+    if (byte == 5) {
+      const int high = take_byte(input);
+      token = (high * 256 + take_byte(input)) % chat_format().vocabulary().size();
+    }
+    goes_on = builder.push({token}, on_delta);
+  }
+  const Message message = std::move(builder).finish({}, on_delta).message;
+  require(joined.text == message.text && joined.thought == message.thought &&
+              joined.calls == message.calls,
+          "the deltas join to give the message");
+}
+
+// A new part goes last, so that the inputs of a corpus keep their meaning.
+constexpr void (*parts[])(std::string_view) = {fuzz_schema, fuzz_reply};
+
+}  // namespace
+}  // namespace carat::fuzz
+
+int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace carat::fuzz;
+  std::string_view input(reinterpret_cast<const char*>(data), size);
+  const int part = take_byte(input);
+  parts[part % std::size(parts)](input);
+  return 0;
+}
