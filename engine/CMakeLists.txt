@@ -79,9 +79,10 @@ target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
 
 # Downloads and image files need libraries that carat::engine does without.
-if(CARAT_HUB OR CARAT_PROGRAM)
+if(CARAT_HUB OR CARAT_PROGRAM OR CARAT_C OR CARAT_PYTHON)
   add_subdirectory(hub)
 endif()
-if(CARAT_MEDIA OR CARAT_PROGRAM)
+if(CARAT_MEDIA OR CARAT_PROGRAM OR CARAT_C OR CARAT_PYTHON)
   add_subdirectory(media)
 endif()
+add_subdirectory(bindings)

@@ -3,7 +3,9 @@
 
 #include <carat/carat.h>
 #include <carat/gguf.h>
+#include <carat/hub.h>
 #include <carat/kernels.h>
+#include <carat/media.h>
 
 #include <iostream>
 

@@ -65,7 +65,7 @@ def includes():
         path.relative_to(ROOT).as_posix()
         for folder in FOLDERS
         for path in sorted((ROOT / folder).rglob("*"))
-        if path.suffix in (".h", ".cpp", ".cu", ".cuh")
+        if path.suffix in (".h", ".c", ".cpp", ".cu", ".cuh")
     ]
     by_name = {path: path for path in sources}
     by_name |= {path.partition("/include/")[2]: path for path in sources if is_installed(path)}
@@ -101,6 +101,9 @@ class LayoutTest(unittest.TestCase):
             ("engine/memory/a.cpp", "cuda/b.h"),
             ("engine/runtime/a.cpp", "engine/hub/b.h"),
             ("engine/hub/a.cpp", "examples/carat/b.h"),
+            ("engine/a.cpp", "engine/media/include/carat/b.h"),
+            ("engine/hub/include/carat/a.h", "engine/hub/b.h"),
+            ("examples/carat/a.cpp", "engine/bindings/b.h"),
             ("engine/include/carat/a.h", "kernels/b.h"),
             ("examples/carat/a.cpp", "engine/text/b.h"),
         ):

@@ -26,6 +26,22 @@ if(NOT TARGET carat)
   return()
 endif()
 
+carat_example(document_qa ${PROJECT_SOURCE_DIR}/examples/document_qa.cpp)
+target_link_libraries(example_document_qa PRIVATE carat::hub carat::media)
+
+# The C API's example and test are C11. test_examples.py runs both.
+if(TARGET carat_c)
+  enable_language(C)
+  add_executable(example_chat_c ${PROJECT_SOURCE_DIR}/examples/chat.c)
+  add_executable(test_c ../engine/bindings/c_test.c)
+  foreach(target example_chat_c test_c)
+    set_target_properties(${target} PROPERTIES C_STANDARD 11 C_EXTENSIONS OFF)
+    target_compile_options(${target} PRIVATE
+      -Wall -Wextra -Wpedantic -Wstrict-prototypes $<$<BOOL:${CARAT_WERROR}>:-Werror>)
+    target_link_libraries(${target} PRIVATE carat::c)
+  endforeach()
+endif()
+
 carat_test_cases(check SOURCES carat/check_test.cpp
   LIBRARIES carat_check carat_test_models Eigen3::Eigen)
 carat_test(check SOURCES ../engine/cpu_targets.cpp LIBRARIES carat_check_tests carat::kernels)

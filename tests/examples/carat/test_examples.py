@@ -4,11 +4,14 @@ import array
 import math
 import struct
 import subprocess
+import unittest
 from pathlib import Path
 
-from support import CARAT, ROOT, TIMEOUT, ProgramTest, mmproj, twin
+from mock_hub import MockHub
+from support import CARAT, IMAGES, ROOT, TIMEOUT, ProgramTest, mmproj, twin
 
 DEMO = ROOT / "examples/demo/carat-demo.gguf"
+C_TEST = Path(CARAT).with_name("test_c")
 
 
 class ExamplesTest(ProgramTest):
@@ -17,9 +20,21 @@ class ExamplesTest(ProgramTest):
         self.environment |= {"CUDA_VISIBLE_DEVICES": "", "OMP_WAIT_POLICY": "passive"}
 
     def example(self, name, *arguments, stdin="", code=0):
-        command = [Path(CARAT).with_name(f"example_{name}"), *arguments]
+        program = Path(CARAT).with_name(f"example_{name}")
+        return self.execute(program, *arguments, stdin=stdin, code=code)
+
+    def start_hub(self):
+        hub = MockHub()
+        self.addCleanup(hub.close)
+        hub.files = {"m-Q4_0.gguf": twin().read_bytes(), "mmproj.gguf": mmproj().read_bytes()}
+        del self.environment["HF_HUB_OFFLINE"]
+        self.environment["HF_ENDPOINT"] = hub.site.url
+        return hub
+
+    def execute(self, *command, stdin="", code=0):
         result = subprocess.run(
             command,
+            cwd=self.folder,
             env=self.environment,
             input=stdin.encode(),
             capture_output=True,
@@ -65,6 +80,34 @@ class ExamplesTest(ProgramTest):
         expected = self.carat(*chat, "--mmproj", mmproj(), "--image", bmp)[0]
         self.assertNotEqual(expected, self.carat(*chat)[0])
         self.assertEqual(self.example("image", twin(), mmproj(), ppm, "What?")[0], expected)
+
+    def test_document_qa_calls_its_tool_and_resumes_its_session(self):
+        ask = "document_qa", "demo", "session", self.write("notes.txt", b"Be brief.")
+        out, err = self.example(*ask, "My name is Marisol.")
+        self.assertRegex(err, r"(?m)^0 of \d+ prompt")
+        (self.folder / "notes.txt").unlink()
+        out, err = self.example(*ask, "What is my name?")
+        self.assertEqual(out, "Your name is Marisol.\n")
+        self.assertRegex(err, r"(?m)^[1-9]\d+ of \d+ prompt")
+        self.assertRegex(self.example(*ask, "What time is it?")[0], r"\d\d:\d\d")
+        self.assertLess(len((ROOT / "examples/document_qa.cpp").read_text().splitlines()), 50)
+
+    def test_document_qa_downloads_a_model_and_its_mmproj_once(self):
+        hub = self.start_hub()
+        ask = "document_qa", "owner/name:m-Q4_0.gguf", "session", self.write("notes.txt", b"Notes.")
+        err = self.example(*ask, "What?", IMAGES / "alpha.png")[1]
+        self.assertRegex(err, "(?s)downloading m-Q4_0.gguf.*downloading mmproj.gguf")
+        hub.site.requests.clear()
+        self.assertRegex(self.example(*ask, "Why?")[1], r"(?m)^[1-9]\d\d+ of \d+ prompt")
+        self.assertEqual(hub.site.requests, [])
+
+    @unittest.skipUnless(C_TEST.exists(), "CARAT_C is off")
+    def test_the_c_api(self):
+        self.assertEqual(self.example("chat_c", "demo", "What is 23 + 45?")[0], "23 + 45 = 68.\n")
+        self.execute(C_TEST, twin(), mmproj(), IMAGES / "alpha.png", "session")
+        self.start_hub()
+        out = self.execute(C_TEST, "owner/name")[0]
+        self.assertRegex(out, "^downloading m-Q4_0.gguf.*\nstopping\ndownloading m-Q4_0.gguf")
 
     def test_many_requests_answers_each_in_order(self):
         questions = "".join(f"What is {n} + 20?\n" for n in range(11, 19))
