@@ -1,11 +1,14 @@
 find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+find_path(EIGEN_INCLUDE_DIR unsupported/Eigen/FFT PATH_SUFFIXES eigen3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # By path, as the name of its CMake target differs between versions, and a cross build finds none.
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # Everything between text and tokens. It needs no weights and no backend.
 carat_library(text
+  audio.cpp  # the chat format divides a long clip
   text/bpe.cpp
   text/chat_format.cpp
   text/json.cpp
@@ -56,11 +59,13 @@ carat_library(engine
   model/stages.cpp
   model/tensors.cpp
   model/weights.cpp
+  multimodal/audio_frames.cpp
+  multimodal/audio_graph.cpp
+  multimodal/encoder.cpp
   multimodal/encoder_cache.cpp
   multimodal/media_spans.cpp
   multimodal/mmproj.cpp
   multimodal/resize.cpp
-  multimodal/vision_encoder.cpp
   multimodal/vision_graph.cpp
   runtime/disk_cache.cpp
   runtime/generator.cpp
@@ -74,9 +79,9 @@ carat_library(engine
   runtime/step_loop.cpp
   sampling/speculative/drafter.cpp
   sampling/speculative/ngram_drafter.cpp)
-target_include_directories(carat_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(carat_engine SYSTEM PRIVATE ${EIGEN_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(carat_engine
-  PRIVATE carat::cuda carat::gguf carat::kernels carat::text Threads::Threads)
+  PRIVATE carat::cuda carat::gguf carat::kernels carat::text OpenMP::OpenMP_CXX Threads::Threads)
 
 # Downloads and image files need libraries that carat::engine does without.
 if(CARAT_HUB OR CARAT_PROGRAM OR CARAT_C OR CARAT_PYTHON)

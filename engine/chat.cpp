@@ -68,7 +68,7 @@ std::vector<Message> Chat::State::recent_turns() const {
 std::vector<Token> Chat::State::with_media_tokens(std::span<const Message> messages,
                                                   const ChatOptions& asked) const {
   const std::vector<Token> prompt = model->chat_format().prompt(messages, asked);
-  return model->find_media(messages, prompt).with_image_tokens(prompt);
+  return model->find_media(messages, prompt).with_media_tokens(prompt);
 }
 
 /// Returns how many of the sequence's tokens serve the history as it now is, or the last answer's

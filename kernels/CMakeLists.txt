@@ -13,6 +13,7 @@ carat_library(kernels
   cpu/workspace.cpp
   cpu/encoder/attention.cpp
   cpu/encoder/backend.cpp
+  cpu/encoder/conformer.cpp
   cpu/encoder/matmul.cpp
   cpu/encoder/row_ops.cpp
   split/backend.cpp

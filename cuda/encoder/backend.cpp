@@ -11,16 +11,21 @@ namespace ops = kernels::encoder;
 /// Queues the kernels of an op.
 struct Launcher {
   const Memory& memory;
-  const ops::Pixels& pixels;
+  const ops::Source& source;
   bool tensor_cores;
   cudaStream_t stream;
   const ops::Op* previous = nullptr;
 
-  PatchRows at(ops::Buffer buffer) const { return memory.patch_rows(buffer, pixels); }
+  PatchRows at(ops::Buffer buffer) const { return memory.patch_rows(buffer, source); }
 
   void operator()(const ops::Patchify& op) const {
-    copy_to_device(memory.rgb(), pixels.rgb, std::size_t{3} * pixels.width * pixels.height, stream);
+    copy_to_device(memory.rgb(), source.rgb, std::size_t{3} * source.width * source.height, stream);
     launch(PatchifyTask{memory.rgb(), op.scale, op.shift, at(op.output)}, stream);
+  }
+
+  void operator()(const ops::Frames& op) const {
+    const PatchRows output = at(op.output);
+    copy_to_device(output.data, source.frames, sizeof(float) * output.rows * output.width, stream);
   }
 
   void operator()(const ops::MatMul& op) const {
@@ -29,14 +34,14 @@ struct Launcher {
     const bool is_rounded = last != nullptr && last->input.slot == op.input.slot &&
                             last->input_bounds == op.input_bounds;
     if (!is_rounded) launch(RoundTask{at(op.input), op.input_bounds, input}, stream);
-    launch(MatMulTask{input, memory[op.matrix], memory[op.bias], op.output_bounds, op.gated,
+    launch(MatMulTask{input, memory[op.matrix], memory[op.bias], op.output_bounds, op.epilogue,
                       at(op.output).data},
            tensor_cores, stream);
   }
 
   void operator()(const ops::Norm& op) const {
-    launch(NormTask{at(op.input), op.centred, op.epsilon, memory[op.weights], memory[op.bias],
-                    op.adds, at(op.output).data},
+    launch(NormTask{at(op.input), op.centred, op.epsilon, op.scale, memory[op.weights],
+                    memory[op.bias], op.adds, op.silu, at(op.output).data},
            stream);
   }
 
@@ -55,6 +60,28 @@ struct Launcher {
     launch(PoolTask{at(op.input), op.factor, memory[op.centre], memory[op.weights], at(op.output)},
            stream);
   }
+
+  void operator()(const ops::Subsample& op) const {
+    launch(SubsampleTask{at(op.input), op.input_channels, memory[op.filters], op.epsilon,
+                         memory[op.weights], static_cast<int>(op.weights.size()), at(op.output)},
+           stream);
+  }
+
+  void operator()(const ops::Sinusoids& op) const {
+    launch(SinusoidsTask{op.base, at(op.output)}, stream);
+  }
+
+  void operator()(const ops::LocalAttention& op) const {
+    launch(LocalAttentionTask{at(op.output), at(op.keys).data, at(op.values).data, at(op.positions),
+                              static_cast<int>(op.query_weights.size()), memory[op.query_weights],
+                              op.query_scale, op.key_scale, op.cap},
+           stream);
+  }
+
+  void operator()(const ops::GatedConvolution& op) const {
+    launch(ConvolutionTask{at(op.input).data, memory[op.filters], op.taps(), at(op.output)},
+           stream);
+  }
 };
 
 class EncoderBackend final : public ops::Backend {
@@ -62,14 +89,14 @@ class EncoderBackend final : public ops::Backend {
   EncoderBackend(const ops::Program& program, const kernels::Footprint& sizes, bool tensor_cores)
       : program_(program),
         tensor_cores_(tensor_cores),
-        allocation_(allocate_device(sizes.weights + sizes.scratch, "the image encoder")),
+        allocation_(allocate_device(sizes.weights + sizes.scratch, "an encoder")),
         memory_(program, allocation_.get()) {
     memory_.upload(stream_.get());
   }
 
-  bool run_piece(const ops::Pixels& pixels, std::span<float> result, ops::Progress& progress,
+  bool run_piece(const ops::Source& source, std::span<float> result, ops::Progress& progress,
                  const std::stop_token& /*stop*/) override {
-    Launcher launcher = {memory_, pixels, tensor_cores_, stream_.get()};
+    Launcher launcher = {memory_, source, tensor_cores_, stream_.get()};
     const std::size_t end = program_.next_attention(progress.next_op);
     for (; progress.next_op < end; ++progress.next_op) {
       const ops::Op& op = program_.ops[progress.next_op];

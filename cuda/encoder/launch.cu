@@ -1,6 +1,7 @@
 #include "cuda/encoder/launch.h"
 
 #include "cuda/encoder/attention.cuh"
+#include "cuda/encoder/conformer.cuh"
 #include "cuda/encoder/matmul.cuh"
 #include "cuda/encoder/rows.cuh"
 #include "cuda/runtime.h"
@@ -33,6 +34,13 @@ auto round_weights_kernel_of(Format format, std::index_sequence<formats...>) {
       round_weights_kernel<static_cast<Format>(formats)>...}[static_cast<int>(format)];
 }
 
+template <bool tensor_cores>
+auto matmul_kernel_of(Epilogue epilogue) {
+  if (epilogue == Epilogue::silu) return matmul_kernel<tensor_cores, Epilogue::silu>;
+  if (epilogue == Epilogue::add) return matmul_kernel<tensor_cores, Epilogue::add>;
+  return matmul_kernel<tensor_cores, Epilogue::geglu>;
+}
+
 }  // namespace
 
 void launch(const PatchifyTask& task, cudaStream_t stream) {
@@ -55,6 +63,26 @@ void launch(const PoolTask& task, cudaStream_t stream) {
   launch_rows(pool_kernel, task, task.output.rows, stream);
 }
 
+void launch(const SubsampleTask& task, cudaStream_t stream) {
+  const dim3 blocks(task.output.rows, divide_up(task.output.width / task.channels, row_warps));
+  subsample_kernel<<<blocks, row_threads, 0, stream>>>(task);
+  check_launch();
+}
+
+void launch(const SinusoidsTask& task, cudaStream_t stream) {
+  launch_rows(sinusoids_kernel, task, task.output.rows, stream);
+}
+
+void launch(const LocalAttentionTask& task, cudaStream_t stream) {
+  const dim3 blocks(task.queries.rows, divide_up(task.queries.width / task.head_size, row_warps));
+  local_attention_kernel<<<blocks, row_threads, 0, stream>>>(task);
+  check_launch();
+}
+
+void launch(const ConvolutionTask& task, cudaStream_t stream) {
+  launch_rows(convolution_kernel, task, task.output.rows, stream);
+}
+
 void launch(const RoundWeightsTask& task, cudaStream_t stream) {
   const auto kernel =
       round_weights_kernel_of(task.input.format, std::make_index_sequence<kernels::format_count>());
@@ -64,7 +92,8 @@ void launch(const RoundWeightsTask& task, cudaStream_t stream) {
 
 void launch(const MatMulTask& task, bool tensor_cores, cudaStream_t stream) {
   constexpr int shared_bytes = matmul_stages * sizeof(MatMulStage);
-  const auto kernel = tensor_cores ? matmul_kernel<true> : matmul_kernel<false>;
+  const auto kernel =
+      tensor_cores ? matmul_kernel_of<true>(task.epilogue) : matmul_kernel_of<false>(task.epilogue);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
         "reserving shared memory");
   const dim3 blocks(divide_up(task.weights.rows, matmul_side),

@@ -10,6 +10,7 @@ namespace carat::cuda::encoder {
 
 using kernels::Half;
 using kernels::encoder::Bounds;
+using kernels::encoder::Epilogue;
 
 /// The columns that a matmul takes at a time: a cache line of halves.
 inline constexpr int matmul_depth = 64;
@@ -24,7 +25,7 @@ struct HalfRows {
   int stride;  ///< the columns, and zeros up to a multiple of matmul_depth
 };
 
-/// A buffer with a row for each patch of the current image.
+/// A buffer with a row for each patch of the current image, or each step of the current clip.
 struct PatchRows {
   float* data;
   int width;
@@ -58,7 +59,7 @@ struct MatMulTask {
   HalfRows weights;
   const float* bias;
   Bounds bounds;
-  bool gated;
+  Epilogue epilogue;
   float* output;
 };
 
@@ -66,9 +67,11 @@ struct NormTask {
   PatchRows input;
   bool centred;
   float epsilon;
+  float scale;
   const float* weights;
   const float* bias;
   bool adds;
+  bool silu;
   float* output;
 };
 
@@ -106,6 +109,40 @@ struct PoolTask {
   PatchRows output;
 };
 
+struct SubsampleTask {
+  PatchRows input;
+  int input_channels;
+  const float* filters;
+  float epsilon;
+  const float* weights;
+  int channels;
+  PatchRows output;
+};
+
+struct SinusoidsTask {
+  float base;
+  PatchRows output;
+};
+
+struct LocalAttentionTask {
+  PatchRows queries;  ///< and the output
+  const float* keys;
+  const float* values;
+  PatchRows positions;
+  int head_size;
+  const float* query_weights;
+  float query_scale;
+  float key_scale;
+  float cap;
+};
+
+struct ConvolutionTask {
+  const float* input;
+  const float* filters;
+  int taps;
+  PatchRows output;
+};
+
 void launch(const PatchifyTask& task, cudaStream_t stream);
 void launch(const RoundTask& task, cudaStream_t stream);
 void launch(const RoundWeightsTask& task, cudaStream_t stream);
@@ -114,5 +151,9 @@ void launch(const NormTask& task, cudaStream_t stream);
 void launch(const PositionsTask& task, cudaStream_t stream);
 void launch(const AttentionTask& task, bool tensor_cores, cudaStream_t stream);
 void launch(const PoolTask& task, cudaStream_t stream);
+void launch(const SubsampleTask& task, cudaStream_t stream);
+void launch(const SinusoidsTask& task, cudaStream_t stream);
+void launch(const LocalAttentionTask& task, cudaStream_t stream);
+void launch(const ConvolutionTask& task, cudaStream_t stream);
 
 }  // namespace carat::cuda::encoder

@@ -48,8 +48,14 @@ __device__ inline float clamp(float value, Bounds bounds) {
   return fminf(fmaxf(value, bounds.low), bounds.high);
 }
 
+/// value * sigmoid(gate), which is SiLU if the two are the same.
+__device__ inline float gated(float value, float gate) {
+  return __fdividef(value, 1 + __expf(-gate));
+}
+
 using WarpSums = float4[warp_rows / 16][warp_outputs / 8];
 
+template <Epilogue epilogue>
 __device__ __forceinline__ void write_outputs(const MatMulTask& task, const WarpSums& sums,
                                               int first_row, int first_column) {
   constexpr int rows = warp_rows / 8;
@@ -78,11 +84,18 @@ __device__ __forceinline__ void write_outputs(const MatMulTask& task, const Warp
       y[i] = {clamp(fmaf(sum.x * scales.x, row_scales[i], bias.x), task.bounds),
               clamp(fmaf(sum.y * scales.y, row_scales[i], bias.y), task.bounds)};
     }
-    if (task.gated) {
+    if (task.epilogue != Epilogue::none) {
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const float2 gate = pair(task.output + read_row(i) * width);
-        y[i] = {gelu(gate.x) * y[i].x, gelu(gate.y) * y[i].y};
+        if constexpr (epilogue == Epilogue::silu) {
+          y[i] = {gated(y[i].x, y[i].x), gated(y[i].y, y[i].y)};
+        } else if constexpr (epilogue == Epilogue::geglu) {
+          const float2 gate = pair(task.output + read_row(i) * width);
+          y[i] = {gelu(gate.x) * y[i].x, gelu(gate.y) * y[i].y};
+        } else {
+          const float2 residual = pair(task.output + read_row(i) * width);
+          y[i] = {residual.x + y[i].x, residual.y + y[i].y};
+        }
       }
     }
 #pragma unroll
@@ -93,7 +106,8 @@ __device__ __forceinline__ void write_outputs(const MatMulTask& task, const Warp
   }
 }
 
-template <bool tensor_cores>
+/// Each instance has one epilogue, which a task may skip. Any other division spills registers.
+template <bool tensor_cores, Epilogue epilogue>
 __global__ __launch_bounds__(matmul_threads, 2) void matmul_kernel(const MatMulTask task) {
   extern __shared__ MatMulStage stages[];
   const int first_row = blockIdx.y * matmul_side;
@@ -131,7 +145,7 @@ __global__ __launch_bounds__(matmul_threads, 2) void matmul_kernel(const MatMulT
       }
     }
   }
-  write_outputs(task, sums, first_row + warp_row, first_column + warp_column);
+  write_outputs<epilogue>(task, sums, first_row + warp_row, first_column + warp_column);
 }
 
 }  // namespace carat::cuda::encoder

@@ -23,7 +23,8 @@ void Memory::place(kernels::Vector vector, Arena& arena) {
 }
 
 void Memory::place_scratch(Arena& arena) {
-  rgb_ = arena.take<std::uint8_t>(std::size_t{3} * program_.max_pixels);
+  rgb_ =
+      arena.take<std::uint8_t>(std::size_t{3} * program_.largest.width * program_.largest.height);
   for (const std::size_t floats : program_.slot_floats(1))
     slots_.push_back(arena.take<float>(floats));
 
@@ -68,9 +69,9 @@ void Memory::upload(kernels::Vector vector, cudaStream_t stream) const {
 }
 
 PatchRows Memory::patch_rows(kernels::encoder::Buffer buffer,
-                             const kernels::encoder::Pixels& pixels) const {
-  return {slots_[buffer.slot], buffer.width, buffer.side, pixels.columns(buffer),
-          pixels.rows(buffer)};
+                             const kernels::encoder::Source& source) const {
+  return {slots_[buffer.slot], buffer.width, buffer.side, source.columns(buffer),
+          source.rows(buffer)};
 }
 
 HalfRows Memory::rounded(const PatchRows& input) const {

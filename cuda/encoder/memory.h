@@ -27,7 +27,7 @@ class Memory {
 
   std::uint8_t* rgb() const { return rgb_; }
   PatchRows patch_rows(kernels::encoder::Buffer buffer,
-                       const kernels::encoder::Pixels& pixels) const;
+                       const kernels::encoder::Source& source) const;
 
   // These share their room.
   HalfRows rounded(const PatchRows& input) const;

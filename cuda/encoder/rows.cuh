@@ -105,12 +105,13 @@ __global__ void normalise_kernel(const NormTask task) {
     const float4 x = read4(input + column) - mean;
     squares = dot(x, x, squares);
   });
-  const float factor = inverse_rms(block_sum(squares), width, task.epsilon);
+  const float factor = task.scale * inverse_rms(block_sum(squares), width, task.epsilon);
   float* const output = task.output + blockIdx.x * width;
   for_own_columns(width, [&](int column) {
     float4 y = (read4(input + column) - mean) * factor;
     if (task.weights != nullptr) y = y * read4(task.weights + column);
     if (task.bias != nullptr) y = y + read4(task.bias + column);
+    if (task.silu) y = each(y, [](float x) { return gated(x, x); });
     store4(output + column, task.adds ? y + read4(output + column) : y);
   });
 }

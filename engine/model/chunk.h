@@ -26,6 +26,7 @@ struct Chunk {
   /// all of those tokens have outputs or none has.
   std::span<const float> embeddings = {};
   int first_embedding = 0;
+  bool is_causal = false;  ///< keeps those tokens from seeing later ones, as an image's may
 
   bool is_known_finite = false;  ///< set by the run, if the backend has checked the logits itself
 

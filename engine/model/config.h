@@ -48,6 +48,8 @@ struct ModelConfig {
   /// Whether an image's tokens attend to each other on sliding layers. No key says so: it is true
   /// of the sizes without per-layer embeddings.
   bool bidirectional_images() const { return per_layer_width == 0; }
+  /// Whether its audio encoder, if it has one, is a conformer. No key says that either.
+  bool conformer_audio() const { return per_layer_width > 0; }
 
   /// Returns "E2B", "12B" and so on, from the shapes. The name in a file is seldom of use.
   std::optional<std::string> published_size() const;

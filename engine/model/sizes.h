@@ -25,6 +25,16 @@ struct VisionSize {
   bool clipped = false;
 };
 
+/// 26B and 31B have no audio encoder, and so a width of 0.
+struct AudioSize {
+  int width = 0;
+  int layers = 0;  ///< 0 in the encoder-free kind, whose width is the samples of a token
+  int heads = 0;
+  int output_width = 0;
+
+  int ffn_width() const { return layers > 0 ? 4 * width : 0; }
+};
+
 struct ModelSize {
   std::string_view short_name = {};  ///< as commands and file names spell it
   std::string_view name = {};        ///< as Google's repositories spell it
@@ -41,6 +51,7 @@ struct ModelSize {
   bool wide_shared_ffn = false;  ///< the layers that share a cache have twice the `ffn_width`
   ExpertShape experts = {};
   VisionSize vision = {};
+  AudioSize audio = {};
   int vocabulary = 262144;
 
   static constexpr int sliding_head_size = 256;
@@ -58,14 +69,15 @@ struct ModelSize {
 
 inline constexpr VisionSize small_vision = {768, 10240, 16, 12, 3072, true};
 inline constexpr VisionSize large_vision = {1152, 10240, 27, 16, 4304};
+inline constexpr AudioSize conformer_audio = {1024, 12, 8, 1536};
 
 // clang-format off
 inline constexpr std::array<ModelSize, 5> published_sizes = {{
     //                                     KV heads  global        shared per-  wide
     //              layers width  FFN heads slid. gl. every window layers layer FFN    experts
-    {"e2b", "E2B",     35, 1536,  6144,  8,   1,  1,   5,    512,   20,   256, true,  {},            small_vision},
-    {"e4b", "E4B",     42, 2560, 10240,  8,   2,  2,   6,    512,   18,   256, false, {},            small_vision},
-    {"12b", "12B",     48, 3840, 15360, 16,   8,  1,   6,   1024,    0,     0, false, {},            {3840, 1120}},
+    {"e2b", "E2B",     35, 1536,  6144,  8,   1,  1,   5,    512,   20,   256, true,  {},            small_vision, conformer_audio},
+    {"e4b", "E4B",     42, 2560, 10240,  8,   2,  2,   6,    512,   18,   256, false, {},            small_vision, conformer_audio},
+    {"12b", "12B",     48, 3840, 15360, 16,   8,  1,   6,   1024,    0,     0, false, {},            {3840, 1120}, {640}},
     {"26b", "26B-A4B", 30, 2816,  2112, 16,   8,  2,   6,   1024,    0,     0, false, {128, 8, 704}, large_vision},
     {"31b", "31B",     60, 5376, 21504, 32,  16,  4,   6,   1024,    0,     0, false, {},            large_vision},
 }};

@@ -24,11 +24,11 @@ std::vector<std::int64_t> trimmed(std::vector<std::int64_t> shape) {
 
 }  // namespace
 
-kernels::Vector Tensors::vector(const std::string& name, int size) {
-  const gguf::Tensor& tensor = take(name, {size}, Use::whole);
+kernels::Vector Tensors::floats(const std::string& name, const std::vector<std::int64_t>& shape) {
+  const gguf::Tensor& tensor = take(name, shape, Use::whole);
   if (tensor.type != gguf::TensorType::f32)
     fail(tensor.name, "type F32", gguf::type_info(tensor.type).name);
-  return {reinterpret_cast<const float*>(tensor.data.data()), static_cast<std::size_t>(size)};
+  return {reinterpret_cast<const float*>(tensor.data.data()), tensor.data.size() / sizeof(float)};
 }
 
 kernels::Matrix Tensors::matrix(const std::string& name, int inputs, int outputs, Use use) {

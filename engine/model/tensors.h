@@ -23,7 +23,9 @@ class Tensors {
 
   bool has(const std::string& name) const { return find(name) != nullptr; }
 
-  kernels::Vector vector(const std::string& name, int size);
+  /// Returns an F32 tensor of any shape.
+  kernels::Vector floats(const std::string& name, const std::vector<std::int64_t>& shape);
+  kernels::Vector vector(const std::string& name, int size) { return floats(name, {size}); }
   kernels::Matrix matrix(const std::string& name, int inputs, int outputs, Use use = Use::whole);
   /// Returns `count` matrices, such as MoE experts, as one with all their rows.
   kernels::Matrix stack(const std::string& name, int inputs, int outputs, int count);

@@ -1,7 +1,11 @@
 #include "engine/multimodal/encoder_cache.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
+
+#include "engine/model/sizes.h"
 
 namespace carat {
 namespace {
@@ -14,55 +18,84 @@ constexpr std::size_t kept_tails = 16;
 
 EncoderCache::EncoderCache(const ModelConfig& config, LoadOptions options)
     : width_(config.width),
-      bidirectional_(config.bidirectional_images()),
+      bidirectional_images_(config.bidirectional_images()),
+      conformer_audio_(config.conformer_audio()),
       options_(std::move(options)) {
-  if (!options_.mmproj.empty()) tower_.emplace(gguf::File(options_.mmproj), width_);
+  if (options_.mmproj.empty()) return;
+  mmproj_.emplace(options_.mmproj);
+  find_tower(Modality::image);
+  try {
+    find_tower(Modality::audio);
+  } catch (const Error&) {
+    // Images work all the same, and the first clip meets this error again.
+  }
 }
 
-std::size_t EncoderCache::bytes_on(Device device) const {
+std::size_t EncoderCache::bytes_on(Modality modality, Device device) const {
   std::optional<kernels::Footprint> footprint;
-  if (tower_) {
-    footprint = tower_->footprint(device, options_);
-  } else if (options_.find_mmproj) {
-    footprint = vision::published_footprint(width_, device, options_);
+  if (const auto& tower = slot(modality).tower) {
+    footprint = tower->footprint(device, options_);
+  } else if (!mmproj_ && options_.find_mmproj) {
+    footprint = multimodal::published_footprint(width_, modality, device, options_);
   }
   return footprint ? footprint->weights + footprint->scratch : 0;
 }
 
-void EncoderCache::open() {
+void EncoderCache::open(Modality modality) {
   const std::scoped_lock lock(opening_);
-  if (!tower_ && !options_.find_mmproj)
-    throw Error("images need the model's mmproj file, and it was loaded without one");
-  if (!tower_) tower_.emplace(gguf::File(options_.find_mmproj()), width_);
-  if (!encoder_) encoder_ = make_encoder();
+  if (!slot(modality).tower) find_tower(modality);
+  if (!slot(modality).encoder) slot(modality).encoder = make_encoder(modality);
 }
 
-std::unique_ptr<vision::Encoder> EncoderCache::make_encoder() const {
+void EncoderCache::find_tower(Modality modality) {
+  const bool is_audio = modality == Modality::audio;
+  // This comes first, so that no mmproj is downloaded in vain.
+  const auto size = std::ranges::find(published_sizes, width_, &ModelSize::width);
+  if (is_audio && size != published_sizes.end() && size->audio.width == 0)
+    throw Error(fmt::format("Gemma 4 {} takes no audio; only E2B, E4B and 12B do", size->name));
+  if (!mmproj_ && !options_.find_mmproj) {
+    throw Error(fmt::format("{} the model's mmproj file, and it was loaded without one",
+                            is_audio ? "audio needs" : "images need"));
+  }
+
+  const gguf::File file = mmproj_ ? *mmproj_ : gguf::File(options_.find_mmproj());
+  multimodal::Tower tower(file, width_, modality);
+  // The kinds differ in how many tokens a clip takes, and the chat format goes by the text model.
+  if (is_audio && tower.is_conformer() != conformer_audio_) {
+    throw Error(
+        fmt::format("{}: this audio encoder is for another size of Gemma 4", file.path().string()));
+  }
+  slot(modality).tower = std::move(tower);
+  if (!mmproj_) mmproj_ = file;
+}
+
+std::unique_ptr<multimodal::Encoder> EncoderCache::make_encoder(Modality modality) const {
   const auto make_on = [&](Device device) {
-    return std::make_unique<vision::Encoder>(tower_.value(), device, options_);
+    return std::make_unique<multimodal::Encoder>(slot(modality).tower.value(), device, options_);
   };
-  if (gpu_bytes_) {
+  if (const std::optional<std::size_t> gpu_bytes = slot(modality).gpu_bytes) {
     // The memory was only planned, so another program may have taken it since.
     std::string reason = "the GPU has no room beside the model";
     try {
-      if (bytes_on(Device::cuda) <= *gpu_bytes_) return make_on(Device::cuda);
+      if (bytes_on(modality, Device::cuda) <= *gpu_bytes) return make_on(Device::cuda);
     } catch (const Error& error) {
       reason = error.what();
     }
-    if (options_.on_notice) options_.on_notice("using the CPU for images: " + reason);
+    if (options_.on_notice)
+      options_.on_notice(fmt::format("using the CPU for {}: {}", name_of(modality), reason));
   }
   return make_on(Device::cpu);
 }
 
-std::shared_ptr<ImageEmbeddings> EncoderCache::request(const Image& image, int first_row,
+std::shared_ptr<MediaEmbeddings> EncoderCache::request(const Media& media, int first_row,
                                                        const std::stop_token& stop) {
-  auto embeddings = std::make_shared<ImageEmbeddings>(ImageEmbeddings{image, stop});
-  const auto tail = std::ranges::find(tails_, ImageData::of(image).digest, &Tail::digest);
-  if (tail == tails_.end() || image.tokens() - first_row > tail_rows) {
+  auto embeddings = std::make_shared<MediaEmbeddings>(MediaEmbeddings{media, stop});
+  const auto tail = std::ranges::find(tails_, media.digest, &Tail::digest);
+  if (tail == tails_.end() || media.tokens - first_row > tail_rows) {
     queue_.push_back(embeddings);
     return embeddings;
   }
-  embeddings->first_row = std::max(image.tokens() - tail_rows, 0);
+  embeddings->first_row = std::max(media.tokens - tail_rows, 0);
   embeddings->rows = tail->rows;
   embeddings->is_ready = true;
   return embeddings;
@@ -70,7 +103,7 @@ std::shared_ptr<ImageEmbeddings> EncoderCache::request(const Image& image, int f
 
 void EncoderCache::encode_piece() {
   for (; !queue_.empty(); queue_.pop_front()) {
-    const std::shared_ptr<ImageEmbeddings> oldest = queue_.front().lock();
+    const std::shared_ptr<MediaEmbeddings> oldest = queue_.front().lock();
     if (!oldest || oldest->stop.stop_requested()) continue;
     try {
       encode_piece_of(*oldest);
@@ -85,16 +118,21 @@ void EncoderCache::encode_piece() {
   }
 }
 
-void EncoderCache::encode_piece_of(ImageEmbeddings& embeddings) {
-  const ImageData& image = ImageData::of(embeddings.image);
-  embeddings.rows.resize(image.tokens() * width_);
+void EncoderCache::encode_piece_of(MediaEmbeddings& embeddings) {
+  const Media& media = embeddings.media;
+  const auto encode = [&](const auto& content) {
+    return slot(media.modality())
+        .encoder->encode_piece(content, embeddings.rows, embeddings.progress, embeddings.stop);
+  };
+  embeddings.rows.resize(media.tokens * width_);
+  const Image* const image = std::get_if<Image>(&media.content);
   embeddings.is_ready =
-      encoder_->encode_piece(image, embeddings.rows, embeddings.progress, embeddings.stop);
-  if (!embeddings.is_ready || std::ranges::count(tails_, image.digest, &Tail::digest) > 0) return;
+      image != nullptr ? encode(ImageData::of(*image)) : encode(std::get<Audio>(media.content));
+  if (!embeddings.is_ready || std::ranges::count(tails_, media.digest, &Tail::digest) > 0) return;
 
   const std::span tail =
-      std::span(embeddings.rows).last(std::min(image.tokens(), tail_rows) * width_);
-  tails_.push_front({image.digest, {tail.begin(), tail.end()}});
+      std::span(embeddings.rows).last(std::min(media.tokens, tail_rows) * width_);
+  tails_.push_front({media.digest, {tail.begin(), tail.end()}});
   if (tails_.size() > kept_tails) tails_.pop_back();
 }
 

@@ -1,23 +1,26 @@
-// The multimodal projector (mmproj): the vision encoder's hyperparameters and weights in a GGUF
-// file.
+// The multimodal projector (mmproj): the hyperparameters and weights of the vision and audio
+// encoders in a GGUF file.
 #pragma once
 
 #include <array>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "carat/gguf.h"
 #include "engine/model/tensors.h"
+#include "engine/multimodal/media.h"
 #include "kernels/encoder_ops.h"
 
-namespace carat::vision {
+namespace carat::multimodal {
 
 /// Whether a text model's file holds the vision weights too, as Ollama's do.
 bool has_tower(const gguf::File& file);
 
 /// The hyperparameters of a vision encoder.
-struct Config {
+struct VisionConfig {
   int text_width = 0;
   int width = 0;
   int layers = 0;  ///< 0 for 12B, which projects pixels without a vision transformer (ViT)
@@ -31,10 +34,28 @@ inline constexpr int patch_side = 16;
 
 /// Reads an mmproj, or a text model that holds its vision tower. Throws Error for any other file,
 /// and for one that was made for another width.
-Config read_config(const gguf::File& file, int text_width);
+VisionConfig read_vision_config(const gguf::File& file, int text_width);
 
 /// Returns the hyperparameters of Google's encoder for a text model of this width, if there is one.
-std::optional<Config> published_config(int text_width);
+std::optional<VisionConfig> published_vision_config(int text_width);
+
+/// The hyperparameters of an audio encoder.
+struct AudioConfig {
+  int text_width = 0;
+  int layers = 0;  ///< 0 for 12B, which projects samples without a conformer, and needs no more
+  int width = 0;
+  int heads = 0;
+  int ffn_width = 0;
+  int output_width = 0;
+  std::array<int, 2> channels = {128, 32};  ///< after each of the convolutions that subsample
+  int taps = 5;                             ///< of a layer's depthwise convolution
+};
+
+/// Reads an mmproj that read_vision_config has accepted. Throws Error if it has no audio encoder
+/// that carat runs.
+AudioConfig read_audio_config(const gguf::File& file, int text_width);
+
+std::optional<AudioConfig> published_audio_config(int text_width);
 
 /// Where the graph gets its weights. Names are as for Tensors.
 class WeightSource {
@@ -45,7 +66,9 @@ class WeightSource {
   virtual ~WeightSource() = default;
 
   virtual bool has(const std::string& name) const = 0;
-  virtual Vector vector(const std::string& name, int size) = 0;
+  /// Returns an F32 tensor of any shape.
+  virtual Vector floats(const std::string& name, const std::vector<std::int64_t>& shape) = 0;
+  Vector vector(const std::string& name, int size) { return floats(name, {size}); }
   virtual Matrix matrix(const std::string& name, int inputs, int outputs) = 0;
   /// Returns the clamp of a clipped linear, from `name`_min and `name`_max, either of which may be
   /// absent.
@@ -62,7 +85,9 @@ class FileSource final : public WeightSource {
   explicit FileSource(const gguf::File& file) : file_(file), tensors_(file, "the BF16 mmproj") {}
 
   bool has(const std::string& name) const override { return tensors_.has(name); }
-  Vector vector(const std::string& name, int size) override { return tensors_.vector(name, size); }
+  Vector floats(const std::string& name, const std::vector<std::int64_t>& shape) override {
+    return tensors_.floats(name, shape);
+  }
   Matrix matrix(const std::string& name, int inputs, int outputs) override {
     return tensors_.matrix(name, inputs, outputs);
   }
@@ -70,8 +95,8 @@ class FileSource final : public WeightSource {
   Matrix patch_embedding(int side, int width) override;
   std::array<Matrix, 2> positions(int count, int width) override;
 
-  /// Throws Error if the vision tower has a tensor that the graph has not asked for.
-  void refuse_unknown();
+  /// Throws Error if a tower has a tensor that its graph has not asked for.
+  void refuse_unknown(Modality modality);
 
  private:
   const gguf::File& file_;
@@ -82,8 +107,8 @@ class FileSource final : public WeightSource {
 class PublishedSource final : public WeightSource {
  public:
   bool has(const std::string& /*name*/) const override { return true; }
-  Vector vector(const std::string& /*name*/, int size) override {
-    return Vector(zeros_).first(size);
+  Vector floats(const std::string& /*name*/, const std::vector<std::int64_t>& shape) override {
+    return Vector(zeros_).first(std::reduce(shape.begin(), shape.end(), 1, std::multiplies()));
   }
   Matrix matrix(const std::string& /*name*/, int inputs, int outputs) override {
     return {kernels::Format::bf16, outputs, inputs};
@@ -98,11 +123,15 @@ class PublishedSource final : public WeightSource {
   }
 
  private:
-  std::vector<float> zeros_ = std::vector<float>(kernels::encoder::max_width);
+  std::vector<float> zeros_ = std::vector<float>(1 << 16);  ///< more than any F32 tensor
 };
 
-/// Builds the encoder's graph, for images of up to ImageData::max_tokens cells in any arrangement.
-/// It is written out in vision_graph.cpp.
-kernels::encoder::Program build_program(const Config& config, WeightSource& source);
+/// Builds a vision encoder's graph, for images of up to ImageData::max_tokens cells in any
+/// arrangement. It is written out in vision_graph.cpp.
+kernels::encoder::Program build_program(const VisionConfig& config, WeightSource& source);
 
-}  // namespace carat::vision
+/// Builds an audio encoder's graph, for clips of up to Audio::piece_seconds. It is written out in
+/// audio_graph.cpp.
+kernels::encoder::Program build_program(const AudioConfig& config, WeightSource& source);
+
+}  // namespace carat::multimodal

@@ -3,39 +3,33 @@
 
 #include <cmath>
 
+#include "engine/multimodal/graph_builder.h"
 #include "engine/multimodal/image_data.h"
-#include "engine/multimodal/mmproj.h"
 
-namespace carat::vision {
+namespace carat::multimodal {
 namespace {
-
-namespace encoder = kernels::encoder;
 
 // These hyperparameters are not stored in the file.
 constexpr float rope_base = 100;
 constexpr float layer_norm_epsilon = 1e-5F;
 
-class EncoderGraph {
+class VisionGraph : GraphBuilder {
  public:
-  EncoderGraph(const Config& config, WeightSource& source) : config_(config), source_(source) {}
+  VisionGraph(const VisionConfig& config, WeightSource& source)
+      : GraphBuilder(source, config.epsilon), config_(config) {}
 
   encoder::Program build() && {
     const Buffer cells = config_.layers > 0 ? transformer() : encoder_free();
     linear(wide, "mm.input_projection", norm(branch, cells), config_.text_width);
-    return {std::move(ops_), ImageData::max_tokens * ImageData::cell * ImageData::cell};
+    return finish({ImageData::cell, ImageData::max_tokens * ImageData::cell});
   }
 
  private:
-  using Buffer = encoder::Buffer;
-
-  /// The scratch buffers, which all layers share.
-  enum Slot { residual, branch, wide, keys, values };
-
   /// 12B has no vision transformer: each cell's pixels are projected straight to an embedding.
   Buffer encoder_free() {
     const Buffer pixels = patchify(ImageData::cell, 0, 1);
     layer_norm("v.patch_norm.1", pixels);
-    const Buffer x = embed(pixels, source_.vector("v.patch_embd.bias", config_.width));
+    const Buffer x = embed(pixels, source().vector("v.patch_embd.bias", config_.width));
     layer_norm("v.patch_norm.2", x);
     add_positions(x);
     layer_norm("v.patch_norm.3", x);
@@ -62,8 +56,8 @@ class EncoderGraph {
                                .values = linear(values, layer + "attn_v", input, config_.width),
                                .head_size = head_size,
                                .epsilon = config_.epsilon,
-                               .query_weights = source_.vector(layer + "attn_q_norm", head_size),
-                               .key_weights = source_.vector(layer + "attn_k_norm", head_size),
+                               .query_weights = source().vector(layer + "attn_q_norm", head_size),
+                               .key_weights = source().vector(layer + "attn_k_norm", head_size),
                                .rope_base = rope_base,
                                .output = linear(wide, layer + "attn_q", input, config_.width)});
     return linear(branch, layer + "attn_out", attended, config_.width);
@@ -71,7 +65,7 @@ class EncoderGraph {
 
   Buffer feed_forward(const std::string& layer, Buffer input) {
     linear(wide, layer + "ffn_gate", input, config_.ffn_width);
-    const Buffer hidden = linear(wide, layer + "ffn_up", input, config_.ffn_width, /*gated=*/true);
+    const Buffer hidden = linear(wide, layer + "ffn_up", input, config_.ffn_width, Epilogue::geglu);
     return linear(branch, layer + "ffn_down", hidden, config_.width);
   }
 
@@ -83,9 +77,9 @@ class EncoderGraph {
                         .output = {wide, x.width, ImageData::cell}};
     // Some converters leave these two under the names that they have in transformers.
     for (const std::string prefix : {"v.", "model.vision_tower."}) {
-      if (!source_.has(prefix + "std_bias") && !source_.has(prefix + "std_scale")) continue;
-      op.centre = source_.vector(prefix + "std_bias", x.width);
-      op.weights = source_.vector(prefix + "std_scale", x.width);
+      if (!source().has(prefix + "std_bias") && !source().has(prefix + "std_scale")) continue;
+      op.centre = source().vector(prefix + "std_bias", x.width);
+      op.weights = source().vector(prefix + "std_scale", x.width);
       break;
     }
     return add(op);
@@ -97,62 +91,33 @@ class EncoderGraph {
 
   Buffer embed(Buffer pixels, kernels::Vector bias) {
     return add(encoder::MatMul{.input = pixels,
-                               .matrix = source_.patch_embedding(pixels.side, config_.width),
+                               .matrix = source().patch_embedding(pixels.side, config_.width),
                                .bias = bias,
                                .output = {residual, config_.width, pixels.side}});
   }
 
   void add_positions(Buffer x) {
     const int longest_side = ImageData::max_tokens * ImageData::cell / x.side;
-    const auto [across, down] = source_.positions(longest_side, x.width);
+    const auto [across, down] = source().positions(longest_side, x.width);
     add(encoder::AddPositions{across, down, x});
-  }
-
-  Buffer linear(Slot slot, const std::string& name, Buffer input, int width, bool gated = false) {
-    return add(encoder::MatMul{.input = input,
-                               .input_bounds = source_.bounds(name + ".input"),
-                               .matrix = source_.matrix(name, input.width, width),
-                               .output_bounds = source_.bounds(name + ".output"),
-                               .gated = gated,
-                               .output = {slot, width, input.side}});
-  }
-
-  Buffer norm(Slot slot, Buffer input, const std::string& weights = {}) {
-    return add(encoder::Norm{
-        .input = input,
-        .epsilon = config_.epsilon,
-        .weights = weights.empty() ? kernels::Vector() : source_.vector(weights, input.width),
-        .output = {slot, input.width, input.side}});
-  }
-
-  void add_normed(Buffer x, Buffer input, const std::string& weights) {
-    add(encoder::Norm{.input = input,
-                      .epsilon = config_.epsilon,
-                      .weights = source_.vector(weights, input.width),
-                      .adds = true,
-                      .output = x});
   }
 
   void layer_norm(const std::string& name, Buffer x) {
     add(encoder::Norm{.input = x,
                       .centred = true,
                       .epsilon = layer_norm_epsilon,
-                      .weights = source_.vector(name, x.width),
-                      .bias = source_.vector(name + ".bias", x.width),
+                      .weights = source().vector(name, x.width),
+                      .bias = source().vector(name + ".bias", x.width),
                       .output = x});
   }
 
-  Buffer add(const encoder::Op& op) { return encoder::output_of(ops_.emplace_back(op)); }
-
-  const Config& config_;
-  WeightSource& source_;
-  std::vector<encoder::Op> ops_;
+  const VisionConfig& config_;
 };
 
 }  // namespace
 
-kernels::encoder::Program build_program(const Config& config, WeightSource& source) {
-  return EncoderGraph(config, source).build();
+encoder::Program build_program(const VisionConfig& config, WeightSource& source) {
+  return VisionGraph(config, source).build();
 }
 
-}  // namespace carat::vision
+}  // namespace carat::multimodal

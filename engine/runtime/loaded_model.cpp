@@ -1,10 +1,18 @@
 #include "engine/runtime/loaded_model.h"
 
+#include <array>
 #include <utility>
 
 #include "engine/sampling/speculative/ngram_drafter.h"
 
 namespace carat {
+namespace {
+
+/// Each encoder's part of the memory plan, in the order in which they get room on the GPU.
+constexpr std::array encoder_parts = {std::pair(Modality::image, &MemoryPlan::vision),
+                                      std::pair(Modality::audio, &MemoryPlan::audio)};
+
+}  // namespace
 
 LoadedModel::LoadedModel(const std::filesystem::path& path, const LoadOptions& options)
     : file_(path),
@@ -47,19 +55,24 @@ void LoadedModel::place_with_companions(const std::function<void(PlacementOption
                           std::bind_front(&DraftModel::bytes_on, &*draft_model_)});
   }
   if (!options_.mmproj.empty() || options_.find_mmproj) {
-    companions.push_back(
-        {options_.mmproj.empty() ? "" : "images", &MemoryPlan::vision,
-         [this](Device device, const Machine&) { return encoder_.bytes_on(device); }});
+    for (const auto& [modality, part] : encoder_parts) {
+      companions.push_back({options_.mmproj.empty() ? "" : name_of(modality), part,
+                            [this, kind = modality](Device device, const Machine&) {
+                              return encoder_.bytes_on(kind, device);
+                            }});
+    }
   }
   place(weights_, options_, use, gpu_device, companions);
 }
 
 void LoadedModel::load_onto(PlacementOption placement) {
   const MemoryPlan& on_gpu = placement.info.gpu_memory;
-  // If an mmproj was named and falls to the CPU, there has already been a notice of that.
-  const bool may_encode_on_gpu =
-      on_gpu.vision > 0 || (placement.info.device == Device::cuda && options_.mmproj.empty());
-  encoder_.try_on_gpu(may_encode_on_gpu ? std::optional(on_gpu.vision) : std::nullopt);
+  for (const auto& [modality, part] : encoder_parts) {
+    // If an mmproj was named and falls to the CPU, there has already been a notice of that.
+    const bool may_encode_on_gpu =
+        on_gpu.*part > 0 || (placement.info.device == Device::cuda && options_.mmproj.empty());
+    encoder_.try_on_gpu(modality, may_encode_on_gpu ? std::optional(on_gpu.*part) : std::nullopt);
+  }
   if (draft_model_)
     draft_model_->load(on_gpu.drafter > 0 ? Device::cuda : Device::cpu, placement.machine);
 
@@ -88,8 +101,7 @@ Fingerprint LoadedModel::mmproj_fingerprint() {
 
 MediaSpans LoadedModel::find_media(std::span<const Message> messages,
                                    std::span<const Token> prompt) {
-  const auto& markers = chat_format().markers().image;
-  return markers ? MediaSpans(encoder_, messages, prompt, markers->placeholder) : MediaSpans();
+  return {encoder_, messages, prompt, chat_format().markers()};
 }
 
 }  // namespace carat

@@ -31,8 +31,8 @@ class LoadedModel {
   /// Returns a drafter for one answer: of the kind that was loaded, or else an n-gram drafter.
   std::unique_ptr<Drafter> make_drafter(SequenceState& sequence);
 
-  /// Finds the messages' images in `prompt`, which is those messages in the chat format. Throws
-  /// Error if there are any and the model has no vision encoder.
+  /// Finds the messages' images and clips in `prompt`, which is those messages in the chat format.
+  /// Throws Error if the model lacks an encoder that they need.
   MediaSpans find_media(std::span<const Message> messages, std::span<const Token> prompt);
 
   /// These identify the weights that a KV cache comes from. Each is computed when it is first

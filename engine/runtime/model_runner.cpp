@@ -135,9 +135,9 @@ void ModelRunner::add_rows(int sequence, int first, int end) {
     if (has_embedding && i == chunk.first_embedding)
       backend_->write(ports().embeddings, static_cast<int>(rows_.size()), chunk.embeddings);
     // The MTP drafter's token is not in the KV cache. An image's may see the rest of the image.
-    const int last_visible = chunk.pass == Pass::assistant ? i - 1
-                             : has_embedding               ? end_embedding - 1
-                                                           : i;
+    const int last_visible = chunk.pass == Pass::assistant       ? i - 1
+                             : has_embedding && !chunk.is_causal ? end_embedding - 1
+                                                                 : i;
     rows_.push_back({chunk.tokens[i], chunk.position + i, chunk.position + last_visible, sequence});
   }
 }

@@ -15,12 +15,13 @@ namespace {
 constexpr std::string_view channel_begin = "<|channel>";
 constexpr std::string_view channel_end = "<channel|>";
 
-std::optional<ImageMarkers> find_image_markers(const Vocabulary& vocabulary) {
-  const auto begin = vocabulary.find("<|image>");
-  const auto placeholder = vocabulary.find("<|image|>");
-  const auto end = vocabulary.find("<image|>");
+std::optional<MediaMarkers> find_media_markers(const Vocabulary& vocabulary,
+                                               std::string_view kind) {
+  const auto begin = vocabulary.find(fmt::format("<|{}>", kind));
+  const auto placeholder = vocabulary.find(fmt::format("<|{}|>", kind));
+  const auto end = vocabulary.find(fmt::format("<{}|>", kind));
   if (!begin || !placeholder || !end) return std::nullopt;
-  return ImageMarkers{*begin, *placeholder, *end};
+  return MediaMarkers{*begin, *placeholder, *end};
 }
 
 ChatMarkers find_markers(const gguf::File& file, const Vocabulary& vocabulary) {
@@ -37,7 +38,12 @@ ChatMarkers find_markers(const gguf::File& file, const Vocabulary& vocabulary) {
           find("<|tool_response>"),
           find("<tool_response|>"),
           find("<|\"|>"),
-          find_image_markers(vocabulary)};
+          find_media_markers(vocabulary, "image"),
+          find_media_markers(vocabulary, "audio")};
+}
+
+bool has_per_layer_embeddings(const gguf::File& file) {
+  return file.get<int>("gemma4.embedding_length_per_layer_input", 0) != 0;
 }
 
 /// The 12B model and larger ones need it. They are also those without per-layer embeddings.
@@ -46,7 +52,7 @@ bool needs_empty_thought(const gguf::File& file) {
     return source->as<std::string_view>().find(R"(<|channel>thought\n<channel|>)") !=
            std::string_view::npos;
   }
-  return file.get<int>("gemma4.embedding_length_per_layer_input", 0) == 0;
+  return !has_per_layer_embeddings(file);
 }
 
 /// Other programs leave an answer's thoughts in its text, between marker strings.
@@ -77,38 +83,67 @@ void begin_thought(PromptWriter& out) {
   out.marker(out.markers().channel_begin).text(thought_label);
 }
 
-void check_attachments(const Message& message) {
-  if (!message.images.empty() && message.role != Role::user && message.role != Role::tool)
-    throw Error("only a user's message or a tool's result may have images");
-  const std::string& text = message.text;
+/// An image or a clip, and where it stands in its message's text.
+struct Inset {
+  std::size_t offset = 0;
+  const Image* image = nullptr;
+  const Audio* audio = nullptr;
+};
+
+/// Returns the message's images and clips in the order in which the prompt has them.
+std::vector<Inset> insets_of(const Message& message) {
+  std::vector<Inset> insets;
+  for (const auto& [image, offset] : message.images) insets.push_back({offset, &image});
+  for (const auto& [audio, offset] : message.audio) insets.push_back({offset, nullptr, &audio});
+  std::ranges::stable_sort(insets, {}, &Inset::offset);
+  return insets;
+}
+
+void check_offsets(const auto& attachments, const std::string& text, std::string_view what) {
   std::size_t previous = 0;
-  for (const Attachment& attachment : message.images) {
+  for (const auto& attachment : attachments) {
     const std::size_t offset = attachment.offset;
     if (offset < previous || offset > text.size()) {
-      throw Error(fmt::format("expected an image's offset from {} to {}, found {}", previous,
+      throw Error(fmt::format("expected {}'s offset from {} to {}, found {}", what, previous,
                               text.size(), offset));
     }
     if ((text[offset] & 0xC0) == 0x80)
-      throw Error(fmt::format("an image's offset, {}, is inside a character", offset));
+      throw Error(fmt::format("{}'s offset, {}, is inside a character", what, offset));
     previous = offset;
   }
 }
 
-void write_image(PromptWriter& out, const Image& image) {
-  const std::optional<ImageMarkers>& markers = out.markers().image;
-  if (!markers) throw Error("the model's vocabulary lacks <|image>, <|image|> or <image|>");
+void check_attachments(const Message& message) {
+  const bool has_any = !message.images.empty() || !message.audio.empty();
+  if (has_any && message.role != Role::user && message.role != Role::tool)
+    throw Error("only a user's message or a tool's result may have images or audio");
+  check_offsets(message.images, message.text, "an image");
+  check_offsets(message.audio, message.text, "a clip");
+}
+
+void write_placeholders(PromptWriter& out, const std::optional<MediaMarkers>& markers,
+                        std::string_view kind, int count) {
+  if (!markers)
+    throw Error(fmt::format("the model's vocabulary lacks <|{0}>, <|{0}|> or <{0}|>", kind));
   out.marker(markers->begin);
-  for (int i = 0; i < image.tokens(); ++i) out.marker(markers->placeholder);
+  for (int i = 0; i < count; ++i) out.marker(markers->placeholder);
   out.marker(markers->end);
+}
+
+void write_inset(PromptWriter& out, const Inset& inset) {
+  if (inset.image != nullptr)
+    return write_placeholders(out, out.markers().image, "image", inset.image->tokens());
+  for (const Audio& piece : inset.audio->pieces())
+    write_placeholders(out, out.markers().audio, "audio", out.format().audio_tokens(piece));
 }
 
 void write_content(PromptWriter& out, const Message& message) {
   const std::string_view text = message.text;
   std::size_t at = 0;
-  for (const auto& [image, offset] : message.images) {
-    out.text(trim_white_space(text.substr(at, offset - at)));
-    write_image(out, image);
-    at = offset;
+  for (const Inset& inset : insets_of(message)) {
+    out.text(trim_white_space(text.substr(at, inset.offset - at)));
+    write_inset(out, inset);
+    at = inset.offset;
   }
   out.text(trim_white_space(text.substr(at)));
 }
@@ -142,7 +177,7 @@ void write_results(PromptWriter& out, std::span<const ToolCall> calls,
       if (named != calls.end()) call = named;
     }
     write_result(out, call != calls.end() ? call->name : "", result.text);
-    for (const Attachment& attachment : result.images) write_image(out, attachment.image);
+    for (const Inset& inset : insets_of(result)) write_inset(out, inset);
   }
 }
 
@@ -216,7 +251,8 @@ void begin_answer(PromptWriter& out, const Message& so_far, bool has_thought, bo
 ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary)
     : vocabulary_(std::move(vocabulary)),
       markers_(find_markers(file, *vocabulary_)),
-      needs_empty_thought_(needs_empty_thought(file)) {}
+      needs_empty_thought_(needs_empty_thought(file)),
+      conformer_audio_(has_per_layer_embeddings(file)) {}
 
 std::vector<Token> ChatFormat::prompt(std::span<const Message> history, const ChatOptions& options,
                                       std::size_t max_tokens) const {
@@ -254,6 +290,13 @@ std::string ChatFormat::text_so_far(std::span<const Token> prompt) const {
   if (tail.front() == markers_.turn_begin || tail.front() == markers_.channel_begin)
     text.erase(0, text.find('\n') + 1);
   return text;
+}
+
+int ChatFormat::audio_tokens(const Audio& clip) const {
+  // A token is 40 ms. The conformer's spectrogram has no frame for the last 10 ms.
+  constexpr int token = Audio::sample_rate / 25;
+  const int heard = static_cast<int>(clip.samples().size()) - (conformer_audio_ ? token / 4 : 0);
+  return (heard + token - 1) / token;
 }
 
 bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {

@@ -24,8 +24,8 @@ inline bool continues_message(std::span<const Message> history, const ChatOption
          history.back().role == Role::assistant;
 }
 
-/// An image is `begin`, a `placeholder` for each of its tokens, and `end`.
-struct ImageMarkers {
+/// An image or an audio clip is `begin`, a `placeholder` for each of its tokens, and `end`.
+struct MediaMarkers {
   Token begin;
   Token placeholder;
   Token end;
@@ -45,7 +45,8 @@ struct ChatMarkers {
   Token result_begin;
   Token result_end;
   Token quote;
-  std::optional<ImageMarkers> image;  ///< a vocabulary may lack them
+  std::optional<MediaMarkers> image;  ///< a vocabulary may lack them
+  std::optional<MediaMarkers> audio;
 };
 
 /// The chat template. It turns a conversation into a prompt, as Google's of July 2026 does:
@@ -55,9 +56,9 @@ struct ChatMarkers {
 ///         <|turn> model \n [<|channel> thought \n <channel|>]       12B and up, when not thinking
 ///
 /// Tool calls and their results stay inside the model's turn, which then goes on.
-/// The history's images all appear, in their order: a user's within the text, each piece of which
-/// is trimmed, and a tool's after its result.
-/// Only the format writes markers. Marker strings inside a message stay text.
+/// The history's images and clips all appear, in their order: a user's within the text, each piece
+/// of which is trimmed, and a tool's after its result. Only the format writes markers. Marker
+/// strings inside a message stay text.
 class ChatFormat {
  public:
   /// Throws if the vocabulary lacks a marker.
@@ -75,6 +76,9 @@ class ChatFormat {
   /// Whether the prompt leaves the model inside a thought, as it does after a tool's result.
   bool ends_in_thought(std::span<const Token> prompt) const;
 
+  /// How many tokens a clip of up to 30 seconds takes, not counting the two markers around them.
+  int audio_tokens(const Audio& clip) const;
+
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   const ChatMarkers& markers() const { return markers_; }
 
@@ -85,6 +89,7 @@ class ChatFormat {
   std::shared_ptr<const Vocabulary> vocabulary_;
   ChatMarkers markers_;
   bool needs_empty_thought_;  ///< to keep the model from thinking
+  bool conformer_audio_;
 };
 
 /// Writes a prompt. All the text between two markers is encoded in one piece, as in training.
@@ -93,6 +98,7 @@ class PromptWriter {
   PromptWriter(const ChatFormat& format, std::size_t max_tokens)
       : format_(format), max_tokens_(max_tokens), tokens_{format.vocabulary().bos()} {}
 
+  const ChatFormat& format() const { return format_; }
   const ChatMarkers& markers() const { return format_.markers(); }
 
   PromptWriter& text(std::string_view piece) {

@@ -60,14 +60,16 @@ target_link_libraries(walk_schemas PRIVATE carat::text)
 carat_test(chat SOURCES text/chat_test.cpp LIBRARIES carat::engine carat_synthetic)
 
 carat_test(image
-  SOURCES multimodal/image_test.cpp multimodal/prompt_test.cpp
+  SOURCES multimodal/audio_test.cpp multimodal/image_test.cpp multimodal/prompt_test.cpp
   LIBRARIES carat::engine carat::text)
 if(TARGET carat_media)
   target_sources(test_image PRIVATE media/decode_test.cpp)
   target_link_libraries(test_image PRIVATE carat_media)
 endif()
 
-carat_test_cases(vision SOURCES multimodal/encoder_test.cpp LIBRARIES carat_test_models)
+carat_test_cases(vision
+  SOURCES multimodal/audio_encoder_test.cpp multimodal/encoder_test.cpp
+  LIBRARIES carat_test_models)
 carat_test(vision
   SOURCES cpu_targets.cpp multimodal/files_test.cpp multimodal/memory_test.cpp
   LIBRARIES carat_vision_tests carat::kernels)

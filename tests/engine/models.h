@@ -20,7 +20,7 @@ std::vector<std::string> reference_models();
 
 /// A name is "<shape>.<types>", such as "tiny-e.qat". Besides the shapes of `carat synth` there are
 /// "extreme", with huge activations, and "ratio-<sliding>-<global>", with those GQA ratios.
-/// "mmproj-<shape>" is a shape's vision encoder, and "assistant-<shape>" its MTP drafter.
+/// "mmproj-<shape>" is a shape's mmproj, and "assistant-<shape>" its MTP drafter.
 std::filesystem::path model_path(const std::string& name);
 
 /// Returns BOS and then ordinary tokens. Different variants differ from the second token on.

@@ -97,10 +97,7 @@ Weights target() {
   return find_weights(file);
 }
 
-void check_encoder(const gguf::File& file) {
-  vision::FileSource source(file);
-  const encoder::Program program =
-      vision::build_program(vision::read_config(file, target().config.width), source);
+void check_encoder(const encoder::Program& program) {
   for (const encoder::Op& step : program.ops) {
     const int width = encoder::output_of(step).width;
     require(width > 0 && width <= encoder::max_width && width % encoder::width_multiple == 0,
@@ -118,8 +115,15 @@ void check_encoder(const gguf::File& file) {
   }
 }
 
+void check_mmproj(const gguf::File& file) {
+  using namespace multimodal;
+  FileSource source(file);
+  check_encoder(build_program(read_vision_config(file, target().config.width), source));
+  check_encoder(build_program(read_audio_config(file, target().config.width), source));
+}
+
 void check(const gguf::File& file, int gpu_layers) {
-  if (file.find_tensor("mm.input_projection.weight") != nullptr) return check_encoder(file);
+  if (file.find_tensor("mm.input_projection.weight") != nullptr) return check_mmproj(file);
   if (!is_assistant(file)) return check_model(find_weights(file), gpu_layers);
   Weights weights = target();
   add_assistant(file, weights);

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "carat/audio.h"
 #include "carat/export.h"
 #include "carat/image.h"
 #include "carat/model.h"
@@ -27,7 +28,8 @@ struct Message {
   /// The assistant's tool calls. Each is answered by one of the `tool` messages that follow.
   std::vector<ToolCall> calls = {};
   std::string call_id = {};  ///< of the call that a `tool` message answers; else they go in order
-  std::vector<Attachment> images = {};  ///< in the order of their offsets
+  std::vector<Attachment> images = {};      ///< in the order of their offsets
+  std::vector<AudioAttachment> audio = {};  ///< likewise; at the same offset, images come first
 };
 
 /// A token's log probability as the model gave it, before any bias, constraint or temperature.
@@ -118,7 +120,7 @@ class CARAT_EXPORT Chat {
   /// the history is as it was.
   Reply send(std::string_view text, const OnDelta& on_delta = {}, const Control& control = {});
 
-  /// The same for any message, such as one with images or a tool's result.
+  /// The same for any message, such as one with images, audio or a tool's result.
   Reply send(Message message, const OnDelta& on_delta = {}, const Control& control = {});
 
   /// Adds the assistant's answer to the history as it stands.

@@ -57,11 +57,12 @@ struct LoadOptions {
   /// The draft model for speculative decoding: the MTP drafter ("assistant") that was made for this
   /// model, or a smaller Gemma 4.
   std::filesystem::path drafter = {};
-  /// The multimodal projector (mmproj) GGUF, which holds the vision encoder. Its weights are read
-  /// when the first image comes. For an Ollama blob that holds both, name that blob again.
+  /// The multimodal projector (mmproj) GGUF, which holds the vision and audio encoders. Each is
+  /// read when its first image or clip comes. For an Ollama blob that holds both files, name it
+  /// again.
   std::filesystem::path mmproj = {};
-  /// Without `mmproj`, this is called for its path when the first image comes, and may download it.
-  /// A stop request does not interrupt it.
+  /// Without `mmproj`, this is called for its path when the first image or clip comes, and may
+  /// download it. A stop request does not interrupt it.
   std::function<std::filesystem::path()> find_mmproj = {};
 
   /// Meant for benchmarks only. Runs the graph one op at a time and waits for each, on one device.
@@ -93,6 +94,7 @@ struct MemoryPlan {
   std::size_t scratch = 0;
   std::size_t drafter = 0;  ///< all that a draft model takes; an MTP drafter counts as resident
   std::size_t vision = 0;   ///< the vision encoder's weights, and scratch for the largest image
+  std::size_t audio = 0;    ///< the audio encoder's weights, and scratch for 30 seconds
 };
 
 struct ModelInfo {

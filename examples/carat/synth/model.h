@@ -38,8 +38,8 @@ void write(const std::filesystem::path& path, const Options& options,
 void write_shape(const std::filesystem::path& path, const ModelSize& shape, const Options& options,
                  const OnProgress& on_progress = {});
 
-/// Writes the model's multimodal projector (mmproj), with a vision encoder and no audio encoder.
-/// "qat" gives BF16, as in Google's files.
+/// Writes the model's multimodal projector (mmproj), with a vision encoder and, if its size has
+/// one, an audio encoder. "qat" gives BF16, as in Google's files.
 void write_mmproj(const std::filesystem::path& path, const Options& options,
                   const OnProgress& on_progress = {});
 

@@ -18,8 +18,8 @@ void add_flags(CLI::App& app, SynthCommand& synth) {
       ->check(CLI::IsMember(synthetic::type_names()));
   add_number(app, "--seed", synth.options.seed, std::uint64_t{0}, UINT64_MAX,
              "Chooses the weights (default 0)");
-  CLI::Option* const mmproj = app.add_flag("--mmproj", synth.mmproj,
-                                           "Write its vision encoder instead (default type BF16)");
+  CLI::Option* const mmproj =
+      app.add_flag("--mmproj", synth.mmproj, "Write its mmproj instead (default type BF16)");
   app.add_flag("--assistant", synth.assistant, "Write its MTP drafter instead")->excludes(mmproj);
   app.add_flag("--force", synth.force, "Replace the file if it exists");
 }

@@ -11,7 +11,7 @@ namespace carat::cli {
 struct SynthCommand {
   synthetic::Options options;
   std::filesystem::path out;
-  bool mmproj = false;     ///< writes its vision encoder instead
+  bool mmproj = false;     ///< writes its vision and audio encoders instead
   bool assistant = false;  ///< writes its MTP drafter instead
   bool force = false;      ///< replaces an existing file
 };

@@ -32,7 +32,7 @@ void prepare_heads(const EncoderThread& thread, const Attention& op, int band) {
     for (int column = 0; column < buffer.width; column += op.head_size) {
       Line* const head = thread.band(buffer, band) + column;
       thread.kernels.bands.normalise(
-          {head, op.head_size, false, op.epsilon, weights.data(), nullptr, false, head});
+          {head, op.head_size, false, op.epsilon, 1, weights.data(), nullptr, false, head});
       if (!turned) continue;
       for (const int first : {0, half})
         thread.kernels.rope(head[first].lanes, cos_sin[first].lanes, half * band_rows);

@@ -33,7 +33,7 @@ class BandBackend final : public Backend {
         kernels_(*cpu::choose_set(options).kernels),
         threads_(cpu::choose_threads(options)) {}
 
-  bool run_piece(const Pixels& pixels, std::span<float> result, Progress& progress,
+  bool run_piece(const Source& source, std::span<float> result, Progress& progress,
                  const std::stop_token& stop) override {
     if (!progress.scratch)
       progress.scratch = std::make_shared<cpu::LazyMemory>(scratch_bytes(program_, threads_));
@@ -43,7 +43,7 @@ class BandBackend final : public Backend {
     for (const std::size_t floats : program_.slot_floats(band_rows))
       slots.push_back(slots.back() + floats / band_rows);
 
-    // Attention can take as long as the rest of a layer, so it is a piece of its own.
+    // A ViT's attention can take as long as the rest of a layer, so it is a piece of its own.
     const std::size_t first = progress.next_op;
     const bool is_attention = std::holds_alternative<Attention>(program_.ops[first]);
     const std::size_t end = is_attention ? first + 1 : program_.next_attention(first);
@@ -54,7 +54,7 @@ class BandBackend final : public Backend {
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
     {
       const int index = omp_get_thread_num();
-      EncoderThread thread{pixels, kernels_, slots, scratch[index], stop, {pool, index}};
+      EncoderThread thread{source, kernels_, slots, scratch[index], stop, {pool, index}};
       for (std::size_t i = first; i < end; ++i)
         std::visit([&](const auto& op) { encoder::run(thread, op); }, program_.ops[i]);
       if (is_last) copy_out(thread, output_of(program_.ops.back()), result);

@@ -1,4 +1,4 @@
-// Runs the vision encoder's programs on the CPU, in f32 throughout.
+// Runs the encoders' programs on the CPU, in f32 throughout.
 #pragma once
 
 #include <memory>

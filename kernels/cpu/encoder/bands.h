@@ -39,6 +39,7 @@ struct BandNorm {
   int columns;
   bool centred;
   float epsilon;
+  float scale;
   const float* weights;
   const float* bias;
   bool adds;
@@ -68,6 +69,8 @@ struct BandKernels {
   void (*multiply)(const BandMatMul& task);
   void (*normalise)(const BandNorm& task);
   void (*attend)(const BandAttention& task);
+  /// output = input * sigmoid(gates), which is SiLU if the two are the same.
+  void (*gate)(const Line* input, const Line* gates, int columns, Line* output);
 };
 
 }  // namespace carat::kernels::encoder

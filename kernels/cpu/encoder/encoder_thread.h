@@ -1,4 +1,4 @@
-// One thread's view of an image that is being encoded. Every thread walks all the ops, as
+// One thread's view of an image or clip that is being encoded. Every thread walks all the ops, as
 // kernels/cpu/work_stealing.h describes.
 #pragma once
 
@@ -23,16 +23,16 @@ struct Scratch {
 using cpu::divide_up;
 
 struct EncoderThread {
-  const Pixels& pixels;
+  const Source& source;
   const cpu::Kernels& kernels;
   std::span<Line* const> slots;
   Scratch& scratch;
   const std::stop_token& stop;
   cpu::PoolThread pool;
 
-  int bands(Buffer buffer) const { return divide_up(pixels.rows(buffer), band_rows); }
+  int bands(Buffer buffer) const { return divide_up(source.rows(buffer), band_rows); }
   int rows_in(Buffer buffer, int band) const {
-    return std::min(band_rows, pixels.rows(buffer) - band * band_rows);
+    return std::min(band_rows, source.rows(buffer) - band * band_rows);
   }
   Line* band(Buffer buffer, std::ptrdiff_t index) const {
     return slots[buffer.slot] + index * buffer.width;
@@ -44,8 +44,8 @@ struct EncoderThread {
   };
   /// Spare lanes get the last row's.
   Patch patch(Buffer buffer, int band, int lane) const {
-    const int row = std::min(band * band_rows + lane, pixels.rows(buffer) - 1);
-    return {row % pixels.columns(buffer), row / pixels.columns(buffer)};
+    const int row = std::min(band * band_rows + lane, source.rows(buffer) - 1);
+    return {row % source.columns(buffer), row / source.columns(buffer)};
   }
 
   /// Once a stop is requested, the rest of every op is skipped.
@@ -58,10 +58,15 @@ struct EncoderThread {
 };
 
 void run(EncoderThread& thread, const Patchify& op);
+void run(EncoderThread& thread, const Frames& op);
 void run(EncoderThread& thread, const MatMul& op);
 void run(EncoderThread& thread, const Norm& op);
 void run(EncoderThread& thread, const AddPositions& op);
 void run(EncoderThread& thread, const Attention& op);
 void run(EncoderThread& thread, const Pool& op);
+void run(EncoderThread& thread, const Subsample& op);
+void run(EncoderThread& thread, const Sinusoids& op);
+void run(EncoderThread& thread, const LocalAttention& op);
+void run(EncoderThread& thread, const GatedConvolution& op);
 
 }  // namespace carat::kernels::encoder

@@ -63,9 +63,14 @@ void write_outputs(const EncoderThread& thread, const MatMul& op, const MatMulUn
   for (int band = 0; band < unit.bands; ++band) {
     Line* const sums = thread.scratch.sums[band];
     Line* const output = thread.band(op.output, unit.first_band + band) + unit.first_output;
-    thread.kernels.bands.clamp(sums, unit.weights.rows, op.output_bounds.low, op.output_bounds.high,
-                               op.gated ? sums : output);
-    if (op.gated) thread.kernels.geglu(output->lanes, sums->lanes, unit.weights.rows * band_rows);
+    const int columns = unit.weights.rows;
+    thread.kernels.bands.clamp(sums, columns, op.output_bounds.low, op.output_bounds.high,
+                               op.epilogue == Epilogue::none ? output : sums);
+    if (op.epilogue == Epilogue::silu) thread.kernels.bands.gate(sums, sums, columns, output);
+    if (op.epilogue == Epilogue::geglu)
+      thread.kernels.geglu(output->lanes, sums->lanes, columns * band_rows);
+    if (op.epilogue == Epilogue::add)
+      thread.kernels.add(sums->lanes, 1, output->lanes, 1, columns * band_rows, output->lanes);
   }
 }
 

@@ -4,7 +4,7 @@
 namespace carat::kernels::encoder {
 
 void run(EncoderThread& thread, const Patchify& op) {
-  const Pixels& pixels = thread.pixels;
+  const Source& pixels = thread.source;
   const int side = op.output.side;
   thread.parallel_for(thread.bands(op.output), [&](int band) {
     const std::uint8_t* corners[band_rows];
@@ -24,14 +24,17 @@ void run(EncoderThread& thread, const Patchify& op) {
 
 void run(EncoderThread& thread, const Norm& op) {
   thread.parallel_for(thread.bands(op.output), [&](int band) {
+    Line* const output = thread.band(op.output, band);
     thread.kernels.bands.normalise({.input = thread.band(op.input, band),
                                     .columns = op.input.width,
                                     .centred = op.centred,
                                     .epsilon = op.epsilon,
+                                    .scale = op.scale,
                                     .weights = op.weights.data(),
                                     .bias = op.bias.data(),
                                     .adds = op.adds,
-                                    .output = thread.band(op.output, band)});
+                                    .output = output});
+    if (op.silu) thread.kernels.bands.gate(output, output, op.output.width, output);
   });
 }
 
@@ -64,7 +67,7 @@ void run(EncoderThread& thread, const Pool& op) {
       const auto [x, y] = thread.patch(op.output, band, lane);
       for (int i = 0; i < ratio * ratio; ++i) {
         const int row =
-            (y * ratio + i / ratio) * thread.pixels.columns(op.input) + x * ratio + i % ratio;
+            (y * ratio + i / ratio) * thread.source.columns(op.input) + x * ratio + i % ratio;
         const Line* const input = thread.band(op.input, row / band_rows);
         for (int column = 0; column < width; ++column)
           output[column].lanes[lane] += input[column].lanes[row % band_rows];

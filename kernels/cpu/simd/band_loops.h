@@ -9,7 +9,7 @@ namespace carat::kernels::encoder {
 template <class Isa>
 class BandLoops {
  public:
-  static constexpr BandKernels kernels() { return {clamp, multiply, normalise, attend}; }
+  static constexpr BandKernels kernels() { return {clamp, multiply, normalise, attend, gate}; }
 
  private:
   using Floats = typename Isa::Floats;
@@ -97,7 +97,8 @@ class BandLoops {
       each_vector([&](int v, int /*column*/, Floats x) {
         factors[v] = cpu::fused<Isa>(x - means[v], x - means[v], factors[v]);
       });
-      for (Floats& factor : factors) factor = 1.0F / xsimd::sqrt(factor / count + task.epsilon);
+      for (Floats& factor : factors)
+        factor = task.scale / xsimd::sqrt(factor / count + task.epsilon);
       each_vector([&](int v, int column, Floats x) {
         Floats y = (x - means[v]) * factors[v];
         if (task.weights != nullptr) y = y * task.weights[column];
@@ -120,6 +121,19 @@ class BandLoops {
     accumulate<band_rows, 1>(
         task.values->lanes, task.head_size, weights, task.key_count, sums,
         [&](int column, int lane) { return load(sums[column], lane) * load(decays, lane); }, [] {});
+  }
+
+  [[gnu::flatten]] static void gate(const Line* input, const Line* gates, int columns,
+                                    Line* output) {
+    // A gate of 2^-64 is shut, and its products are still too large to be slow subnormals.
+    const Floats limit(64.0F);
+    for (int column = 0; column < columns; ++column) {
+      for (int lane = 0; lane < band_rows; lane += step) {
+        const Floats exponent = load(gates[column], lane) * -cpu::log2_e;
+        const Floats power = cpu::power_of_two<Isa>(xsimd::clip(exponent, -limit, limit));
+        store(load(input[column], lane) / (power + 1.0F), output[column], lane);
+      }
+    }
   }
 
   /// Turns a vector of queries' scores into weights, and returns by how much earlier ones shrink.

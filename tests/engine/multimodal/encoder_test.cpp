@@ -55,7 +55,7 @@ TEST_CASE("a picture's vectors depend neither on the picture before nor on the t
   const Floats alone = encode(path, options, picture);
 
   options.threads = 3;
-  vision::Encoder encoder(open_tower(path), options.device, options);
+  multimodal::Encoder encoder(open_tower(path), options.device, options);
   encode(encoder, sample_picture());
   CHECK(worst_row_error(encode(encoder, picture), alone, tiny_width) == 0);
 }
@@ -63,7 +63,7 @@ TEST_CASE("a picture's vectors depend neither on the picture before nor on the t
 TEST_CASE("a stopped encoder says so, and works again") {
   const LoadOptions options = targets().front();
   const std::filesystem::path path = companion("tiny-e.BF16");
-  vision::Encoder encoder(open_tower(path), options.device, options);
+  multimodal::Encoder encoder(open_tower(path), options.device, options);
   const ImageData picture = sample_picture();
   Floats vectors(picture.tokens() * tiny_width);
   std::stop_source stop;
@@ -82,11 +82,13 @@ TEST_CASE("weights that are not finite give an error rather than vectors") {
 
 TEST_CASE("the footprint that is expected of a published file is that of its twin") {
   const LoadOptions options = targets().front();
-  CHECK_FALSE(vision::published_footprint(tiny_width, options.device, options));
+  CHECK_FALSE(
+      multimodal::published_footprint(tiny_width, Modality::image, options.device, options));
 
-  const auto expected = vision::published_footprint(3840, options.device, options);
+  const auto expected =
+      multimodal::published_footprint(3840, Modality::image, options.device, options);
   const kernels::Footprint found =
-      open_tower(companion("12b.BF16"), 3840).footprint(options.device, options);
+      open_tower(companion("12b.BF16"), Modality::image, 3840).footprint(options.device, options);
   CHECK(expected.value_or(kernels::Footprint{}).weights == found.weights);
   CHECK(expected.value_or(kernels::Footprint{}).scratch == found.scratch);
 }

@@ -15,8 +15,9 @@ const LoadOptions& on_cpu() {
   return options;
 }
 
-void check_refused(const EditedModel& model, const std::string& message) {
-  CHECK_THROWS_WITH(open_tower(model.save()), contains(message));
+void check_refused(const EditedModel& model, const std::string& message,
+                   Modality modality = Modality::image) {
+  CHECK_THROWS_WITH(open_tower(model.save(), modality), contains(message));
 }
 
 EditedModel small_mmproj() { return EditedModel("mmproj-tiny-e.BF16"); }
@@ -25,12 +26,18 @@ std::string short_name(const gguf::Tensor& tensor) {
   return std::string(tensor.name.substr(0, tensor.name.rfind(".weight")));
 }
 
+/// SiLU gives nothing below the first three, and the next matmul's bound is below the other two.
+constexpr std::array idle_bounds = {"a.blk.0.ffn_down.input_min", "a.blk.0.ffn_down_1.input_min",
+                                    "a.blk.0.conv_pw2.input_min", "a.blk.0.ffn_up.output_max",
+                                    "a.blk.0.ffn_up_1.output_max"};
+
 TEST_CASE("leaving out any one norm, bias, scale or bound exceeds even the GPU's tolerance") {
   const std::string twin = GENERATE("tiny-e.BF16", "tiny-dense.BF16", "tiny-moe.BF16");
   const gguf::File file(model_path("mmproj-" + twin));
   for (const gguf::Tensor& tensor : file.tensors()) {
-    if (tensor.shape.size() > 1 || tensor.name.starts_with("v.blk.1.")) continue;
+    if (tensor.shape.size() > 1 || tensor.name.find(".blk.1.") == 1) continue;
     const std::string name = short_name(tensor);
+    if (std::ranges::count(idle_bounds, name) > 0) continue;
     EditedModel model("mmproj-" + twin);
     if (name.ends_with("_min") || name.ends_with("_max")) {
       model.erase_tensor(name);
@@ -39,12 +46,14 @@ TEST_CASE("leaving out any one norm, bias, scale or bound exceeds even the GPU's
     }
     CAPTURE(twin, name);
     const std::filesystem::path path = model.save();
-    CHECK(encoding_error(path, twin, on_cpu()) > vector_tolerance(Device::cuda));
+    const auto error = name.starts_with("a.") ? clip_error(path, twin, on_cpu())
+                                              : encoding_error(path, twin, on_cpu());
+    CHECK(error > vector_tolerance(Device::cuda));
     remove(path);
   }
 }
 
-TEST_CASE("an audio encoder is passed over, whatever it holds") {
+TEST_CASE("images pass over the audio encoder, whatever it holds") {
   EditedModel model = small_mmproj();
   model.set("clip.has_audio_encoder", true).set("clip.audio.block_count", -1);
   model.zero_tensor("a.blk.0.attn_q", TensorType::i8, {1 << 20});
@@ -62,7 +71,7 @@ TEST_CASE("a file that holds the tower beside the text model, as Ollama's do, is
        {"block_count", "embedding_length", "feed_forward_length", "patch_size",
         "attention.head_count", "attention.layer_norm_epsilon"})
     blob.set("gemma4.vision." + key, mmproj.at("clip.vision." + key));
-  CHECK_FALSE(vision::has_tower(gguf::File(blob.save())));
+  CHECK_FALSE(multimodal::has_tower(gguf::File(blob.save())));
 
   for (const gguf::Tensor& tensor : mmproj.tensors()) {
     blob.zero_tensor(short_name(tensor), tensor.type, tensor.shape);
@@ -70,8 +79,9 @@ TEST_CASE("a file that holds the tower beside the text model, as Ollama's do, is
   }
   blob.zero_tensor("v.clamp_data", TensorType::f32, {60});
   const std::filesystem::path path = blob.save();
-  CHECK(vision::has_tower(gguf::File(path)));
+  CHECK(multimodal::has_tower(gguf::File(path)));
   CHECK(encoding_error(path, "tiny-e.F16", on_cpu()) < vector_tolerance(Device::cpu));
+  CHECK_THROWS_WITH(open_tower(path, Modality::audio), contains("name an mmproj"));
 }
 
 TEST_CASE("the standardising tensors are used under their names in transformers too") {
@@ -87,11 +97,11 @@ TEST_CASE("an encoder that cannot have the GPU takes the CPU, and says so once")
   std::vector<std::string> notices;
   options.on_notice = [&](std::string_view line) { notices.emplace_back(line); };
   EncoderCache encoder(read_config(gguf::File(model_path("tiny-e.qat"))), options);
-  encoder.try_on_gpu(1);
-  for (int turn = 0; turn < 2; ++turn) encoder.open();
+  encoder.try_on_gpu(Modality::image, 1);
+  for (int turn = 0; turn < 2; ++turn) encoder.open(Modality::image);
 
   const Image image(1, 1, std::array<std::uint8_t, 3>{9, 99, 199}, 70);
-  const std::shared_ptr<ImageEmbeddings> embeddings = encoder.request(image, 0, {});
+  const std::shared_ptr<MediaEmbeddings> embeddings = encoder.request(Media::of(image), 0, {});
   while (!embeddings->is_ready && !embeddings->failure) encoder.encode_piece();
   CHECK(
       std::ranges::equal(embeddings->rows, encode(options.mmproj, on_cpu(), ImageData::of(image))));
@@ -105,7 +115,7 @@ TEST_CASE("a file of another kind is refused as what it is") {
                 "architecture 'llama\\x1B'");
   check_refused(small_mmproj().erase_key("clip.has_vision_encoder"), "has no vision encoder");
   check_refused(small_mmproj().set("clip.vision.projector_type", "gemma3"), "of type 'gemma3'");
-  CHECK_THROWS_WITH(open_tower(model_path("mmproj-tiny-e.BF16"), 1536),
+  CHECK_THROWS_WITH(open_tower(model_path("mmproj-tiny-e.BF16"), Modality::image, 1536),
                     contains("for a model of width 256, and the model's is 1536"));
 }
 
@@ -147,8 +157,48 @@ TEST_CASE("missing, misshapen and unknown tensors are refused by name") {
   }
 }
 
+TEST_CASE("an audio encoder's bad keys and tensors are refused by name", "[audio]") {
+  const auto refused = [](const EditedModel& model, const std::string& message) {
+    check_refused(model, message, Modality::audio);
+  };
+  for (const std::string key : {"block_count", "embedding_length", "feed_forward_length",
+                                "attention.head_count", "num_mel_bins"}) {
+    for (const int value : {0, 1 << 30})
+      refused(small_mmproj().set("clip.audio." + key, value), "clip.audio." + key);
+  }
+  refused(small_mmproj().set("clip.audio.attention.head_count", 3), "a divisor of the width");
+  refused(small_mmproj().set("clip.audio.projector_type", "voxtral"), "of type 'voxtral'");
+  refused(small_mmproj().erase_tensor("a.blk.1.conv_dw"), "a.blk.1.conv_dw.weight");
+  refused(small_mmproj().set("clip.audio.block_count", 1), "this unknown one");
+  refused(small_mmproj().zero_tensor("a.conv1d.0.norm", TensorType::f32, {256}), "8 to 128");
+  refused(small_mmproj().zero_tensor("a.blk.0.conv_dw", TensorType::f32, {17, 64}), "1 to 16");
+}
+
+TEST_CASE("a model that cannot hear says why, and its plan has no audio encoder", "[audio]") {
+  const auto refused = [](const std::string& shape, const std::filesystem::path& mmproj,
+                          const std::string& message) {
+    LoadOptions options = on_cpu();
+    options.mmproj = mmproj;
+    Chat chat(Model::load(model_path(shape + ".qat"), options));
+    CHECK(Model::plan(model_path(shape + ".qat"), options).host_memory.audio == 0);
+    chat.history() = {{.audio = {{sample_clip()}}}};
+    CHECK_THROWS_WITH(chat.respond(), contains(message));
+  };
+  refused("tiny-e", {}, "audio needs the model's mmproj");
+  refused("tiny-moe", model_path("mmproj-tiny-moe.BF16"), "has no audio encoder");
+  refused("tiny-dense", model_path("mmproj-tiny-e.BF16"), "for another size");
+  refused("tiny-e", small_mmproj().erase_tensor("a.blk.0.ln2").save(), "a.blk.0.ln2");
+
+  ModelConfig large = read_config(gguf::File(model_path("tiny-dense.qat")));
+  large.width = 5376;
+  LoadOptions options = on_cpu();
+  options.find_mmproj = []() -> std::filesystem::path { throw Error("a needless download"); };
+  CHECK_THROWS_WITH(EncoderCache(large, options).open(Modality::audio),
+                    contains("31B takes no audio"));
+}
+
 TEST_CASE("a picture or a destination of the wrong size is refused") {
-  vision::Encoder encoder(open_tower(model_path("mmproj-tiny-e.BF16")), Device::cpu, on_cpu());
+  multimodal::Encoder encoder(open_tower(model_path("mmproj-tiny-e.BF16")), Device::cpu, on_cpu());
   ImageData picture = sample_picture(2, 2);
   Floats vectors(3 * tiny_width);
   CHECK_THROWS_WITH(encoder.encode(picture, vectors), contains("expected 1024 floats, found 768"));

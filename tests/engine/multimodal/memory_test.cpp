@@ -19,11 +19,11 @@ double status_bytes(const std::string& name) {
 
 TEST_CASE("the largest picture keeps to the CPU's footprint, and its scratch is given back") {
   const LoadOptions options = targets().front();
-  const vision::Tower tower = open_tower(model_path("mmproj-tiny-dense.BF16"));
+  const multimodal::Tower tower = open_tower(model_path("mmproj-tiny-dense.BF16"));
   const kernels::Footprint footprint = tower.footprint(Device::cpu, options);
   const ImageData picture = sample_picture(40, 28);
   Floats vectors(picture.tokens() * tiny_width, 1);
-  vision::Encoder encoder(tower, Device::cpu, options);
+  multimodal::Encoder encoder(tower, Device::cpu, options);
 
   std::ofstream("/proc/self/clear_refs") << 5;  // forgets the peak so far
   const double before = status_bytes("VmRSS");

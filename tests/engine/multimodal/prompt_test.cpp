@@ -12,6 +12,9 @@ gguf::File vocabulary_with_images() {
   tokens[5] = "<|image>";
   tokens[6] = "<|image|>";
   tokens[7] = "<image|>";
+  tokens[8] = "<|audio>";
+  tokens[9] = "<|audio|>";
+  tokens[10] = "<audio|>";
   return with_key("tokenizer.ggml.tokens", tokens);
 }
 
@@ -48,6 +51,16 @@ TEST_CASE_METHOD(ImagePrompts, "a tool's images follow its result") {
         formats.tokens("<bos><|turn>model\n<|tool_call>call:look{}<tool_call|><|tool_response>"
                        "response:look{value:`a b`}<tool_response|>" +
                        spelt(wide) + spelt(square)));
+}
+
+TEST_CASE_METHOD(ImagePrompts, "clips stand at their offsets, after any image there") {
+  const Audio clip(std::vector<float>(1280));
+  const std::string heard = "<|audio><|audio|><|audio|><audio|>";
+  CHECK(prompt({{.text = "a b", .images = {{wide, 2}}, .audio = {{clip, 0}, {clip, 2}}}}) ==
+        formats.tokens("<bos><|turn>user\n" + heard + "a" + spelt(wide) + heard +
+                       "b<turn|>\n<|turn>model\n<|channel>thought\n<channel|>"));
+  CHECK_THROWS_WITH(prompt({{.role = Role::system, .audio = {{clip}}}}), contains("only a user's"));
+  CHECK_THROWS_WITH(prompt({{.text = "abc", .audio = {{clip, 4}}}}), contains("a clip's offset"));
 }
 
 TEST_CASE_METHOD(ImagePrompts, "text that spells an image stays text") {
