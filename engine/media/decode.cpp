@@ -15,7 +15,7 @@ using namespace std::string_view_literals;
 
 struct Format {
   std::string_view name;
-  std::string_view signature;  ///< in which ? is any byte
+  std::string_view signature;
   Stored (*decode)(std::string_view, const Allocate&) = nullptr;
 };
 
@@ -40,10 +40,8 @@ constexpr Format formats[] = {
 };
 
 const Format* find_format(std::string_view bytes) {
-  const auto matches = [](char wanted, char found) { return wanted == '?' || wanted == found; };
   for (const Format& format : formats) {
-    if (std::ranges::equal(format.signature, bytes.substr(0, format.signature.size()), matches))
-      return &format;
+    if (has_signature(bytes, format.signature)) return &format;
   }
   return nullptr;
 }

@@ -1,6 +1,7 @@
 // The decoder of each format, and what the decoders share.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -20,13 +21,19 @@ struct Stored {
   int orientation = 1;  ///< EXIF's
 };
 
-/// What is wrong with a file; `decode` adds its format.
+/// What is wrong with a file; the caller adds its format.
 class Flaw : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 inline constexpr const char* cut_short = "the file is cut short";
+
+/// Whether a file begins with a signature, in which ? is any byte.
+inline bool has_signature(std::string_view bytes, std::string_view signature) {
+  const auto matches = [](char wanted, char found) { return wanted == '?' || wanted == found; };
+  return std::ranges::equal(signature, bytes.substr(0, signature.size()), matches);
+}
 
 Stored decode_bmp(std::string_view bytes, const Allocate& allocate);
 Stored decode_gif(std::string_view bytes, const Allocate& allocate);

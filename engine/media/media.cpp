@@ -10,15 +10,18 @@
 #include <string>
 
 #include "engine/media/decode.h"
+#include "engine/media/sound.h"
 
 namespace carat::media {
 namespace {
 
 /// Enough for a PNG of 100 million pixels, which is as large as a photograph gets.
-constexpr std::size_t max_file_mib = 256;
+constexpr std::size_t max_image_mib = 256;
+/// Enough for an hour of WAV in stereo, with 32 bits at 48 kHz.
+constexpr std::size_t max_audio_mib = 2048;
 
 /// Reads to the end without asking for the size, since the file may be a pipe.
-std::string read_whole(const std::filesystem::path& path) {
+std::string read_whole(const std::filesystem::path& path, std::size_t max_file_mib) {
   const auto failure = [&](std::string_view verb) {
     return Error(fmt::format("cannot {} {}: {}", verb, path.string(), std::strerror(errno)));
   };
@@ -37,8 +40,8 @@ std::string read_whole(const std::filesystem::path& path) {
 }
 
 /// Returns what `decode` makes of a file's bytes, and adds the file's name to its errors.
-auto decode_file(const std::filesystem::path& path, const auto& decode) {
-  const std::string bytes = read_whole(path);
+auto decode_file(const std::filesystem::path& path, std::size_t max_file_mib, const auto& decode) {
+  const std::string bytes = read_whole(path, max_file_mib);
   try {
     return decode(bytes);
   } catch (const Error& error) {
@@ -54,7 +57,14 @@ Image decode_image(std::string_view bytes, int budget) {
 }
 
 Image read_image(const std::filesystem::path& path, int budget) {
-  return decode_file(path, [&](std::string_view bytes) { return decode_image(bytes, budget); });
+  return decode_file(path, max_image_mib,
+                     [&](std::string_view bytes) { return decode_image(bytes, budget); });
+}
+
+Audio decode_audio(std::string_view bytes) { return Audio(codec::decode_sound(bytes)); }
+
+Audio read_audio(const std::filesystem::path& path) {
+  return decode_file(path, max_audio_mib, decode_audio);
 }
 
 }  // namespace carat::media

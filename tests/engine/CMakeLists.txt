@@ -63,8 +63,8 @@ carat_test(image
   SOURCES multimodal/audio_test.cpp multimodal/image_test.cpp multimodal/prompt_test.cpp
   LIBRARIES carat::engine carat::text)
 if(TARGET carat_media)
-  target_sources(test_image PRIVATE media/decode_test.cpp)
-  target_link_libraries(test_image PRIVATE carat_media)
+  target_sources(test_image PRIVATE media/decode_test.cpp media/sound_test.cpp)
+  target_link_libraries(test_image PRIVATE carat_media PkgConfig::carat_sound)
 endif()
 
 carat_test_cases(vision

@@ -126,7 +126,7 @@ std::string memory_section(const ModelInfo& model) {
                 format_size(std::invoke(bytes_of, gpu)), remark);
   };
   const auto total = [](const MemoryPlan& plan) {
-    return plan.resident + plan.cache + plan.scratch + plan.drafter + plan.vision;
+    return plan.resident + plan.cache + plan.scratch + plan.drafter + plan.vision + plan.audio;
   };
   const auto row_if_used = [&](std::string_view name, auto part, std::string_view remark) {
     return host.*part + gpu.*part > 0 ? row(name, part, remark) : "";
@@ -140,6 +140,8 @@ std::string memory_section(const ModelInfo& model) {
          row_if_used("drafter", &MemoryPlan::drafter, "all that the drafter takes") +
          row_if_used("vision", &MemoryPlan::vision,
                      "for the largest image; taken when the first comes") +
+         row_if_used("audio", &MemoryPlan::audio,
+                     "for 30 seconds; taken when the first clip comes") +
          row("total", total, "") +
          row("lazy", &MemoryPlan::lazy, "tables left in the file; only the rows used are read");
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include "carat/audio.h"
 #include "carat/error.h"
 #include "carat/export.h"
 #include "carat/image.h"
@@ -17,5 +18,12 @@ CARAT_EXPORT Image decode_image(std::string_view bytes, int budget = Image::defa
 /// The same for a file of up to 256 MiB. Errors name the file.
 CARAT_EXPORT Image read_image(const std::filesystem::path& path,
                               int budget = Image::default_budget);
+
+/// Decodes a WAV, FLAC, MP3 or Ogg (Vorbis or Opus), averages its channels and resamples it. Throws
+/// for another format, damage, or more than Audio::max_seconds.
+CARAT_EXPORT Audio decode_audio(std::string_view bytes);
+
+/// The same for a file of up to 2 GiB. Errors name the file.
+CARAT_EXPORT Audio read_audio(const std::filesystem::path& path);
 
 }  // namespace carat::media
