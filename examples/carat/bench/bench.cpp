@@ -190,28 +190,22 @@ void bench_with_peers(const BenchCommand& command) {
                                                      : tables + describe_run(provenance));
 }
 
-/// Times a new chat from the pixels of an image that it has not seen to its first token.
-Report time_images(const BenchCommand& command) {
-  // The image is about 10:7 and just fills the token budget: 960 x 672 for 280 tokens.
-  constexpr int token_side = 48;
-  const int columns = static_cast<int>(std::sqrt(command.image_tokens * 10 / 7));
-  const int width = columns * token_side;
-  const int height = command.image_tokens / columns * token_side;
-
+/// Times a new chat to its first token, from the pixels or samples of a message that it has not
+/// seen. `refill` changes those before each run, and `compose` makes the message of them.
+Report time_first_token(const BenchCommand& command, std::size_t MemoryPlan::*encoder,
+                        const std::function<void()>& refill,
+                        const std::function<Message()>& compose) {
   const hub::ModelFile file = find_model(command.model);
   LoadOptions load = single_load_options(command);
   load.mmproj = find_mmproj(file, command.companions);
   const Model model = Model::load(file.path, load);
 
-  std::vector<std::uint8_t> rgb(3 * width * height);
-  std::mt19937 random;
   int prompt_tokens = 0;
   const auto time_one = [&] {
-    std::ranges::generate(rgb, std::ref(random));
+    refill();
     Chat chat(model, {.max_tokens = 1});
     const auto start = std::chrono::steady_clock::now();
-    chat.history().push_back({.text = "What is in this picture?",
-                              .images = {{Image(width, height, rgb, command.image_tokens)}}});
+    chat.history().push_back(compose());
     prompt_tokens = chat.respond().statistics.prompt_tokens;
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
@@ -221,26 +215,58 @@ Report time_images(const BenchCommand& command) {
 
   return {{"model_filename", file.path.string()},
           {"mmproj_filename", load.mmproj.string()},
-          {"width", width},
-          {"height", height},
           {"n_prompt", prompt_tokens},
           {"first_seconds", first},
           {"seconds", summarise(seconds)},
-          {"encoder_device", model.info().gpu_memory.vision > 0 ? "cuda" : "cpu"},
+          {"encoder_device", model.info().gpu_memory.*encoder > 0 ? "cuda" : "cpu"},
           {"program", program_provenance()},
           {"engine", engine_provenance(model)}};
 }
 
-std::string images_markdown(const Report& images) {
-  const std::string table = markdown_table(
-      {{"image", "encoder on", "prompt tokens", "seconds to a token", "the first time"},
-       {fmt::format("{} x {}", images.at("width").dump(), images.at("height").dump()),
-        images.at("encoder_device"), images.at("n_prompt").dump(),
-        summary_cell(images.at("seconds")),
-        fmt::format("{:.3f}", images.at("first_seconds").get<double>())}},
-      2);
-  return fmt::format("{}\n- {}\n- {}\n", table, describe_engine(images.at("engine")),
-                     describe_program(images.at("program")));
+Report time_images(const BenchCommand& command) {
+  // The image is about 10:7 and just fills the token budget: 960 x 672 for 280 tokens.
+  constexpr int token_side = 48;
+  const int columns = static_cast<int>(std::sqrt(command.image_tokens * 10 / 7));
+  const int width = columns * token_side;
+  const int height = command.image_tokens / columns * token_side;
+
+  std::vector<std::uint8_t> rgb(3 * width * height);
+  std::mt19937 random;
+  const auto refill = [&] { std::ranges::generate(rgb, std::ref(random)); };
+  Report report = time_first_token(command, &MemoryPlan::vision, refill, [&] {
+    return Message{.text = "What is in this picture?",
+                   .images = {{Image(width, height, rgb, command.image_tokens)}}};
+  });
+  report.update({{"width", width}, {"height", height}});
+  return report;
+}
+
+Report time_clips(const BenchCommand& command) {
+  std::vector<float> samples(command.audio_seconds * Audio::sample_rate);
+  std::mt19937 random;
+  std::uniform_real_distribution<float> noise(-1, 1);
+  const auto refill = [&] { std::ranges::generate(samples, [&] { return noise(random); }); };
+  Report report = time_first_token(command, &MemoryPlan::audio, refill, [&] {
+    return Message{.text = "What is said in this clip?", .audio = {{Audio(samples)}}};
+  });
+  report["audio_seconds"] = command.audio_seconds;
+  return report;
+}
+
+std::string media_markdown(const Report& report) {
+  const bool is_audio = report.contains("audio_seconds");
+  const std::string size =
+      is_audio ? report.at("audio_seconds").dump() + " s"
+               : fmt::format("{} x {}", report.at("width").dump(), report.at("height").dump());
+  const std::string table =
+      markdown_table({{is_audio ? "clip" : "image", "encoder on", "prompt tokens",
+                       "seconds to a token", "the first time"},
+                      {size, report.at("encoder_device"), report.at("n_prompt").dump(),
+                       summary_cell(report.at("seconds")),
+                       fmt::format("{:.3f}", report.at("first_seconds").get<double>())}},
+                     2);
+  return fmt::format("{}\n- {}\n- {}\n", table, describe_engine(report.at("engine")),
+                     describe_program(report.at("program")));
 }
 
 }  // namespace
@@ -258,7 +284,8 @@ void run(const BenchCommand& asked) {
   };
   if (command.ladder) return print(run_ladder(command), ladder_markdown);
   if (command.sweep) return print(sweep_devices(command), sweep_markdown);
-  if (command.image_tokens > 0) return print(time_images(command), images_markdown);
+  if (command.image_tokens > 0) return print(time_images(command), media_markdown);
+  if (command.audio_seconds > 0) return print(time_clips(command), media_markdown);
   command.peers.empty() ? bench_carat(command) : bench_with_peers(command);
 }
 

@@ -38,7 +38,8 @@ struct BenchCommand {
   std::optional<std::filesystem::path> ladder_folder;
   bool sweep = false;
   std::vector<PeerChoice> peers;
-  int image_tokens = 0;  ///< if above 0, it times an image
+  int image_tokens = 0;   ///< if above 0, it times an image
+  int audio_seconds = 0;  ///< if above 0, it times an audio clip
 };
 
 /// The options for the modes that take only one value each for threads and batch.

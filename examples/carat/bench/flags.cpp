@@ -59,9 +59,11 @@ void validate_comparison(const CLI::App& app, BenchCommand& bench) {
 }
 
 void validate_flags(const CLI::App& app, BenchCommand& bench) {
-  const bool loads_once = bench.ladder || bench.sweep || bench.image_tokens > 0;
+  const bool times_media = bench.image_tokens > 0 || bench.audio_seconds > 0;
+  const bool loads_once = bench.ladder || bench.sweep || times_media;
   if (loads_once && bench.threads.size() * bench.batches.size() > 1)
-    throw CLI::ValidationError("--ladder, --sweep and --image-tokens take one value for -t and -b");
+    throw CLI::ValidationError(
+        "--ladder, --sweep, --image-tokens and --audio-seconds take one value for -t and -b");
   if (bench.companions.draft == 0 && (bench.ladder || !bench.acceptances.empty()))
     throw CLI::ValidationError("--ladder and --accept need drafts, so not --draft off");
   if (bench.ladder || bench.sweep) return validate_comparison(app, bench);
@@ -69,7 +71,7 @@ void validate_flags(const CLI::App& app, BenchCommand& bench) {
     throw CLI::RequiresError("--accept", "--model-draft");
   // Without --accept the drafter would never run, and would seem to gain nothing.
   const bool drafts = bench.companions.drafter || bench.companions.draft > 0;
-  if (drafts && bench.acceptances.empty() && bench.image_tokens == 0)
+  if (drafts && bench.acceptances.empty() && !times_media)
     throw CLI::ValidationError("-md and --draft need --accept: bench drafts only in simulation");
   if (std::ranges::max(bench.prompts) == 0 && std::ranges::max(bench.generations) == 0)
     throw CLI::ValidationError("with -p 0 and -n 0 there is nothing to time");
@@ -108,9 +110,13 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   add_comparison_flags(app, bench);
   add_image_budget_flag(app, bench.image_tokens);
   app.get_option("--image-tokens")
-      ->description("Time an image of this many tokens, from its pixels to the first token")
-      ->excludes("--ladder", "--sweep", "--peer", "--n-prompt", "--n-gen", "--n-depth", "--streams",
-                 "--step", "--top", "--accept");
+      ->description("Time an image of this many tokens, from its pixels to the first token");
+  add_number(app, "--audio-seconds", bench.audio_seconds, 1, Audio::max_seconds,
+             "Time an audio clip of this length, from its samples to the first token")
+      ->excludes("--image-tokens");
+  for (const char* flag : {"--image-tokens", "--audio-seconds"})
+    app.get_option(flag)->excludes("--ladder", "--sweep", "--peer", "--n-prompt", "--n-gen",
+                                   "--n-depth", "--streams", "--step", "--top", "--accept");
   app.parse_complete_callback([&app, &bench] { validate_flags(app, bench); });
 }
 

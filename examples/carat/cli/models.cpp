@@ -95,12 +95,12 @@ LoadOptions with_companions(LoadOptions load, const Companions& companions) {
 
 fs::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
                      const std::stop_token& stop) {
-  if (companions.no_mmproj) throw Error("images are turned off by --no-mmproj");
+  if (companions.no_mmproj) throw Error("images and audio are turned off by --no-mmproj");
   if (companions.mmproj) return *companions.mmproj;
   try {
     return hub::find_mmproj(model, show_progress(stop));
   } catch (const hub::NoMmproj& error) {
-    throw Error("images need --mmproj FILE" + error.reason());
+    throw Error("images and audio need --mmproj FILE" + error.reason());
   }
 }
 

@@ -89,6 +89,13 @@ class LadderTest(ComparisonTest):
 
 
 class PictureTest(ProgramTest):
+    def test_a_clip_takes_25_tokens_a_second(self):
+        def prompt_tokens(seconds):
+            flags = "--mmproj", mmproj(), "--audio-seconds", seconds, "-o", "json"
+            return json.loads(self.carat("bench", "-m", twin(), "-r", 1, *flags)[0])["n_prompt"]
+
+        self.assertEqual(prompt_tokens(3) - prompt_tokens(1), 50)
+
     def test_a_picture_fills_its_budget(self):
         bench = "bench", "-m", twin(), "-t", 1, "-r", 2, "--image-tokens", 70
         report = json.loads(self.carat(*bench, "--mmproj", mmproj(), "-o", "json")[0])
