@@ -83,7 +83,7 @@ target_include_directories(carat_engine SYSTEM PRIVATE ${EIGEN_INCLUDE_DIR} ${XX
 target_link_libraries(carat_engine
   PRIVATE carat::cuda carat::gguf carat::kernels carat::text OpenMP::OpenMP_CXX Threads::Threads)
 
-# Downloads and image files need libraries that carat::engine does without.
+# Downloads and media files need libraries that carat::engine does without.
 if(CARAT_HUB OR CARAT_PROGRAM OR CARAT_C OR CARAT_PYTHON)
   add_subdirectory(hub)
 endif()
