@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstring>
 #include <utility>
 
 #include "engine/multimodal/image_data.h"
+#include "engine/text/chat_format.h"
 #include "engine/text/json.h"
 
 namespace carat {
@@ -38,28 +40,31 @@ std::string image_to_json(const Image& image) {
                      to_base64(data.rgb));
 }
 
+std::string audio_to_json(const Audio& audio) {
+  const std::span<const float> samples = audio.samples();
+  return fmt::format(
+      R"({{"type":"audio","samples":"{}"}})",
+      to_base64({reinterpret_cast<const std::uint8_t*>(samples.data()), samples.size_bytes()}));
+}
+
 /// A message with attachments is a list of parts, whose order gives the offsets.
 std::string content_to_json(const Message& message) {
   const std::string_view text = message.text;
-  if (message.images.empty()) return to_json_string(text);
+  const std::vector<Inset> insets = insets_of(message);
+  if (insets.empty()) return to_json_string(text);
 
   std::vector<std::string> parts;
   std::size_t at = 0;
   const auto add_text_up_to = [&](std::size_t end) {
-    if (end < at || end > text.size()) {
-      throw Error(fmt::format("expected an attachment's offset from {} to {}, found {}", at,
-                              text.size(), end));
-    }
     if (end == at) return;
-    if (end < text.size() && (text[end] & 0xC0) == 0x80)
-      throw Error(fmt::format("an attachment's offset, {}, is inside a character", end));
     parts.push_back(
         fmt::format(R"({{"type":"text","text":{}}})", to_json_string(text.substr(at, end - at))));
     at = end;
   };
-  for (const auto& [image, offset] : message.images) {
-    add_text_up_to(offset);
-    parts.push_back(image_to_json(image));
+  for (const Inset& inset : insets) {
+    add_text_up_to(inset.offset);
+    parts.push_back(inset.image != nullptr ? image_to_json(*inset.image)
+                                           : audio_to_json(*inset.audio));
   }
   add_text_up_to(text.size());
   return fmt::format("[{}]", fmt::join(parts, ","));
@@ -170,6 +175,19 @@ Image image_from_json(const HistoryField& part) {
   return std::move(data).into_image();
 }
 
+Audio audio_from_json(const HistoryField& part) {
+  const std::vector<std::uint8_t> bytes = part["samples"].base64();
+  if (bytes.empty() || bytes.size() % sizeof(float) != 0)
+    part["samples"].refuse(fmt::format("floats of 4 bytes, found {} bytes", bytes.size()));
+  std::vector<float> samples(bytes.size() / sizeof(float));
+  std::memcpy(samples.data(), bytes.data(), bytes.size());
+  try {
+    return Audio(samples);
+  } catch (const Error& error) {
+    part["samples"].refuse(fmt::format("a valid clip: {}", error.what()));
+  }
+}
+
 void read_content(const HistoryField& content, Message& message) {
   if (!content.is(Json::Kind::array)) {
     message.text = content.optional_string();
@@ -180,8 +198,10 @@ void read_content(const HistoryField& content, Message& message) {
       message.text += part["text"].string();
     } else if (type == "image") {
       message.images.push_back({image_from_json(part), message.text.size()});
+    } else if (type == "audio") {
+      message.audio.push_back({audio_from_json(part), message.text.size()});
     } else {
-      part["type"].refuse("text or image");
+      part["type"].refuse("text, image or audio");
     }
   }
 }

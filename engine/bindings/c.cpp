@@ -384,6 +384,19 @@ carat_status carat_chat_append_image_file(carat_chat* chat, const char* path, in
   });
 }
 
+carat_status carat_chat_append_audio(carat_chat* chat, const void* bytes, size_t size) {
+  return with_last_message(chat, [&](Message& last) {
+    const std::string_view file(static_cast<const char*>(required(bytes, "bytes")), size);
+    last.audio.push_back({media::decode_audio(file), last.text.size()});
+  });
+}
+
+carat_status carat_chat_append_audio_file(carat_chat* chat, const char* path) {
+  return with_last_message(chat, [&](Message& last) {
+    last.audio.push_back({media::read_audio(required(path, "path")), last.text.size()});
+  });
+}
+
 carat_status carat_chat_count_messages(carat_chat* chat, size_t* count) {
   return with_chat(chat,
                    [&](Chat& leased) { *required(count, "count") = leased.history().size(); });

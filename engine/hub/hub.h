@@ -68,9 +68,9 @@ std::optional<std::filesystem::path> get_companion(const ModelFile& model, Compa
 /// No mmproj is found for the model, so the user has to name one.
 class NoMmproj : public Error {
  public:
-  /// `reason` goes on from "images need ...".
+  /// `reason` goes on from "images and audio need ...".
   explicit NoMmproj(const std::string& reason)
-      : Error("images need the mmproj option" + reason), reason_(reason) {}
+      : Error("images and audio need the mmproj option" + reason), reason_(reason) {}
 
   const std::string& reason() const { return reason_; }
 

@@ -83,22 +83,6 @@ void begin_thought(PromptWriter& out) {
   out.marker(out.markers().channel_begin).text(thought_label);
 }
 
-/// An image or a clip, and where it stands in its message's text.
-struct Inset {
-  std::size_t offset = 0;
-  const Image* image = nullptr;
-  const Audio* audio = nullptr;
-};
-
-/// Returns the message's images and clips in the order in which the prompt has them.
-std::vector<Inset> insets_of(const Message& message) {
-  std::vector<Inset> insets;
-  for (const auto& [image, offset] : message.images) insets.push_back({offset, &image});
-  for (const auto& [audio, offset] : message.audio) insets.push_back({offset, nullptr, &audio});
-  std::ranges::stable_sort(insets, {}, &Inset::offset);
-  return insets;
-}
-
 void check_offsets(const auto& attachments, const std::string& text, std::string_view what) {
   std::size_t previous = 0;
   for (const auto& attachment : attachments) {
@@ -117,8 +101,6 @@ void check_attachments(const Message& message) {
   const bool has_any = !message.images.empty() || !message.audio.empty();
   if (has_any && message.role != Role::user && message.role != Role::tool)
     throw Error("only a user's message or a tool's result may have images or audio");
-  check_offsets(message.images, message.text, "an image");
-  check_offsets(message.audio, message.text, "a clip");
 }
 
 void write_placeholders(PromptWriter& out, const std::optional<MediaMarkers>& markers,
@@ -247,6 +229,17 @@ void begin_answer(PromptWriter& out, const Message& so_far, bool has_thought, bo
 }
 
 }  // namespace
+
+std::vector<Inset> insets_of(const Message& message) {
+  check_offsets(message.images, message.text, "an image");
+  check_offsets(message.audio, message.text, "a clip");
+  std::vector<Inset> insets;
+  insets.reserve(message.images.size() + message.audio.size());
+  for (const auto& [image, offset] : message.images) insets.push_back({offset, &image});
+  for (const auto& [audio, offset] : message.audio) insets.push_back({offset, nullptr, &audio});
+  std::ranges::stable_sort(insets, {}, &Inset::offset);
+  return insets;
+}
 
 ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary)
     : vocabulary_(std::move(vocabulary)),

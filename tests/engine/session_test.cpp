@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "tests/engine/multimodal/clips.h"
 #include "tests/engine/session_support.h"
 
 namespace carat::test {
@@ -188,6 +189,35 @@ TEST_CASE("a resumed chat goes on, or answers again, with the bits of the origin
   CHECK(found.statistics.cached_tokens == expected.statistics.cached_tokens);
   CHECK(found.statistics.cached_tokens >= last_prompt - 10);
   CHECK(bits_of(found) == bits_of(expected));
+}
+
+TEST_CASE("a session keeps its clips, sample for sample") {
+  LoadOptions options = targets().front();
+  options.context = 1024;
+  options.mmproj = model_path("mmproj-tiny-e.F32");
+  const TemporaryFolder folder;
+  Chat original(Model::load(model_path("tiny-e.qat"), options), with_logprobs(4));
+  original.send({.text = "this or that?",
+                 .images = {{gradient(3), 4}},
+                 .audio = {{sample_clip(), 0}, {sample_clip("noise-5000"), 12}}});
+  original.save(folder / "saved");
+  const Reply expected = original.send("why?");
+
+  Restarted after(model_path("tiny-e.qat"), options);
+  Chat chat(after.model, with_logprobs(4));
+  chat.load(folder / "saved");
+  CHECK(std::ranges::equal(chat.history()[0].audio.at(0).audio.samples(), sample_clip().samples()));
+  const Reply found = chat.send("why?");
+  CHECK(after.notices().empty());
+  CHECK(found.statistics.cached_tokens == expected.statistics.cached_tokens);
+  CHECK(bits_of(found) == bits_of(expected));
+
+  for (const std::string samples : {"", "AAA=", "AADAfw=="}) {  // the last is a NaN
+    CHECK_THROWS_WITH(
+        history_from_json(R"([{"role":"user","content":[{"type":"audio","samples":")" + samples +
+                          R"("}]}])"),
+        contains("history[0].content[0].samples"));
+  }
 }
 
 TEST_CASE("a session keeps its images, and knows their mmproj") {

@@ -59,16 +59,27 @@ void require_instance(nb::handle object, const char* type, const char* name) {
 }
 
 /// Python counts an offset in characters, and the library in bytes.
-Attachment to_attachment(nb::handle attachment, nb::handle text) {
-  require_instance(attachment, "Attachment", "images");
-  const nb::object image = attachment.attr("image");
-  if (!nb::isinstance<Image>(image)) refuse_type("image", "a carat.Image", image);
+std::size_t to_offset(nb::handle attachment, nb::handle text) {
   const auto offset = field<Py_ssize_t>(attachment, "offset");
   if (offset < 0 || offset > static_cast<Py_ssize_t>(nb::len(text))) {
     throw nb::value_error(
         fmt::format("offset: expected 0 to {}, found {}", nb::len(text), offset).c_str());
   }
-  return {nb::cast<Image>(image), to_string(text[nb::slice(offset)], "text").size()};
+  return to_string(text[nb::slice(offset)], "text").size();
+}
+
+Attachment to_attachment(nb::handle attachment, nb::handle text) {
+  require_instance(attachment, "Attachment", "images");
+  const nb::object image = attachment.attr("image");
+  if (!nb::isinstance<Image>(image)) refuse_type("image", "a carat.Image", image);
+  return {nb::cast<Image>(image), to_offset(attachment, text)};
+}
+
+AudioAttachment to_audio_attachment(nb::handle attachment, nb::handle text) {
+  require_instance(attachment, "AudioAttachment", "audio");
+  const nb::object audio = attachment.attr("audio");
+  if (!nb::isinstance<Audio>(audio)) refuse_type("audio", "a carat.Audio", audio);
+  return {nb::cast<Audio>(audio), to_offset(attachment, text)};
 }
 
 nb::list list_of(const auto& values, const auto& convert) {
@@ -91,14 +102,19 @@ nb::object logprobs_to_python(const Logprobs& logprobs) {
 }
 
 nb::object message_to_python(const Message& message) {
-  const auto attachment = [&](const Attachment& attached) {
-    const nb::object before = to_python(std::string_view(message.text).substr(0, attached.offset));
-    return package_type("Attachment")(Image(attached.image), nb::len(before));
+  const auto characters = [&](std::size_t bytes) {
+    return nb::len(to_python(std::string_view(message.text).substr(0, bytes)));
+  };
+  const auto image = [&](const Attachment& attached) {
+    return package_type("Attachment")(Image(attached.image), characters(attached.offset));
+  };
+  const auto clip = [&](const AudioAttachment& attached) {
+    return package_type("AudioAttachment")(Audio(attached.audio), characters(attached.offset));
   };
   return package_type("Message")(role_names.at(static_cast<int>(message.role)),
                                  to_python(message.text), to_python(message.thought),
                                  list_of(message.calls, call_to_python), to_python(message.call_id),
-                                 list_of(message.images, attachment));
+                                 list_of(message.images, image), list_of(message.audio, clip));
 }
 
 Sampling to_sampling(nb::handle chat) {
@@ -185,6 +201,8 @@ Message to_message(nb::handle message) {
   }
   for (const nb::handle attachment : message.attr("images"))
     converted.images.push_back(to_attachment(attachment, message.attr("text")));
+  for (const nb::handle attachment : message.attr("audio"))
+    converted.audio.push_back(to_audio_attachment(attachment, message.attr("text")));
   return converted;
 }
 

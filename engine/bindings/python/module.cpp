@@ -150,6 +150,37 @@ void define_image(nb::module_& module) {
       .def_prop_ro("tokens", &Image::tokens);
 }
 
+void define_audio(nb::module_& module) {
+  using Samples = nb::ndarray<const float, nb::shape<-1>, nb::c_contig, nb::device::cpu>;
+  nb::class_<Audio>(module, "Audio")
+      .def_static(
+          "open",
+          [](const Path& path) { return without_gil([&] { return media::read_audio(path); }); },
+          "path"_a)
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& data) {
+            const std::string_view file(data.c_str(), data.size());
+            return without_gil([&] { return media::decode_audio(file); });
+          },
+          "data"_a)
+      .def_static(
+          "from_array",
+          [](const nb::ndarray<nb::ro>& array) {
+            // A conversion would leave integers far beyond full scale.
+            const bool is_float =
+                array.dtype() == nb::dtype<float>() || array.dtype() == nb::dtype<double>();
+            Samples samples;
+            if (!is_float || !nb::try_cast(nb::cast(array), samples))
+              throw nb::type_error("samples: expected floats in one dimension");
+            return without_gil([&] { return Audio({samples.data(), samples.size()}); });
+          },
+          "samples"_a)
+      .def("pieces", &Audio::pieces)
+      .def("__deepcopy__", [](nb::object self, nb::handle /*memo*/) { return self; })
+      .def_prop_ro("seconds", &Audio::seconds);
+}
+
 /// The logits are copied, since the array must outlive the next feed.
 nb::object feed(const SharedSequence& self, const std::vector<Token>& tokens,
                 const std::string& which) {
@@ -279,6 +310,7 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(carat::python::translate);
   carat::python::define_model(module);
   carat::python::define_image(module);
+  carat::python::define_audio(module);
   carat::python::define_sequence(module);
   carat::python::define_chat(module);
 }

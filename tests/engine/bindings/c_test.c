@@ -1,4 +1,4 @@
-// Uses the whole C API from C11: c_test MODEL MMPROJ IMAGE SESSION. The model has random weights.
+// Uses the whole C API from C11: c_test MODEL MMPROJ IMAGE SESSION CLIP. The model is synthetic.
 #include <carat/c.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -171,7 +171,8 @@ static void test_tokens_and_logits(const carat_model* model) {
   carat_sequence_free(sequence);
 }
 
-static void test_images(const char* name, const char* mmproj, const char* path) {
+static void test_attachments(const char* name, const char* mmproj, const char* path,
+                             const char* clip) {
   const carat_load_options options = {
       .size = sizeof options, .device = CARAT_DEVICE_CPU, .threads = 1, .mmproj = mmproj};
   carat_model* model = NULL;
@@ -199,6 +200,19 @@ static void test_images(const char* name, const char* mmproj, const char* path) 
   }
   CHECK(tokens[1] > tokens[0] + 50 && tokens[2] - tokens[1] == tokens[1] - tokens[0]);
   FAILS(carat_chat_append_image(chat, "%PDF", 4, 0), CARAT_ERROR, "found PDF");
+
+  file = fopen(clip, "rb");
+  CHECK(file != NULL);
+  const size_t clip_size = fread(bytes, 1, sizeof bytes, file);
+  fclose(file);
+  OK(carat_chat_truncate(chat, 0));
+  OK(carat_chat_add_message(chat, CARAT_ROLE_USER, "What?"));
+  OK(carat_chat_append_audio_file(chat, clip));
+  OK(carat_chat_append_audio(chat, bytes, clip_size));
+  const carat_reply* heard = NULL;
+  OK(carat_chat_respond(chat, NULL, NULL, &heard));
+  CHECK(heard->prompt_tokens == tokens[0] + 2 * (25 + 2));  // the clip lasts a second
+  FAILS(carat_chat_append_audio(chat, "caff", 4), CARAT_ERROR, "found CAF");
   carat_chat_free(chat);
 }
 
@@ -260,7 +274,7 @@ int main(int argc, char** argv) {
     test_download(argv[1]);
     return 0;
   }
-  CHECK(argc == 5);
+  CHECK(argc == 6);
   const carat_load_options options = {
       .size = sizeof options, .device = CARAT_DEVICE_CPU, .context = 512, .threads = 1};
   carat_model* model = NULL;
@@ -271,6 +285,6 @@ int main(int argc, char** argv) {
   test_tokens_and_logits(model);
   test_mistakes(model);
   carat_model_free(model);
-  test_images(argv[1], argv[2], argv[3]);
+  test_attachments(argv[1], argv[2], argv[3], argv[5]);
   return 0;
 }

@@ -19,7 +19,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[2] / "examples/carat"))
 from mock_hub import MockHub  # noqa: E402
-from support import IMAGES, ROOT, TIMEOUT, ProgramTest, mmproj, twin  # noqa: E402
+from support import CLIPS, IMAGES, ROOT, TIMEOUT, ProgramTest, mmproj, twin  # noqa: E402
 
 ON_CPU = {"device": "cpu", "threads": 1}
 DEMO = carat.Model.load("demo", **ON_CPU)
@@ -67,7 +67,7 @@ class ChatTest(ProgramTest):
         files = resources.files("carat")
         self.assertTrue((files / "py.typed").is_file())
         stub = (files / "_native.pyi").read_text()
-        for kind in (carat.Model, carat.Tokenizer, carat.Image, carat.Sequence):
+        for kind in (carat.Model, carat.Tokenizer, carat.Image, carat.Audio, carat.Sequence):
             for name in (name for name in vars(kind) if not name.startswith("_")):
                 self.assertIn(f"def {name}(", stub)
 
@@ -121,6 +121,28 @@ class ChatTest(ProgramTest):
             self.assertIn("Marisol", reply.text)
             self.assertGreaterEqual(reply.statistics.cached_tokens, first.statistics.prompt_tokens)
         self.assertEqual(len(chat.history), 2)
+
+    def test_audio(self):
+        model = carat.Model.load(twin(), mmproj=mmproj(), device="cpu", threads=1)
+        path = CLIPS / "tone.mp3"
+
+        def answer(*clips):
+            return greedy(model, max_tokens=8).send("What?", audio=clips).text
+
+        self.assertEqual(answer(path), answer(path.read_bytes()))
+        self.assertNotEqual(answer(path), answer())
+        ramp = np.linspace(-1, 1, 8000)
+        clips = [carat.Audio.from_array(array) for array in (ramp, ramp.astype(np.float32))]
+        self.assertEqual(answer(clips[0]), answer(clips[1]))
+        for array in (ramp.astype(np.int16), ramp.reshape(2, -1)):
+            self.assertRaisesRegex(TypeError, "floats", carat.Audio.from_array, array)
+        pieces = carat.Audio.from_array(np.zeros(16000 * 40)).pieces()
+        self.assertEqual([piece.seconds for piece in pieces], [30, 10])
+
+        chat = greedy(model, max_tokens=1)
+        chat.send("ééé", audio=[path])
+        (kept,) = carat.history_from_json(carat.history_to_json(chat.history))[0].audio
+        self.assertEqual((kept.offset, kept.audio.seconds), (3, 1))
 
     def test_images(self):
         model = carat.Model.load(twin(), mmproj=mmproj(), **ON_CPU)

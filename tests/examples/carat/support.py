@@ -12,6 +12,7 @@ CARAT = os.environ["CARAT"]
 TIMEOUT = 60  # seconds; only a hang takes this long
 ROOT = Path(__file__).parents[3]
 IMAGES = ROOT / "tests/fixtures/images/files"
+CLIPS = ROOT / "tests/fixtures/audio/files"
 MODELS = tempfile.TemporaryDirectory(prefix="carat-test-")
 
 

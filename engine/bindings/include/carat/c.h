@@ -143,6 +143,9 @@ CARAT_C carat_status carat_chat_append_text(carat_chat* chat, const char* text);
 CARAT_C carat_status carat_chat_append_image(carat_chat* chat, const void* bytes, size_t size,
                                              int budget);
 CARAT_C carat_status carat_chat_append_image_file(carat_chat* chat, const char* path, int budget);
+// An audio clip is a WAV, FLAC, MP3 or Ogg file.
+CARAT_C carat_status carat_chat_append_audio(carat_chat* chat, const void* bytes, size_t size);
+CARAT_C carat_status carat_chat_append_audio_file(carat_chat* chat, const char* path);
 
 CARAT_C carat_status carat_chat_count_messages(carat_chat* chat, size_t* count);
 /// Keeps the first `count` messages.

@@ -5,9 +5,10 @@
 """
 
 from ._chat import Chat, Stream
-from ._native import Image, Model, Sequence, Tokenizer, history_from_json, history_to_json
+from ._native import Audio, Image, Model, Sequence, Tokenizer, history_from_json, history_to_json
 from ._types import (
     Attachment,
+    AudioAttachment,
     ContextFull,
     Delta,
     Error,
@@ -23,6 +24,8 @@ from ._types import (
 
 __all__ = [
     "Attachment",
+    "Audio",
+    "AudioAttachment",
     "Chat",
     "ContextFull",
     "Delta",

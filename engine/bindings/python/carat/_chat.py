@@ -6,14 +6,16 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, InitVar, dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from . import _native
-from ._native import Image, Model
-from ._types import Attachment, Delta, Message, Reply, Schema, Tool
+from ._native import Audio, Image, Model
+from ._types import Attachment, AudioAttachment, Delta, Message, Reply, Schema, Tool
 
 FilePath = str | os.PathLike[str]
 ImageSource = Image | FilePath | bytes
+AudioSource = Audio | FilePath | bytes
+_Source = TypeVar("_Source")
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -61,23 +63,25 @@ class Chat:
             raise TypeError(f"model: expected what carat.Model.load returns, found {model!r}")
         self._state = _native.Chat(model)
 
-    def send(self, message: str | Message, *, images: Iterable[ImageSource] = ()) -> Reply:
-        """Adds a message and the answer to it to the history. The images come before the text.
+    def send(self, message: str | Message, *, images: Iterable[ImageSource] = (), audio: Iterable[AudioSource] = ()) -> Reply:
+        """Adds a message and the answer to it to the history. The images come before the text, and
+        the audio clips after it.
 
         After an exception, KeyboardInterrupt included, the history is as it was.
         """
-        return self._answer(_compose(message, images))
+        return self._answer(_compose(message, images, audio))
 
     def respond(self) -> Reply:
         """Adds the answer to the history as it stands."""
         return self._answer(None)
 
     def stream(
-        self, message: str | Message | None = None, *, images: Iterable[ImageSource] = ()
+        self, message: str | Message | None = None, *, images: Iterable[ImageSource] = (), audio: Iterable[AudioSource] = ()
     ) -> "Stream":
         """As `send`, or without a message as `respond`, but gives the answer piece by piece."""
-        images = _as_list(images)
-        composed = None if message is None and not images else _compose(message or "", images)
+        images, audio = _as_list(images, "images"), _as_list(audio, "audio")
+        is_empty = message is None and not images and not audio
+        composed = None if is_empty else _compose(message or "", images, audio)
         return Stream(self, self._state.start(self, composed, True))
 
     def prompt(self) -> list[int]:
@@ -168,10 +172,10 @@ def _close_streams() -> None:
         stream._end(keep=False)
 
 
-def _as_list(images: Iterable[ImageSource]) -> list[ImageSource]:
-    if isinstance(images, str | bytes):
-        raise TypeError("images: expected a list of images, found one; put it in a list")
-    return list(images)
+def _as_list(sources: Iterable[_Source], name: str) -> list[_Source]:
+    if isinstance(sources, str | bytes):
+        raise TypeError(f"{name}: expected a list, found one item; put it in a list")
+    return list(sources)
 
 
 def _to_image(source: ImageSource) -> Image:
@@ -180,7 +184,18 @@ def _to_image(source: ImageSource) -> Image:
     return Image.from_bytes(source) if isinstance(source, bytes) else Image.open(source)
 
 
-def _compose(message: str | Message, images: Iterable[ImageSource]) -> Message:
+def _to_audio(source: AudioSource) -> Audio:
+    if isinstance(source, Audio):
+        return source
+    return Audio.from_bytes(source) if isinstance(source, bytes) else Audio.open(source)
+
+
+def _compose(
+    message: str | Message, images: Iterable[ImageSource], audio: Iterable[AudioSource]
+) -> Message:
     composed = replace(message) if isinstance(message, Message) else Message("user", message)
-    composed.images = [*(Attachment(_to_image(i)) for i in _as_list(images)), *composed.images]
+    before = [Attachment(_to_image(image)) for image in _as_list(images, "images")]
+    after = [AudioAttachment(_to_audio(a), len(composed.text)) for a in _as_list(audio, "audio")]
+    composed.images = [*before, *composed.images]
+    composed.audio = [*composed.audio, *after]
     return composed

@@ -75,6 +75,27 @@ class Image:
     @property
     def tokens(self) -> int: ...
 
+class Audio:
+    """An audio clip of up to an hour. A second of it takes 25 tokens."""
+
+    @staticmethod
+    def open(path: _Path) -> Audio:
+        """Reads a WAV, FLAC, MP3 or Ogg file."""
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Audio:
+        """Decodes the contents of such a file."""
+
+    @staticmethod
+    def from_array(samples: NDArray[np.floating[Any]]) -> Audio:
+        """Takes one channel at 16 kHz, with full scale from -1 to 1."""
+
+    def pieces(self) -> list[Audio]:
+        """Divides it at quiet moments into clips of at most 30 seconds."""
+
+    @property
+    def seconds(self) -> float: ...
+
 class Sequence:
     """A run of tokens with its KV cache, which must begin with the BOS token."""
 

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ._native import Image
+from ._native import Audio, Image
 
 Role = Literal["system", "user", "assistant", "tool", "developer"]
 Finish = Literal["end_of_turn", "stop_string", "tool_calls", "length", "context", "stopped"]
@@ -52,6 +52,12 @@ class Attachment:
 
 
 @dataclass(slots=True)
+class AudioAttachment:
+    audio: Audio
+    offset: int = 0  # as for an image, which comes first at the same offset
+
+
+@dataclass(slots=True)
 class Message:
     role: Role
     text: str = ""
@@ -59,6 +65,7 @@ class Message:
     calls: list[ToolCall] = field(default_factory=list)
     call_id: str = ""  # of the call that a tool's message answers; else they go in order
     images: list[Attachment] = field(default_factory=list)
+    audio: list[AudioAttachment] = field(default_factory=list)
 
 
 @dataclass(slots=True, frozen=True)
