@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Answers, "a call is streamed in pieces, even if its opening mar
   const Reply reply = to({{.text = "Tide at Brest?"}}, [&](const Delta& delta) {
     pieces.insert(pieces.end(), delta.call_deltas.begin(), delta.call_deltas.end());
   });
-  CHECK(reply.message.text == "");
+  CHECK(reply.message.text.empty());
   CHECK(reply.reason == FinishReason::tool_calls);
   REQUIRE(reply.message.calls == std::vector<ToolCall>{{"tide", R"({"port":"Brest"})"}});
   REQUIRE(pieces.size() > 3);
