@@ -26,7 +26,7 @@ class WorkBudget {
   bool is_spent() const { return spent_ > limit; }
 
  private:
-  // A property takes about 100 steps, and a value of an enum 40.
+  // A plain property takes fewer than 100 steps.
   static constexpr std::size_t limit = 1 << 23;
 
   std::size_t spent_ = 0;

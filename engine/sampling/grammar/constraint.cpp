@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::size_t max_cached_tokens = 1 << 19;
 
-// All the answers of a batch wait while one's matcher works, so its work is rationed. An ordinary
-// token takes less than a hundredth of the allowance, and the credit covers a burst.
+// All the answers of a batch wait while one's matcher works, so its work is rationed. The
+// allowance pays for a few new states of hundreds of parses, and the credit covers a burst.
 constexpr std::int64_t allowance_per_token = 1 << 14;
 constexpr std::int64_t max_credit = 1 << 20;
 constexpr std::int64_t credit_after_overdraft = 1 << 17;

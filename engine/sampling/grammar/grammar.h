@@ -72,7 +72,7 @@ class Grammar {
     Rule after_last;
     int min = 0;  ///< members, of which all the `other` ones count as one, since they may be equal
     int max = unbounded;
-    bool keeps_required_order = false;
+    bool keeps_required_order = false;  ///< and writes them before any `other` member
   };
 
   struct List {

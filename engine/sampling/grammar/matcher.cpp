@@ -196,6 +196,7 @@ bool Matcher::takes_member(const Frame& owner, int first, int end) const {
   const int missing = static_cast<int>(list.required.size()) - written.required;
   const auto takes = [&](int member) {
     if (member == Grammar::other_member) {
+      if (list.options.keeps_required_order && missing > 0) return false;
       return (*grammar_)[list.options.other].is_productive &&
              room_after >= std::max(missing, list.options.min - written.entries - 1);
     }

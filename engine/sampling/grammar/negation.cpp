@@ -186,10 +186,12 @@ class Negator::Search {
       way.*what = {.max = allowed.min - 1};
       add(way);
     }
-    if (allowed.max < possible.max) {
-      way.*what = {.min = allowed.max + 1};
-      add(way);
-    }
+    if (allowed.max >= possible.max) return;
+    // Members without a name may be equal, so they count only as one.
+    if (type == objects && allowed.max > std::ssize(written_.named_keys()))
+      return lacks_ways_for(objects);
+    way.*what = {.min = allowed.max + 1};
+    add(way);
   }
 
   void break_string_keywords() {

@@ -350,7 +350,7 @@ class SchemaCompiler::Document {
     const auto num_named = static_cast<int>(members.size());
     const Rule other = other_members(schemas, names, schemas.is_open() || min > num_named);
     if (min > num_named + 1 && other != nothing_) {
-      refuse(find_keyword(schemas, {"minProperties", "maxProperties"}),
+      refuse(find_keyword(schemas, {"minProperties"}),
              "is not supported above one more than the number of named properties");
       min = num_named + 1;
     }

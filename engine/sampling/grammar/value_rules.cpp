@@ -248,7 +248,8 @@ Spelling ValueRules::quoted_spelling(std::string_view text) const {
 }
 
 // The model is not shown the schema of an answer, and its author may want the reasons before the
-// verdict. So there the required members keep their order, by which none is ever skipped.
+// verdict. So there the required members keep their order. They also come before any members
+// without a name, or the model could invent keys for ever without guessing them.
 Rule ValueRules::list(const std::vector<Grammar::Entry>& entries, Rule other, int min, int max) {
   return grammar_.list(entries, {.other = other,
                                  .before_first = white_space_,

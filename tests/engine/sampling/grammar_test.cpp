@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Constraints,
   check(R"({"additionalProperties":{"type":"null"}})", {"{}", R"({"x":null,"y":null})"},
         {R"({"x":1})"});
   check(R"({"type":"object","additionalProperties":false})", {"{}"}, {R"({"x":1})"});
-  check(R"({"required":["k"]})", {R"({"k":1})"}, {"{}"});
+  check(R"({"required":["k"]})", {R"({"k":1})", R"({"k":1,"x":2})"}, {"{}", R"({"x":2,"k":1})"});
   check(R"({"properties":{"why":{},"answer":{}},"required":["answer","why"]})",
         {R"({"why":1,"answer":2})"}, {R"({"answer":2,"why":1})"});
 }
@@ -227,6 +227,7 @@ TEST_CASE_METHOD(Constraints,
       {R"j({"anyOf":[{"pattern":"a(?=a)"}]})j", "'pattern' at #/anyOf/0 "},
       {R"({"pattern":"^[^]]{3}$"})", "'pattern'"},
       {R"({"pattern":"^(a{9999}){9999}$"})", "'pattern' at # is too large"},
+      {R"({"not":{"maxProperties":1}})", "'not' at # "},
       {R"({"minProperties":2})", "'minProperties'"},
       {R"({"enum":[[1]],"items":{"type":"null"}})", "'enum'"},
       {R"({"$ref":"other.json"})", "'$ref'"},

@@ -28,8 +28,8 @@ inline std::optional<Spelling> random_walk(const AnswerGrammar& answer, std::mt1
       if (!next[symbol] || symbol == symbols::channel_begin) continue;
       const bool ends_string = symbol == '"' || symbol == symbols::quote;
       // Only inside a string are these brackets allowed together.
-      const bool closes = (symbol == '}' && !next['{']) || (symbol == ']' && !next['}']) ||
-                          symbol == symbols::end;
+      const bool closes =
+          (symbol == '}' && !next['{']) || (symbol == ']' && !next['}']) || symbol == symbols::end;
       weights[symbol] = ends_string     ? 10 * haste
                         : closes        ? haste * haste
                         : symbol == ',' ? 8
