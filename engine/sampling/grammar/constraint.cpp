@@ -15,8 +15,8 @@ constexpr std::size_t max_cached_tokens = 1 << 19;
 // All the answers of a batch wait while one's matcher works, so its work is rationed. The
 // allowance pays for a few new states of hundreds of parses, and the credit covers a burst.
 constexpr std::int64_t allowance_per_token = 1 << 14;
-constexpr std::int64_t max_credit = 1 << 20;
-constexpr std::int64_t credit_after_overdraft = 1 << 17;
+constexpr std::int64_t max_credit = 1 << 19;
+constexpr std::int64_t credit_after_overdraft = 1 << 16;
 constexpr int fewest_parses = 4;
 
 // After this much work the matcher forgets the states that it has left, which bounds its memory.
