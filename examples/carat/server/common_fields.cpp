@@ -193,10 +193,10 @@ void read_format(const JsonField& format, ChatOptions& options) {
   options.strict_schema = (nested["strict"] | format["strict"]).boolean_or(false);
 }
 
-std::vector<Token> tokenize_field(const JsonField& text, const JsonField& body,
-                                  const Tokenizer& tokenizer) {
-  return body["parse_special"].boolean_or(false) ? tokenizer.encode_special(text.string())
-                                                 : tokenizer.encode(text.string());
+std::vector<Token> encode_as_asked(std::string_view text, const JsonField& body,
+                                   const Tokenizer& tokenizer) {
+  return body["parse_special"].boolean_or(false) ? tokenizer.encode_special(text)
+                                                 : tokenizer.encode(text);
 }
 
 std::vector<Token> read_token_ids(const JsonField& ids, const Tokenizer& tokenizer) {

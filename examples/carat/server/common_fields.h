@@ -47,9 +47,9 @@ void read_openai_tool_choice(const JsonField& body, ChatOptions& options);
 /// Reads a format of the type `text`, `json_object` or `json_schema`. It is strict if it says so.
 void read_format(const JsonField& format, ChatOptions& options);
 
-/// Reads text as `parse_special` says: users' text stays text unless the body asks otherwise.
-std::vector<Token> tokenize_field(const JsonField& text, const JsonField& body,
-                                  const Tokenizer& tokenizer);
+/// Users' text stays text, unless the body has `parse_special`.
+std::vector<Token> encode_as_asked(std::string_view text, const JsonField& body,
+                                   const Tokenizer& tokenizer);
 std::vector<Token> read_token_ids(const JsonField& ids, const Tokenizer& tokenizer);
 /// Returns false if the tokens began with BOS already.
 bool add_missing_bos(std::vector<Token>& tokens, const Tokenizer& tokenizer);

@@ -61,39 +61,39 @@ class EventStream {
   steady_clock::time_point keep_alive_due_ = steady_clock::now() + limits::keep_alive_time;
 };
 
-CompletionOptions completion_options(const InferenceRequest& request) {
-  const ChatOptions& options = request.options;
+CompletionOptions completion_options(const ChatOptions& options, bool echoes_prompt) {
   return {.sampling = options.sampling,
           .max_tokens = options.max_tokens,
           .stop = options.stop,
           .logprobs = options.logprobs,
           .draft = options.draft,
-          .prompt_logprobs = request.echoes_prompt ? options.logprobs : std::nullopt};
+          .prompt_logprobs = echoes_prompt ? options.logprobs : std::nullopt};
 }
 
 /// The choices of one request. All are generated at once, and they are sent one after another.
 class RunningInference {
  public:
-  RunningInference(ServedModel& served, InferenceRequest request,
-                   std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange)
+  RunningInference(ServedModel& served, InferenceRequest request, const MakeWriter& make_writer,
+                   HttpExchange& exchange)
       : choices_per_prompt_(request.choices),
-        writer_(std::move(writer)),
         images_(std::move(request.images)),
         exchange_(exchange),
         latencies_(served.latencies) {
-    ChatOptions& options = request.options;
+    ChatOptions options = request.options;
     options.stream_calls = true;
     const auto seed = options.sampling.seed;
     const std::size_t prompts = request.is_chat() ? 1 : request.prompts.size();
     for (std::size_t prompt = 0; prompt < prompts; ++prompt) {
       for (int choice = 0; choice < request.choices; ++choice) {
         if (seed) options.sampling.seed = *seed + choice;
-        choices_.push_back(request.is_chat()
-                               ? served.scheduler.chat(request.messages, options)
-                               : served.scheduler.complete(request.prompts[prompt].tokens,
-                                                           completion_options(request)));
+        choices_.push_back(
+            request.is_chat()
+                ? served.scheduler.chat(request.messages, options)
+                : served.scheduler.complete(request.prompts[prompt].tokens,
+                                            completion_options(options, request.echoes_prompt)));
       }
     }
+    writer_ = make_writer(request);
   }
 
   std::string body() {
@@ -175,11 +175,11 @@ class RunningInference {
 
 }  // namespace
 
-void run_inference(ServedModel& served, InferenceRequest request,
-                   std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange) {
+void run_inference(ServedModel& served, InferenceRequest request, const MakeWriter& make_writer,
+                   HttpExchange& exchange) {
   const bool is_streamed = request.is_streamed;
   const auto inference =
-      std::make_shared<RunningInference>(served, std::move(request), std::move(writer), exchange);
+      std::make_shared<RunningInference>(served, std::move(request), make_writer, exchange);
   if (!is_streamed) {
     exchange.content = inference->body();
     return;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -67,9 +68,12 @@ class ResponseWriter {
   virtual std::string keep_alive() { return ": keep-alive\n\n"; }
 };
 
-/// Submits all choices to the scheduler, and sets the exchange's content or its stream.
-void run_inference(ServedModel& served, InferenceRequest request,
-                   std::unique_ptr<ResponseWriter> writer, HttpExchange& exchange);
+using MakeWriter = std::function<std::unique_ptr<ResponseWriter>(const InferenceRequest&)>;
+
+/// Submits all choices to the scheduler, and sets the exchange's content or its stream. It calls
+/// `make_writer` once the scheduler has accepted them.
+void run_inference(ServedModel& served, InferenceRequest request, const MakeWriter& make_writer,
+                   HttpExchange& exchange);
 
 /// Returns the tokens that the chat template makes of a chat.
 std::vector<Token> apply_template(const ServedModel& served, const InferenceRequest& request);

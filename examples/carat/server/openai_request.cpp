@@ -109,10 +109,24 @@ void read_thinking(const JsonField& body, ChatOptions& options) {
     read_token_limit(body["thinking"]["budget_tokens"], options.thinking_budget);
 }
 
-RawPrompt read_raw_prompt(const JsonField& field, const JsonField& body,
-                          const Tokenizer& tokenizer) {
+/// A long text is tried in growing parts, so that one which cannot fit is refused early. Cutting a
+/// text changes only the tokens near the cut, which the factor of two more than allows for.
+std::vector<Token> encode_prompt(std::string_view text, const RequestSource& source) {
+  const Model& model = source.served.model;
+  const int context = model.info().context;
+  for (std::size_t size = std::size_t{16} * context;; size *= 4) {
+    std::vector<Token> tokens =
+        encode_as_asked(text.substr(0, size), source.body, model.tokenizer());
+    if (size >= text.size()) return tokens;
+    if (std::ssize(tokens) > 2 * context)
+      throw ContextFull(static_cast<int>(tokens.size()), context);
+  }
+}
+
+RawPrompt read_raw_prompt(const JsonField& field, const RequestSource& source) {
   if (!field.is_string() && !field.is_array()) field.refuse("a string or an array of token ids");
-  RawPrompt prompt = {field.is_string() ? tokenize_field(field, body, tokenizer)
+  const Tokenizer tokenizer = source.served.model.tokenizer();
+  RawPrompt prompt = {field.is_string() ? encode_prompt(field.string(), source)
                                         : read_token_ids(field, tokenizer)};
   prompt.has_added_bos = add_missing_bos(prompt.tokens, tokenizer);
   return prompt;
@@ -171,8 +185,7 @@ InferenceRequest read_completion(const RequestSource& source) {
   if (prompts.empty() || prompts.front().is_number()) prompts = {prompt};
   if (std::ssize(prompts) * request.choices > served.max_choices)
     prompt.refuse(fmt::format("at most {} answers in all", served.max_choices));
-  for (const JsonField& one : prompts)
-    request.prompts.push_back(read_raw_prompt(one, body, served.model.tokenizer()));
+  for (const JsonField& one : prompts) request.prompts.push_back(read_raw_prompt(one, source));
   return request;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <utf8.h>
 
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -29,10 +30,12 @@ RequestSource take_body(ServedModel& served, HttpExchange& exchange) {
 template <auto read, auto make_writer>
 void generate(ServedModel& served, HttpExchange& exchange) {
   std::optional source = take_body(served, exchange);
-  InferenceRequest request = read(*source);
-  std::unique_ptr<ResponseWriter> writer = make_writer(*source, request);
-  source.reset();
-  run_inference(served, std::move(request), std::move(writer), exchange);
+  const auto make_writer_and_free_body = [&](const InferenceRequest& request) {
+    std::unique_ptr<ResponseWriter> writer = make_writer(*source, request);
+    source.reset();
+    return writer;
+  };
+  run_inference(served, read(*source), make_writer_and_free_body, exchange);
 }
 
 template <auto read>
@@ -50,10 +53,23 @@ void count_message_tokens(ServedModel& served, HttpExchange& exchange) {
   exchange.content = serialize({{"input_tokens", count}});
 }
 
+/// Removes the beginning of the model's turn. Inside a tool loop that turn has begun already.
+void drop_generation_prompt(std::vector<Token>& tokens, const InferenceRequest& request,
+                            const Tokenizer& tokenizer) {
+  const Message& last = request.messages.back();
+  if (last.role == Role::tool || !last.calls.empty()) return;
+  if (last.role == Role::assistant && request.options.continue_final_message) return;
+  const auto turn = std::find(tokens.rbegin(), tokens.rend(), tokenizer.find("<|turn>"));
+  if (turn != tokens.rend()) tokens.erase(std::prev(turn.base()), tokens.end());
+}
+
 /// Only the tokens tell a special token from its spelling in a user's text.
 void show_prompt(ServedModel& served, HttpExchange& exchange) {
-  const std::vector<Token> tokens =
-      apply_template(served, openai::read_chat(take_body(served, exchange)));
+  const RequestSource source = take_body(served, exchange);
+  const InferenceRequest request = openai::read_chat(source);
+  std::vector<Token> tokens = apply_template(served, request);
+  if (!source.body["add_generation_prompt"].boolean_or(true))
+    drop_generation_prompt(tokens, request, served.model.tokenizer());
   exchange.content =
       serialize({{"prompt", served.model.tokenizer().decode(tokens)}, {"tokens", tokens}});
 }
@@ -75,7 +91,8 @@ void tokenize(ServedModel& served, HttpExchange& exchange) {
   check_text_size(exchange.body.size());
   const JsonField body = take_body(served, exchange).body;
   const Tokenizer tokenizer = served.model.tokenizer();
-  std::vector<Token> tokens = tokenize_field(body["prompt"] | body["content"], body, tokenizer);
+  std::vector<Token> tokens =
+      encode_as_asked((body["prompt"] | body["content"]).string(), body, tokenizer);
   if ((body["add_special"] | body["add_special_tokens"]).boolean_or(false))
     add_missing_bos(tokens, tokenizer);
   const bool with_pieces = body["with_pieces"].boolean_or(false);

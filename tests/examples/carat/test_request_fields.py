@@ -64,6 +64,31 @@ class SchemaTest(DemoServerTest):
         for path, body in self.requests(with_property(UNIQUE), strict=True):
             self.assert_refused(path, body, "uniqueItems")
 
+    def test_no_unusual_keyword_refuses_a_request(self):
+        for schema in [
+            {"allOf": [with_property({"type": "string"}), {"required": ["b"]}]},
+            {"type": "string", "format": "email", "pattern": r"^(?!\.)\S+@\S+$"},
+            {"type": "object", "patternProperties": {"^x": {"type": "string"}}},
+            {"type": "string", "minLength": 1, "maxLength": 120, "pattern": r"\S"},
+            {"type": "object", "required": None},
+            {"enum": ["a"], "enumDescriptions": ["The first."]},
+            {"type": "array", "items": {"$ref": "#/$defs/Missing"}},
+        ]:
+            for path, body in self.requests(with_property(schema)):
+                response = self.server.fetch(path, body)
+                self.assertEqual(response.status, 200, response.text)
+
+    def test_a_lax_schema_does_not_narrow_the_answer(self):
+        schema = PORT | {"properties": {"port": {"type": "string", "pattern": r"^\S+$"}}}
+        (call,) = self.message(user("Tide at Málaga?"), tools=[function(schema)])["tool_calls"]
+        self.assertEqual(json.loads(call["function"]["arguments"]), {"port": "Málaga"})
+
+        schema = with_property({"type": "object", "properties": {}}) | {"required": ["a"]}
+        no_end = {token: -100 for end in ("}", "}}", "{}") for token in self.tokens(end)[-1:]}
+        fields = {"tools": [function(schema)], "tool_choice": "required", "logit_bias": no_end}
+        reply = self.server.post(CHAT, messages=SUM, max_tokens=30, **fields)
+        self.assertEqual(reply["choices"][0]["finish_reason"], "length")
+
     def test_parameters_that_are_no_object_are_named(self):
         for schema in ([], "object", 1):
             body = {"messages": SUM, "tools": [function(schema)]}
@@ -200,6 +225,17 @@ class TokenTest(DemoServerTest):
         self.assertEqual(
             self.tokens(applied["prompt"], parse_special=True, add_special=True), applied["tokens"]
         )
+
+    def test_apply_template_can_leave_out_the_generation_prompt(self):
+        answered = [*SUM, {"role": "assistant", "content": "68"}]
+        for messages, continues, expected in [
+            (SUM, False, TURN.removesuffix("<|turn>model\n")),
+            (answered, False, TURN + "68<turn|>\n"),
+            (answered, True, TURN + "68"),
+        ]:
+            flags = {"add_generation_prompt": False, "continue_final_message": continues}
+            applied = self.server.post("/apply-template", messages=messages, **flags)
+            self.assertEqual(applied["prompt"], "<bos>" + expected)
 
     def test_echo_scores_the_prompt_as_generation_would(self):
         prompt = self.tokens(TURN, parse_special=True)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import unittest
 import zlib
 from pathlib import Path
 
@@ -198,6 +199,23 @@ class ServeTest(ProgramTest):
         self.assertEqual(server.fetch(CHAT, json.dumps(SHORT) + " " * 9000, form).status, 200)
         pipelined = b"GET /health HTTP/1.1\r\n\r\nGET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
         self.assertEqual(read_all(server.connect(pipelined)).count("200 OK"), 2)
+
+    @unittest.skipUnless(sys.platform == "linux", "it reads /proc")
+    def test_a_word_that_cannot_fit_is_refused_in_little_memory(self):
+        server = self.serve("-c", 1024)
+
+        def peak_mib():
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
+        before, word = peak_mib(), "ab" * (15 << 19)
+        for path, body in [
+            (CHAT, {"messages": user(word)}),
+            (MESSAGES, {"messages": user(word), "max_tokens": 1, "stream": True}),
+            ("/v1/completions", {"prompt": word}),
+        ]:
+            self.assertIn("prompt is too long", server.fetch(path, body).text)
+            self.assertLess(peak_mib() - before, 100, path)
 
     def test_one_header_may_take_nearly_all_of_the_limit(self):
         server = self.serve()
