@@ -8,13 +8,17 @@ set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_library(carat_sanitized INTERFACE)
 target_link_options(carat_sanitized INTERFACE ${sanitize} LINKER:--allow-multiple-definition)
 
-# Defines <library>_sanitized from the library's sources whose paths match `pattern`.
+# Defines <library>_sanitized, or a target that a third argument names, from the library's sources
+# whose paths match `pattern`.
 function(carat_sanitized_copy library pattern)
   get_target_property(folder ${library} SOURCE_DIR)
   get_target_property(sources ${library} SOURCES)
   list(FILTER sources INCLUDE REGEX ${pattern})
   list(TRANSFORM sources PREPEND ${folder}/)
   set(target ${library}_sanitized)
+  if(ARGN)
+    set(target ${ARGN})
+  endif()
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${sources})
   carat_compile_settings(${target})
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -50,7 +54,11 @@ if(NOT CMAKE_BUILD_TYPE STREQUAL None AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize
   endif()
 endif()
 
-foreach(name loader parser requests tokenizer)
+set(names loader parser tokenizer)
+if(TARGET carat)
+  list(APPEND names requests)
+endif()
+foreach(name ${names})
   if(CARAT_FUZZ)
     add_executable(fuzz_${name} ${name}.cpp)
     target_compile_options(fuzz_${name} PRIVATE ${sanitize} -fsanitize=fuzzer -g1 -O1)
@@ -64,4 +72,18 @@ foreach(name loader parser requests tokenizer)
   carat_compile_settings(fuzz_${name})
   target_link_libraries(fuzz_${name} PRIVATE carat::engine carat_synthetic)
 endforeach()
+
+if(NOT TARGET carat)
+  return()
+endif()
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(fuzz_requests PRIVATE carat_hub carat_media nlohmann_json::nlohmann_json)
 target_compile_definitions(fuzz_requests PRIVATE CARAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(CARAT_FUZZ)
+  # The server without its sockets and routes, and what that uses of the rest of the program.
+  set(protocols ".*_request|.*_response|block_writer|common_fields|json")
+  carat_sanitized_copy(carat
+    "^(server/(${protocols}|images|inference|monitoring)|cli/(files|models|terminal|watch))\\.cpp"
+    carat_program_sanitized)
+  target_link_libraries(fuzz_requests PRIVATE carat_program_sanitized)
+endif()

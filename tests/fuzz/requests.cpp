@@ -1,13 +1,17 @@
 // The code that reads what a client or the model writes. The input's first byte chooses the part,
 // and each part says what it makes of the rest.
 #include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
 #include <random>
+#include <sstream>
 #include <utility>
 #include <vector>
 
 #include "engine/sampling/grammar/constraint.h"
 #include "engine/text/json.h"
 #include "engine/text/reply_builder.h"
+#include "examples/carat/server/protocols.h"
 #include "tests/engine/sampling/grammar_walk.h"
 #include "tests/engine/text/formats.h"
 #include "tests/fuzz/fuzz.h"
@@ -132,8 +136,62 @@ void fuzz_reply(std::string_view input) {
           "the deltas join to give the message");
 }
 
+/// The demonstration model, in a server that reads an image's base64 and then has no encoder.
+serve::ServedModel& served_model() {
+  const auto refuse_images = [](const std::stop_token&) { throw Error("there is no mmproj"); };
+  static const Model model = Model::load(CARAT_SOURCE_DIR "/examples/demo/carat-demo.gguf",
+                                         {.device = Device::cpu, .context = 64, .threads = 1});
+  static serve::ServedModel served = {
+      model, Scheduler(model), "demo", {}, 4, {Image::default_budget, refuse_images}};
+  return served;
+}
+
+/// Unlike `is_json_object`, this has no limit on depth: a response repeats parts of its request.
+bool is_json(std::string_view text) { return serve::JsonValue::accept(text); }
+
+/// Writes an answer with a thought, a text and a call, and checks that all of it is JSON.
+void check_writer(serve::ResponseWriter& writer, bool is_streamed) {
+  const Reply reply = {.message = {Role::assistant, "a", "b", {{"n.f", "{}"}}}, .statistics = {}};
+  if (!is_streamed) return require(is_json(writer.body({&reply, 1}, {})), "a body is JSON");
+  const CallDelta piece = {0, "n.f", "{}"};
+  std::string events = writer.begin_choice(0);
+  events += writer.keep_alive();
+  events += writer.delta({.thought = "b"});
+  events += writer.delta({.text = "a"});
+  events += writer.delta({.calls = reply.message.calls, .call_deltas = {&piece, 1}});
+  events += writer.end_choice(reply);
+  events += writer.end_stream({});
+  std::istringstream lines(events);
+  for (std::string line; std::getline(lines, line);) {
+    require(line.empty() || line.starts_with("event: ") || line == ": keep-alive" ||
+                line == "data: [DONE]" || (line.starts_with("data: ") && is_json(line.substr(6))),
+            "a stream is made of events");
+  }
+}
+
+/// A byte that chooses the protocol, and then the body of a request.
+void fuzz_body(std::string_view input) {
+  using namespace serve;
+  constexpr std::array protocols = {std::pair(&openai::read_chat, &openai::make_writer),
+                                    std::pair(&openai::read_completion, &openai::make_writer),
+                                    std::pair(&responses::read_request, &responses::make_writer),
+                                    std::pair(&anthropic::read_request, &anthropic::make_writer)};
+  const auto [read, make_writer] = protocols[take_byte(input) % protocols.size()];
+  try {
+    const RequestSource source = {
+        JsonField::parse(std::string(input)), input.size(), served_model(), {}};
+    const InferenceRequest request = read(source);
+    if (request.is_chat()) apply_template(source.served, request);
+    check_writer(*make_writer(source, request), request.is_streamed);
+  } catch (const Error& error) {
+    require(status_of(error) / 100 == 4, "a bad request is the client's fault");
+    require(is_json(openai::error_body(error)) && is_json(anthropic::error_body(error)),
+            "an error is JSON");
+  }
+}
+
 // A new part goes last, so that the inputs of a corpus keep their meaning.
-constexpr void (*parts[])(std::string_view) = {fuzz_schema, fuzz_reply};
+constexpr void (*parts[])(std::string_view) = {fuzz_schema, fuzz_reply, fuzz_body};
 
 }  // namespace
 }  // namespace carat::fuzz

@@ -54,6 +54,63 @@ def small_file(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def request_bodies() -> list[dict[str, object]]:
+    """A request in each protocol: Chat Completions, Completions, Responses and Messages."""
+    text = {"type": "text", "text": "a\ud83c"}
+    function = {"name": "f", "parameters": {"type": "object"}, "strict": True}
+    schema = {"type": "json_schema", "schema": {}}
+    chat: dict[str, object] = {
+        "messages": [
+            {"role": "user", "content": [text]},
+            {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]},
+            {"role": "tool", "tool_call_id": "c", "content": None},
+        ],
+        "tools": [{"function": function}],
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": {"tools": [{"name": "f"}]}},
+        "stream_options": {"include_usage": True},
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+        "logit_bias": {"1": 1},
+        "tool_stream": True,
+    }
+    responses: dict[str, object] = {
+        "instructions": "a",
+        "input": [
+            {"role": "developer", "content": [text]},
+            {"type": "reasoning", "summary": [text]},
+            {"type": "function_call", "namespace": "n", "name": "f", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "c", "output": "a"},
+        ],
+        "tools": [function, {"type": "namespace", "name": "n", "tools": [function]}],
+        "text": {"format": schema},
+        "reasoning": {"effort": "low"},
+        "include": ["message.output_text.logprobs"],
+    }
+    document = {"type": "document", "source": {"type": "content", "content": [text]}}
+    messages: dict[str, object] = {
+        "system": [text],
+        "messages": [
+            {
+                "role": "assistant",
+                "content": [{"type": "thinking"}, {"type": "tool_use", "input": {}}],
+            },
+            {"role": "user", "content": [{"type": "tool_result", "content": [document]}]},
+            {"role": "assistant", "content": "a"},
+        ],
+        "tools": [{"name": "f", "input_schema": {}}],
+        "tool_choice": {"type": "tool", "name": "f"},
+        "output_config": {"format": schema},
+        "stop_sequences": ["a"],
+        "max_tokens": 1,
+    }
+    completion: dict[str, object] = {
+        "prompt": ["<bos>a", [1]],
+        "echo": True,
+        "logprobs": 1,
+        "parse_special": True,
+    }
+    return [chat, completion, responses, messages]
+
+
 def request_seeds() -> list[bytes]:
     """Each begins with the byte that chooses its part of the target, and a byte of flags."""
     text = {"type": "string", "pattern": r"^(?!a)[^\sé-ü]{2,5}(x|\d+)?$", "maxLength": 9}
@@ -74,10 +131,17 @@ def request_seeds() -> list[bytes]:
         {"$id": "a", "anyOf": [{"$ref": "a#/$defs/b"}], "$defs": {"b": {"prefixItems": [True]}}},
         {"allOf": [{"type": ["object", "null"]}, {"maxProperties": 2}], "$schema": "/draft-04/"},
     ]
+    url = {"type": "image_url", "image_url": {"url": "data:image/png;base64,QQ==", "detail": "low"}}
+    images = {"messages": [{"role": "user", "content": [url]}]}
     answers = [b"\3thought\nHm\4Hi\1call:f{a:\0x\0,b:[1]}\2", b"thought\n\4a\ncall:fg{}\2"]
     return [
         *(bytes([0, flags]) + json.dumps(each).encode() for each in schemas for flags in range(4)),
         *(bytes([1, flags]) + answer for answer in answers for flags in (0, 15, 23)),
+        *(
+            bytes([2, protocol]) + json.dumps(body | extra).encode()
+            for protocol, body in enumerate(request_bodies())
+            for extra in ({}, {"stream": True}, images)
+        ),
     ]
 
 
