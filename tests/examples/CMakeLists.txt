@@ -50,6 +50,7 @@ carat_test(check SOURCES ../engine/cpu_targets.cpp LIBRARIES carat_check_tests c
 set(names
   anthropic
   bench
+  cache_dir
   chat
   check
   commands

@@ -45,7 +45,8 @@ class MemoryFile {
             "it is written");
   }
 
-  gguf::File open() const { return gguf::File("/proc/self/fd/" + std::to_string(descriptor_)); }
+  std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+  gguf::File open() const { return gguf::File(path()); }
 
  private:
   int descriptor_;

@@ -1,7 +1,7 @@
 """Fuzz the code that reads files, text and requests under ASan and UBSan, one target at a time.
 
     CXX=clang++ cmake -B build/fuzz -DCARAT_TESTS=ON -DCARAT_FUZZ=ON -DCARAT_CUDA=OFF
-    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader fuzz_requests
+    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader fuzz_requests fuzz_session
     python tests/fuzz/run.py build/bin/carat build/fuzz
 
 Needs gguf. The inputs that reached new code stay in the folder for the next run, as do findings.
@@ -9,6 +9,7 @@ Needs gguf. The inputs that reached new code stay in the folder for the next run
 
 import argparse
 import json
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,7 +18,7 @@ import gguf
 import numpy as np
 
 # Each target, with its longest input.
-TARGETS = {"parser": 8192, "tokenizer": 4096, "loader": 8192, "requests": 2048}
+TARGETS = {"parser": 8192, "tokenizer": 4096, "loader": 8192, "requests": 2048, "session": 12288}
 TOKENS = 32
 
 
@@ -145,11 +146,34 @@ def request_seeds() -> list[bytes]:
     ]
 
 
+def session_seeds() -> list[bytes]:
+    """The first byte of each is explained in session.cpp."""
+    stored = (Path(__file__).parents[1] / "fixtures/session/demo-v1.session").read_bytes()
+    index = 40 + struct.unpack_from("<Q", stored, 16)[0]
+    index_end = index + struct.unpack_from("<Q", stored, index - 8)[0]
+    image = {"type": "image", "width": 48, "height": 48, "rgb": "AAAA" * 48 * 48}
+    call = {"id": "1", "function": {"name": "look", "arguments": "{}"}}
+    history = [
+        {"role": "system", "content": "é"},
+        {"role": "assistant", "reasoning_content": "hm", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": [{"type": "text", "text": "a"}, image]},
+    ]
+    return [
+        b"f" + stored[: index_end + 8],
+        b"h" + json.dumps(history).encode(),
+        b"h" + json.dumps(history[:2]).encode(),
+        b"i" + stored[index:index_end],
+        b"s" + bytes([250, 20, 150, *range(10)]),
+    ]
+
+
 def seeds(target: str, carat: str, folder: Path) -> list[bytes]:
     if target == "parser":
         return [small_file(folder / "small.gguf")]
     if target == "requests":
         return request_seeds()
+    if target == "session":
+        return session_seeds()
     if target == "tokenizer":
         tokens = "a\nb\nab\naa\naaaa\n▁\n▁a\né\naé\n<\n>\no\ns\nbo\nbos\n<bos"
         merges = "a b\na a\naa aa\n▁ a\na é\nb o\nbo s\n< bos\n<bos >"

@@ -74,10 +74,12 @@ void add_flags(CLI::App& app, ServeCommand& serve) {
   };
   add_value(app, "--cache", "SIZE", take_cache,
             "The most memory for the KV cache, as 1450M or 3.5G (default: auto)");
-  add_value(
-      app, "--cache-dir", "DIR",
-      [&serve](const std::string& path) { serve.scheduler.cache_dir = path; },
-      "A folder that keeps the KV cache of prompts across restarts");
+  const auto take_cache_dir = [&serve](const std::string& path) {
+    if (path.empty()) throw CLI::ValidationError("--cache-dir", "expected the name of a folder");
+    serve.scheduler.cache_dir = path;
+  };
+  add_value(app, "--cache-dir", "DIR", take_cache_dir,
+            "A folder that keeps the KV cache of prompts across restarts");
   const auto take_cache_dir_size = [&serve](const std::string& text) {
     serve.scheduler.cache_dir_size = parse_size("--cache-dir-size", text);
   };
