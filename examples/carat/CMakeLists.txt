@@ -54,6 +54,7 @@ add_executable(carat
 carat_compile_settings(carat)
 add_subdirectory(bench/kernels)
 add_subdirectory(check)
+add_subdirectory(server/page)
 target_link_libraries(carat PRIVATE
   carat::engine carat::gguf carat_hub carat_media carat_synthetic
   CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit

@@ -63,6 +63,7 @@ set(names
   llama_flags
   openai
   other_writers
+  page
   replicas
   request_fields
   responses

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "examples/carat/cli/strings.h"
+#include "examples/carat/server/page/page.h"
 
 namespace carat::serve {
 namespace {
@@ -101,6 +102,7 @@ void AccessPolicy::admit(HttpExchange& exchange) const {
 
   // Neither a proxy's health check nor a browser's preflight carries a key.
   if (!api_key || exchange.path == "/health" || exchange.method == "OPTIONS") return;
+  if (asks_for_page(exchange)) return;
   if (is_key(bearer_token(exchange.header("authorization")), *api_key)) return;
   if (is_key(exchange.header("x-api-key"), *api_key)) return;
   exchange.response_headers["WWW-Authenticate"] = "Bearer";

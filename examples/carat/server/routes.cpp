@@ -13,6 +13,7 @@
 
 #include "examples/carat/server/common_fields.h"
 #include "examples/carat/server/limits.h"
+#include "examples/carat/server/page/page.h"
 #include "examples/carat/server/protocols.h"
 
 namespace carat::serve {
@@ -186,6 +187,7 @@ constexpr Route routes[] = {
 }  // namespace
 
 void respond(ServedModel& served, HttpExchange& exchange) {
+  if (asks_for_page(exchange)) return respond_with_page(exchange);
   const std::string_view path = exchange.path;
   const std::string method = exchange.method == "HEAD" ? "GET" : exchange.method;
   for (const Route& route : routes) {

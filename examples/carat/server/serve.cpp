@@ -118,6 +118,7 @@ void run(const ServeCommand& command) {
            [&] {
              notify(fmt::format("serving {} on {}, with a context of {} tokens, at {}/v1", name,
                                 model.backend(), model.info().context, server.url()));
+             if (is_terminal(stderr)) notify(fmt::format("the chat page is at {}/", server.url()));
            },
        .on_drain = [] { notify("finishing the requests under way; a second signal drops them"); },
        .admit = [&](serve::HttpExchange& exchange) { access.admit(exchange); },
