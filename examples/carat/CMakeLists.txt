@@ -22,8 +22,9 @@ add_executable(carat
   bench/workload.cpp
   chat/answer.cpp
   chat/chat.cpp
+  chat/conversation.cpp
   chat/keyboard.cpp
-  chat/session.cpp
+  chat/paths.cpp
   cli/cache_commands.cpp
   cli/command_line.cpp
   cli/files.cpp

@@ -55,6 +55,7 @@ set(names
   check
   commands
   companions
+  conversation
   download
   drafting
   examples

@@ -76,7 +76,8 @@ std::string summary(const Reply& reply) {
 
 }  // namespace
 
-Finish print_answer(Chat& chat, const std::stop_token& stop) {
+Finish print_answer(Chat& chat, const std::optional<Message>& message,
+                    const std::stop_token& stop) {
   ProgressBar bar("Reading", ProgressBar::Unit::tokens);
   DeltaPrinter printer;
   const auto on_progress = [&](int done, int total) { bar.update(done, total); };
@@ -86,10 +87,16 @@ Finish print_answer(Chat& chat, const std::stop_token& stop) {
     printer.print(delta);
   };
   exit_if_model_changed();
-  const Reply reply = chat.respond(on_delta, {.stop = stop, .on_progress = on_progress});
+  const auto expected_size = std::ssize(chat.history()) + (message ? 2 : 0);
+  chat.options().continue_final_message = !message;
+  const Control control = {.stop = stop, .on_progress = on_progress};
+  const Reply reply =
+      message ? chat.send(*message, on_delta, control) : chat.respond(on_delta, control);
   bar.clear();
   printer.finish();
   write(stderr, dimmed(summary(reply), stderr) + "\n");
+  if (const auto dropped = expected_size - std::ssize(chat.history()); dropped > 0)
+    notify(fmt::format("the oldest {} messages were dropped to make room", dropped));
   return reply.finish;
 }
 

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "examples/carat/chat/keyboard.h"
 #include "examples/carat/cli/command.h"
 #include "examples/carat/cli/files.h"
 #include "examples/carat/cli/flags.h"
@@ -22,11 +25,17 @@ struct ChatCommand {
   std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
   std::vector<std::string> images;            ///< files, for the first message
   int image_budget = Image::default_budget;
+  std::optional<std::string> system;  ///< takes the place of a session's own
+  std::optional<std::filesystem::path> system_file;
+  std::optional<std::filesystem::path> session;
+  bool is_single_turn = false;
+  bool converses = false;  ///< even after `prompt` or `file`
 };
 
-/// Returns the one message to answer, or nullopt if a conversation is to be held instead.
-std::optional<std::string> single_message(const ChatCommand& command) {
-  if (!command.prompt && !command.file && is_terminal(stdin)) return std::nullopt;
+/// Returns the message that the flags or piped input give, if they give one.
+std::optional<std::string> first_message(const ChatCommand& command) {
+  if (!command.prompt && !command.file && (command.converses || is_terminal(stdin)))
+    return std::nullopt;
   std::string message = command.prompt.value_or("");
   if (command.file || !command.prompt) {
     message += (message.empty() ? "" : "\n\n") + read_text(command.file.value_or("-"));
@@ -37,6 +46,8 @@ std::optional<std::string> single_message(const ChatCommand& command) {
 
 ChatOptions options_of(const ChatCommand& command) {
   ChatOptions options = command.chat;
+  options.system =
+      command.system_file ? read_text(*command.system_file) : command.system.value_or("");
   options.draft = command.companions.draft;
   if (const auto& schema = command.schema)
     options.schema = trim(*schema).starts_with('{') ? *schema : read_text(*schema);
@@ -50,6 +61,17 @@ std::vector<Attachment> images_of(const ChatCommand& command) {
   for (const std::string& file : command.images)
     images.push_back({read_image(file, command.image_budget)});
   return images;
+}
+
+/// Returns whether the file holds a session yet. An empty one, as `mktemp` makes, does not.
+bool has_saved_session(const std::filesystem::path& path) {
+  std::error_code error;
+  if (path.empty()) throw Error("--session: the file's name is empty");
+  if (exists(path, error)) return file_size(path, error) != 0;
+  // This would otherwise come to light only after the first answer.
+  if (!is_directory(absolute(path).parent_path(), error))
+    throw Error(fmt::format("cannot save {}: there is no such folder", path.string()));
+  return false;
 }
 
 hub::ModelFile locate_or_fall_back(const ModelChoice& choice) {
@@ -70,11 +92,20 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
   add_model_flags(app, chat.model);
   add_text(app, "-p,--prompt", "TEXT", chat.prompt, "Answer this message and exit");
   add_text(app, "-f,--file", "FILE", chat.file, "Answer this file, after -p; - is standard input");
+  app.add_flag("--conversation", chat.converses, "Also -cnv. Go on after answering -p or -f");
+  app.add_flag("--single-turn", chat.is_single_turn, "Also -st. Exit after the first answer");
+  add_text(app, "--session", "FILE", chat.session,
+           "Resume the conversation in this file, and save it there after each answer");
+  app.add_flag("--drop-old-turns", chat.chat.drop_old_turns,
+               "Forget the oldest turns when the context fills, without asking");
   app.add_option("--image", chat.images, "Add this image to the first message; may be repeated")
       ->type_name("FILE")
       ->allow_extra_args(false);
   add_image_budget_flag(app, chat.image_budget);
-  add_text(app, "--system-prompt", "TEXT", chat.chat.system, "Also -sys. The system prompt");
+  add_text(app, "--system-prompt", "TEXT", chat.system, "Also -sys. The system prompt");
+  add_text(app, "--system-prompt-file", "FILE", chat.system_file,
+           "Also -sysf. A file that holds it")
+      ->excludes("--system-prompt");
   add_text(app, "-j,--json-schema", "SCHEMA", chat.schema,
            "Answer in JSON that satisfies this schema, or the one in this file");
   add_answer_flags(app, chat.chat);
@@ -84,8 +115,11 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
 
 void run(const ChatCommand& command) {
   require_utf8(command.prompt.value_or(""), "--prompt");
-  require_utf8(command.chat.system, "--system-prompt");
-  const std::optional<std::string> message = single_message(command);
+  require_utf8(command.system.value_or(""), "--system-prompt");
+  const std::optional<std::string> message = first_message(command);
+  const bool converses = !message || (command.converses && !command.is_single_turn);
+  if (converses && command.file == "-") reopen_terminal();
+  const bool resumes = command.session && has_saved_session(*command.session);
   const ChatOptions options = options_of(command);
   const std::vector<Attachment> images = images_of(command);
   const hub::ModelFile file = locate_or_fall_back(command.model);
@@ -95,15 +129,20 @@ void run(const ChatCommand& command) {
   const Model model = load_model(file, companions, command.load);
   Chat chat(model, options);
   const PrepareVision prepare = prepare_vision(file, companions);
-  const auto load_image = [&](const std::filesystem::path& path, const std::stop_token& stop) {
-    Image image = read_image(path, command.image_budget);
-    prepare(stop);
-    return image;
-  };
-  if (!message) return converse(model, chat, images, load_image);
+  if (resumes) load_session(chat, *command.session, prepare);
+  if (command.system || command.system_file) chat.options().system = options.system;
+  if (converses) {
+    return converse(model, chat,
+                    {.first_message = message,
+                     .images = images,
+                     .session = command.session,
+                     .is_single_turn = command.is_single_turn,
+                     .image_budget = command.image_budget,
+                     .prepare_vision = prepare});
+  }
 
-  chat.history().push_back({.role = Role::user, .text = *message, .images = images});
-  const Finish finish = print_answer(chat);
+  const Finish finish = print_answer(chat, Message{.text = *message, .images = images});
+  if (command.session) chat.save(*command.session);
   if (finish == Finish::length && options.schema)
     throw Error("the JSON is not whole: it was cut at the limit of -n");
   if (finish == Finish::context) {
@@ -113,6 +152,21 @@ void run(const ChatCommand& command) {
 }
 
 }  // namespace
+
+void load_session(Chat& chat, const std::filesystem::path& path, const PrepareVision& prepare,
+                  const std::stop_token& stop) {
+  std::vector<Message> history = chat.history();
+  std::string system = chat.options().system;
+  chat.load(path);
+  const auto has_images = [](const Message& message) { return !message.images.empty(); };
+  try {
+    if (std::ranges::any_of(chat.history(), has_images)) prepare(stop);
+  } catch (const Error& error) {
+    chat.history() = std::move(history);
+    chat.options().system = std::move(system);
+    throw Error(fmt::format("{} has images: {}", path.string(), error.what()));
+  }
+}
 
 Command define_chat(CLI::App& app) { return define_command<ChatCommand>(app); }
 

@@ -2,23 +2,36 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
+#include <optional>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "carat/chat.h"
+#include "examples/carat/cli/models.h"
 
 namespace carat::cli {
 
-/// Generates the chat's next answer. Shows a progress bar during a long prefill, streams the answer
-/// as it is decoded, and then prints the speeds.
-Finish print_answer(Chat& chat, const std::stop_token& stop = {});
+/// Answers the message, or without one continues the last answer. Shows a progress bar during a
+/// long prefill, streams the answer as it is decoded, and then prints the speeds.
+Finish print_answer(Chat& chat, const std::optional<Message>& message,
+                    const std::stop_token& stop = {});
 
-/// Returns the image in a file. Throws if the file is bad or the model cannot take images.
-using LoadImage = std::function<Image(const std::filesystem::path&, const std::stop_token&)>;
+/// Loads a session file, and gets the vision encoder if the session has images. If it throws, the
+/// chat is as it was.
+void load_session(Chat& chat, const std::filesystem::path& path, const PrepareVision& prepare,
+                  const std::stop_token& stop = {});
 
-/// Talks with the person at the terminal until they leave. `images` go with their first message.
-void converse(const Model& model, Chat& chat, std::vector<Attachment> images,
-              const LoadImage& load_image);
+struct ConversationOptions {
+  std::optional<std::string> first_message;      ///< is answered before anything is typed
+  std::vector<Attachment> images;                ///< go with the first message
+  std::optional<std::filesystem::path> session;  ///< is written after each answer
+  bool is_single_turn = false;                   ///< ends the conversation after its first answer
+  int image_budget = Image::default_budget;
+  PrepareVision prepare_vision;
+};
+
+/// Talks with the person at the terminal until they leave.
+void converse(const Model& model, Chat& chat, ConversationOptions options);
 
 }  // namespace carat::cli

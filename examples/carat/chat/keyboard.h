@@ -11,14 +11,24 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 namespace carat::cli {
 
-/// Reads messages at the terminal, with editing and history. A pasted block is one message, however
-/// many lines it has.
+/// The words that the text before the cursor could end in.
+struct Completions {
+  std::size_t typed = 0;           ///< how many of each word's first bytes are there already
+  std::vector<std::string> words;  ///< sorted
+};
+
+/// Reads messages at the terminal, with editing, history and completion. A pasted block is one
+/// message, however many lines it has. If stdin is no terminal, each of its lines is a message.
 class LineEditor {
  public:
-  LineEditor();
+  /// Takes the text before the cursor, and returns nullopt where Tab should only insert a tab.
+  using Complete = std::optional<Completions> (*)(std::string_view);
+
+  explicit LineEditor(Complete complete);
   LineEditor(const LineEditor&) = delete;
   LineEditor& operator=(const LineEditor&) = delete;
   ~LineEditor();
@@ -30,14 +40,20 @@ class LineEditor {
   void remember(const std::string& line);
 
  private:
+  static LineEditor& owner_of(EditLine* editor);
   static char* prompt_of(EditLine* editor);
+  static unsigned char on_tab(EditLine* editor, int key);
   void bind_keys();
 
+  Complete complete_;
   std::FILE* screen_;
   std::string prompt_;
   std::unique_ptr<History, decltype(&history_end)> history_{nullptr, history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
 };
+
+/// Makes the controlling terminal stdin, after piped input has been read to its end.
+void reopen_terminal();
 
 /// Installs a SIGINT handler, or SIG_IGN, for as long as it lives.
 class InterruptHandler {

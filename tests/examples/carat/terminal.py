@@ -28,7 +28,7 @@ class Terminal:
             *arguments,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device) | streams,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=lambda: fcntl.ioctl(self.device, termios.TIOCSCTTY, 0),
         )
         self.unsent = b""
         self.unread = b""
