@@ -57,21 +57,22 @@ struct HostRuns {
 class CudaBackend final : public kernels::Backend {
  public:
   CudaBackend(const Program& program, const Hardware& hardware, const kernels::Footprint& sizes,
-              int threads)
+              const Options& options)
       : program_(program),
+        on_op_timed_(options.on_op_timed),
         hardware_(hardware),
         weight_memory_(allocate_device(sizes.weights, "the weights")),
         weights_(lay_out_weights()),
-        uploader_(upload_weights(threads)),
+        uploader_(upload_weights(options.threads)),
         scratch_memory_(allocate_device(sizes.scratch, "scratch")),
         workspace_(lay_out_workspace()),
-        staging_(program, threads),
+        staging_(program, options.threads),
         candidates_(
             allocate_pinned(sizeof(TokenLogit) * kernels::max_candidates * program.max_outputs)),
         executor_(
             hardware_, workspace_,
             uploader_ ? std::make_unique<WeightStream>(weights_.streamed(), *uploader_) : nullptr,
-            stream_.get()) {}
+            stream_.get(), static_cast<bool>(on_op_timed_)) {}
 
   std::string description() const override {
     return fmt::format("CUDA, {}, {} kernels{}", hardware_.name, family_name(hardware_.family),
@@ -85,11 +86,19 @@ class CudaBackend final : public kernels::Backend {
       not_finite() = 0;
       shape_ = staging_.upload(batch, stage, stream_.get());
     }
-    const Blas* blas = shape_.rows >= workspace_.least_blas_rows ? load_blas() : nullptr;
+    // Scoring a text is how models are compared, so cuBLAS must not round float weights for it.
+    const bool scores_text = shape_.in_runs && shape_.num_outputs == shape_.rows;
+    const bool uses_blas = shape_.rows >= workspace_.least_blas_rows && !scores_text;
+    const Blas* blas = uses_blas ? load_blas() : nullptr;
     executor_.run({program_, hardware_, weights_, workspace_, staging_, candidate_rows(),
                    &not_finite(), blas != nullptr},
                   shape_, stage, blas);
     candidate_count_ = batch.candidates;
+    if (on_op_timed_) {
+      const kernels::Op* op = program_.ops_of(stage).data();
+      for (const double seconds : executor_.op_seconds(stage))
+        on_op_timed_(program_, *op++, batch, seconds);
+    }
     // Streamed weights can travel ahead only if the host does not wait between stages.
     if (uploader_) record(stage_done_, stream_.get());
     if (!uploader_ || stage + 1 == program_.end_of_pass(stage)) synchronise(stream_.get());
@@ -196,6 +205,7 @@ class CudaBackend final : public kernels::Backend {
   }
 
   const Program& program_;
+  kernels::OnOpTimed on_op_timed_;
   Hardware hardware_;
   CudaStream stream_ = make_stream();
   CudaStream cache_stream_ = make_stream();
@@ -232,12 +242,12 @@ kernels::Footprint footprint(const Program& program, const Hardware& hardware) {
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Options& options) {
-  return make_backend(program, find_hardware(options), options.threads);
+  return make_backend(program, find_hardware(options), options);
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const Program& program, const Hardware& hardware,
-                                               int threads) {
-  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware), threads);
+                                               const Options& options) {
+  return std::make_unique<CudaBackend>(program, hardware, measure(program, hardware), options);
 }
 
 bool has_cublas(const kernels::Backend& backend) {

@@ -18,7 +18,7 @@ std::unique_ptr<kernels::Backend> make_backend(const kernels::Program& program,
 /// Chooses the kernels for `hardware`, which may describe a smaller card than the one that runs
 /// them.
 std::unique_ptr<kernels::Backend> make_backend(const kernels::Program& program,
-                                               const Hardware& hardware, int threads);
+                                               const Hardware& hardware, const Options& options);
 
 /// Whether a backend from `make_backend` has loaded cuBLAS, which its first long batch tries.
 bool has_cublas(const kernels::Backend& backend);

@@ -16,8 +16,14 @@ constexpr std::size_t kept_plans = 48;
 /// the weights in flight.
 constexpr int longest_segment = 320;
 
-PersistentTask to_persistent(const Task& task) {
-  PersistentTask persistent{static_cast<int>(task.index()), 0, {}};
+PersistentTask to_persistent(const Kernel& kernel) {
+  const Task& task = kernel.task;
+  PersistentTask persistent{};
+  persistent.kind = static_cast<std::int16_t>(task.index());
+  // Matmuls fill the grid from the bottom and all other tasks from the top, so that a block tends
+  // to be idle, and early, just before it is needed.
+  persistent.fills_from_top =
+      !std::holds_alternative<MatMulTask>(task) || kernel.runs_beside_previous;
   std::visit(
       [&](const auto& any) {
         static_assert(sizeof(any) <= sizeof(persistent.payload));
@@ -38,8 +44,8 @@ void Executor::run(const Resources& resources, const BatchShape& shape, int inde
   // Capturing costs a few launches of the plan, so it waits for a shape that comes back. Before
   // CUDA 12.3 a graph cannot hold overlapping launches.
   const auto is_kernel = [](const auto& step) { return std::holds_alternative<Kernel>(step); };
-  const bool replays = !stage.graph && stage.segments.empty() && !stage.plan.empty() &&
-                       std::ranges::all_of(stage.plan, is_kernel) &&
+  const bool replays = !stage.graph && stage.segments.empty() && !stage.plan.steps.empty() &&
+                       std::ranges::all_of(stage.plan.steps, is_kernel) &&
                        (hardware_.family != Family::persistent || CUDART_VERSION >= 12030);
   if (replays && ++stage.uses > 1) stage.graph = capture(stream_, [&] { queue(stage, nullptr); });
   if (stage.graph) return check(cudaGraphLaunch(stage.graph.get(), stream_), "launching a graph");
@@ -59,8 +65,13 @@ Executor::Entry& Executor::find_or_plan(const Resources& resources, const BatchS
   Entry entry{shape, resources.staging.rows()};
   for (int index = shape.entry; index < resources.program.end_of_pass(shape.entry); ++index) {
     entry.stages.push_back({make_plan(resources, shape, index)});
-    if (hardware_.family == Family::persistent)
-      find_segments(entry.stages.back(), entry.persistent_tasks);
+    Stage& stage = entry.stages.back();
+    if (times_ops_) {
+      const std::size_t bytes = sizeof(Timestamp) * (stage.plan.steps.size() + 1);
+      stage.timestamps = allocate_device(bytes, "timestamps");
+      check(cudaMemsetAsync(stage.timestamps.get(), 0, bytes, stream_), "clearing timestamps");
+    }
+    if (hardware_.family == Family::persistent) find_segments(stage, entry.persistent_tasks);
   }
   if (entries_.size() == kept_plans) entries_.pop_back();
   return entries_.emplace_front(std::move(entry));
@@ -72,20 +83,32 @@ void Executor::find_segments(Stage& stage, std::vector<PersistentTask>& tasks) c
     return run.count < longest_segment &&
            std::max(run.task_shared_bytes, shared_bytes) + list_bytes <= hardware_.shared_bytes;
   };
-  for (std::size_t i = 0; i < stage.plan.size(); ++i) {
-    const auto* kernel = std::get_if<Kernel>(&stage.plan[i]);
+  int counted_blocks = 0;  // by the latest counter
+  for (std::size_t i = 0; i < stage.plan.steps.size(); ++i) {
+    const auto* kernel = std::get_if<Kernel>(&stage.plan.steps[i]);
     if (kernel == nullptr || !kernel->latency_bound) continue;
     const int shared_bytes = round_up(kernel->shared_bytes, 16);
     PersistentSegment* last = stage.segments.empty() ? nullptr : &stage.segments.back();
     if (last == nullptr || last->first + last->run.count != i || !fits(last->run, shared_bytes)) {
-      last = &stage.segments.emplace_back(
-          PersistentSegment{i,
-                            {workspace_.persistent_tasks + tasks.size(),
-                             workspace_.persistent_counters + tasks.size(), 0, 0, 0}});
+      last = &stage.segments.emplace_back(PersistentSegment{
+          i,
+          {workspace_.persistent_tasks + tasks.size(),
+           workspace_.persistent_counters + tasks.size(), 0, 0, 0, stage.time_after(i + 1)}});
     }
+    PersistentTask task = to_persistent(*kernel);
+    if (last->run.count == 0) {
+      counted_blocks = 0;
+    } else if (kernel->runs_beside_previous) {
+      task.counter = tasks.back().counter;
+      task.awaited_blocks = tasks.back().awaited_blocks;
+    } else {
+      task.counter = static_cast<std::int16_t>(tasks.back().counter + 1);
+      task.awaited_blocks = std::exchange(counted_blocks, 0);
+    }
+    counted_blocks += std::min(task.blocks, hardware_.multiprocessors);
+    tasks.push_back(task);
     ++last->run.count;
     last->run.task_shared_bytes = std::max(last->run.task_shared_bytes, shared_bytes);
-    tasks.push_back(to_persistent(kernel->task));
   }
 }
 
@@ -103,8 +126,9 @@ void Executor::upload_tasks(Entry& entry) {
 }
 
 void Executor::queue(Stage& stage, const Blas* blas) {
+  if (times_ops_) launch_timestamp(stage.time_after(0), stream_);
   auto segment = stage.segments.begin();
-  for (std::size_t i = 0; i < stage.plan.size();) {
+  for (std::size_t i = 0; i < stage.plan.steps.size();) {
     if (segment != stage.segments.end() && segment->first == i) {
       PersistentRun& run = segment++->run;
       if (launch_persistent(run, hardware_.multiprocessors, stream_)) {
@@ -113,15 +137,33 @@ void Executor::queue(Stage& stage, const Blas* blas) {
         continue;
       }
     }
-    if (const auto* kernel = std::get_if<Kernel>(&stage.plan[i])) {
+    if (const auto* kernel = std::get_if<Kernel>(&stage.plan.steps[i])) {
       launch(kernel->task, {kernel->shared_bytes, hardware_.family, stream_, kernel->pieces});
-    } else if (const auto* fetch = std::get_if<Fetch>(&stage.plan[i])) {
+    } else if (const auto* fetch = std::get_if<Fetch>(&stage.plan.steps[i])) {
       weight_stream_->fetch(fetch->matrix, stream_);
     } else {
-      blas->multiply(std::get<Gemm>(stage.plan[i]));
+      blas->multiply(std::get<Gemm>(stage.plan.steps[i]));
     }
     ++i;
+    if (times_ops_ && std::ranges::binary_search(stage.plan.op_ends, i))
+      launch_timestamp(stage.time_after(i), stream_);
   }
+}
+
+std::vector<double> Executor::op_seconds(int index) const {
+  const Stage& stage = entries_.front().stages[index - entries_.front().shape.entry];
+  std::vector<Timestamp> times(stage.plan.steps.size() + 1);
+  check(cudaMemcpyAsync(times.data(), stage.timestamps.get(), sizeof(Timestamp) * times.size(),
+                        cudaMemcpyDeviceToHost, stream_),
+        "reading timestamps");
+  synchronise(stream_);
+  std::vector<double> seconds;
+  Timestamp start = times.front();
+  for (const std::size_t end : stage.plan.op_ends) {
+    const Timestamp finish = std::max(start, times[end]);
+    seconds.push_back(1e-9 * static_cast<double>(finish - std::exchange(start, finish)));
+  }
+  return seconds;
 }
 
 }  // namespace carat::cuda

@@ -14,17 +14,22 @@ class Executor {
  public:
   /// `weight_stream` is null unless the program has streamed ops.
   Executor(const Hardware& hardware, const Workspace& workspace,
-           std::unique_ptr<WeightStream> weight_stream, cudaStream_t stream)
+           std::unique_ptr<WeightStream> weight_stream, cudaStream_t stream, bool times_ops)
       : hardware_(hardware),
         workspace_(workspace),
         weight_stream_(std::move(weight_stream)),
-        stream_(stream) {}
+        stream_(stream),
+        times_ops_(times_ops) {}
 
   /// Queues stage `index` of the plan for `shape`, made first unless it was used lately.
   void run(const Resources& resources, const BatchShape& shape, int index, const Blas* blas);
 
+  /// Waits for the stage that was queued last, and returns how long each of its ops took. It needs
+  /// `times_ops`.
+  std::vector<double> op_seconds(int index) const;
+
  private:
-  /// The entries of a plan, from `first` on, that one launch of the persistent kernel covers.
+  /// The steps of a plan, from `first` on, that one launch of the persistent kernel covers.
   struct PersistentSegment {
     std::size_t first;
     PersistentRun run;
@@ -35,6 +40,11 @@ class Executor {
     std::vector<PersistentSegment> segments = {};
     CudaGraph graph = {};
     int uses = 0;
+    DeviceMemory timestamps = {};  ///< if ops are timed: of its start, and of each step's end
+
+    Timestamp* time_after(std::size_t steps) const {
+      return timestamps ? reinterpret_cast<Timestamp*>(timestamps.get()) + steps : nullptr;
+    }
   };
 
   struct Entry {
@@ -53,6 +63,7 @@ class Executor {
   const Workspace& workspace_;
   std::unique_ptr<WeightStream> weight_stream_;
   cudaStream_t stream_;
+  bool times_ops_;
   std::list<Entry> entries_;  ///< the most recently used first
   /// Whether the GPU has the front entry's tasks, and counters that agree with its segments.
   bool tasks_uploaded_ = false;

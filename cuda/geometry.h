@@ -63,6 +63,15 @@ inline constexpr int tiled_strips = 8;
 inline constexpr int tiled_tokens = 64;
 inline constexpr int tiled_shared_bytes = 2 * tiled_tokens * sizeof(Q8Chunk);
 
+/// With wgmma, each of a block's one or two warpgroups takes as many strips for twice the tokens.
+/// One stage of tokens is being multiplied, one has arrived and one is on its way.
+inline constexpr int wgmma_tokens = 128;
+inline constexpr int wgmma_stages = 3;
+inline constexpr int wgmma_stage_bytes = wgmma_tokens * tile_columns * 2;
+inline constexpr int swizzle_alignment = 1024;
+inline constexpr int wgmma_matmul_shared_bytes =
+    wgmma_stages * wgmma_stage_bytes + swizzle_alignment;
+
 /// Split-K attention takes this many keys in a pass, 16 for each warp, in runs of 32.
 inline constexpr int pass_keys = 16 * block_warps;
 inline constexpr int key_run = 32;
@@ -89,6 +98,12 @@ inline constexpr int panel_stages = 3;
 inline constexpr int panel_bytes = key_run * (2 * panel_width + 64) + 128;
 inline constexpr int prefill_attention_shared_bytes =
     panel_stages * panel_bytes + prefill_attention_warps / 2 * 16 * key_run * 4;
+
+/// With wgmma it keeps a ring of three runs of heads of 512, or six of 256, and every thread's
+/// scores.
+inline constexpr int wgmma_attention_ring_bytes = 3 * key_run * 512 * 4;
+inline constexpr int wgmma_attention_shared_bytes =
+    wgmma_attention_ring_bytes + prefill_attention_threads * 16 * 4 + swizzle_alignment;
 
 /// A multiprocessor loads this many keys in about the time that combining splits takes, so smaller
 /// splits gain nothing, and neither does splitting a single pass.

@@ -16,7 +16,6 @@ namespace carat::cuda {
 namespace {
 
 constexpr std::array<std::string_view, 3> family_names = {"dp4a", "mma", "resident"};
-constexpr int preferred_batch = 2048;
 constexpr int turing_shared_bytes = 64 << 10;
 constexpr int ampere_shared_bytes = 99 << 10;
 
@@ -81,13 +80,15 @@ Family best_family(std::string_view name, int capability) {
 Hardware find_hardware(const Options& options) {
   const cudaDeviceProp device = first_device();
   const std::vector<Family> families = families_of(device);
-  Hardware hardware{.name = device.name,
-                    .family = families.front(),
-                    .multiprocessors = device.multiProcessorCount,
-                    .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
-                    .l2_bytes = device.l2CacheSize,
-                    .has_bf16 = device.major >= 8,
-                    .has_fast_bf16 = is_data_centre(capability_of(device))};
+  Hardware hardware{
+      .name = device.name,
+      .family = families.front(),
+      .multiprocessors = device.multiProcessorCount,
+      .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin),
+      .l2_bytes = device.l2CacheSize,
+      .has_bf16 = device.major >= 8,
+      .has_fast_bf16 = is_data_centre(capability_of(device)),
+      .has_wgmma = capability_of(device) == 90 && families.front() == Family::persistent};
   if (options.isa == "auto" || options.isa == family_name(hardware.family)) return hardware;
 
   const auto chosen = std::ranges::find(families, options.isa, family_name);
@@ -96,7 +97,7 @@ Hardware find_hardware(const Options& options) {
                             fmt::join(names_of(families), ", ")));
   }
   hardware.family = *chosen;
-  hardware.has_fast_bf16 = false;
+  hardware.has_fast_bf16 = hardware.has_wgmma = false;
   hardware.has_bf16 = hardware.has_bf16 && hardware.tensor_cores();
   hardware.shared_bytes = std::min(
       hardware.shared_bytes, hardware.tensor_cores() ? ampere_shared_bytes : turing_shared_bytes);
@@ -115,9 +116,13 @@ ComputeDevice open_gpu(const GpuOptions& options) {
         "time, that takes minutes",
         device.name));
   }
+  // A card with 100 multiprocessors or more needs larger batches to fill them evenly, and has the
+  // memory for them.
+  const bool is_large = device.multiProcessorCount >= 100;
   ComputeDevice gpu = {
       .name = device.name,
-      .preferred_batch = cuda::preferred_batch,
+      .preferred_batch = is_large ? 4096 : 2048,
+      .preferred_outputs = is_large ? 256 : 64,
       .footprint =
           [options](const auto& program) {
             return cuda::footprint(program, cuda::find_hardware(options));

@@ -27,10 +27,15 @@ struct Hardware {
   /// Whether cuBLAS in bf16 beats the int8 matmul on long prompts. A GeForce runs bf16 at a quarter
   /// of its int8 rate, and a data-centre card at half.
   bool has_fast_bf16 = false;
+  /// Whether many rows go to Hopper's wgmma kernels, which multiply quantised weights in bf16.
+  bool has_wgmma = false;
   /// The most arithmetic that one launch gives a multiprocessor. The slowest does 190 GFLOP a
   /// second, so a launch takes a third of a second even if its kernel reaches only a quarter of
   /// that.
   double launch_work = 16e9;
+  /// The least arithmetic for each multiprocessor at which the wgmma matmul beats the int8 one. It
+  /// is twice as fast, but takes some 9 microseconds longer to start and to end.
+  double least_wgmma_work = 30e6;
 
   bool tensor_cores() const { return family != Family::dp4a; }
   Form q8_form() const { return tensor_cores() ? Form::q8_mma : Form::q8_dp4a; }

@@ -44,6 +44,8 @@ __global__ __launch_bounds__(block_threads) void widen_kernel(kernels::Matrix fr
   });
 }
 
+__global__ void timestamp_kernel(Timestamp* time) { *time = now(); }
+
 }  // namespace
 
 template <class AnyTask>
@@ -53,6 +55,11 @@ void launch_task(const AnyTask& task, const Launch& launch) {
 
 void launch(const Task& task, const Launch& launch) {
   std::visit([&](const auto& any) { launch_task(any, launch); }, task);
+}
+
+void launch_timestamp(Timestamp* time, cudaStream_t stream) {
+  timestamp_kernel<<<1, 1, 0, stream>>>(time);
+  check(cudaGetLastError(), "taking the time");
 }
 
 int newest_built_capability() { return std::max({__CUDA_ARCH_LIST__}) / 10; }

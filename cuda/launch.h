@@ -25,14 +25,21 @@ struct Launch {
 /// Runs one task as a kernel of its own.
 void launch(const Task& task, const Launch& launch);
 
+/// Writes the time at which the stream's earlier work is complete.
+void launch_timestamp(Timestamp* time, cudaStream_t stream);
+
 /// A task as the persistent kernel reads it.
 struct PersistentTask {
-  int kind;  ///< the index in Task
   int blocks;
+  std::int16_t kind;  ///< the index in Task
+  /// Tasks that run side by side share a counter. A task waits for the counter before its own.
+  std::int16_t counter;
+  int awaited_blocks;   ///< how many that one counts in a launch
+  bool fills_from_top;  ///< of the grid
   alignas(16) std::byte payload[240];
 };
 
-/// Each task counts its finished blocks in a cache line of its own.
+/// Each count of finished blocks has a cache line of its own.
 struct alignas(128) TaskCounter {
   unsigned finished;
 };
@@ -45,6 +52,7 @@ struct PersistentRun {
   int task_shared_bytes;  ///< the most that any of them needs
   /// Counts this launch and the earlier ones since the counters were zero.
   unsigned repeat;
+  Timestamp* ends = nullptr;  ///< if present, receives the time at which each task is complete
 };
 
 /// Returns the highest compute capability that the kernels were compiled for, such as 90.

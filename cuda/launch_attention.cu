@@ -50,6 +50,7 @@ void launch_task(const AttentionTask& task, const Launch& launch) {
 }
 
 void launch_task(const PrefillAttentionTask& task, const Launch& launch) {
+  if (task.uses_wgmma) return launch_wgmma(task, launch);
   launch_attention(task, launch, prefill_attention_threads);
 }
 

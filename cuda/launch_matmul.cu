@@ -1,6 +1,3 @@
-#include <array>
-#include <utility>
-
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/matmul.cuh"
 
@@ -25,18 +22,13 @@ KernelOf<MatMulTask> kernel_for(int block_rows, Family family) {
   }
 }
 
-template <std::size_t... index>
-KernelOf<MatMulTask> choose_kernel(const MatMulTask& task, Family family,
-                                   std::index_sequence<index...>) {
-  constexpr std::array choosers = {&kernel_for<static_cast<Format>(index)>...};
-  return choosers[static_cast<std::size_t>(task.weights.format)](task.block_rows, family);
-}
-
 }  // namespace
 
 void launch_task(const MatMulTask& task, const Launch& launch) {
-  const auto formats = std::make_index_sequence<kernels::format_count>();
-  launch_kernel(choose_kernel(task, launch.family, formats), task, launch);
+  const auto choose = [&]<Format format>() {
+    return kernel_for<format>(task.block_rows, launch.family);
+  };
+  launch_kernel(choose_for(task.weights.format, choose), task, launch);
 }
 
 }  // namespace carat::cuda

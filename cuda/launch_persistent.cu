@@ -27,9 +27,10 @@ struct PersistentBlock {
 
   __device__ void wait() const {
     // The last warp may still be publishing the previous task; the first have the most to set up.
-    if (thread() == block_threads - 64 && task > 0) {
-      const unsigned target = list.repeat * min(tasks()[task - 1].blocks, gridDim.x);
-      while (relaxed_load(&list.counters[task - 1].finished) != target) {
+    if (thread() == block_threads - 64 && tasks()[task].counter > 0) {
+      const unsigned target = list.repeat * tasks()[task].awaited_blocks;
+      const unsigned* const finished = &list.counters[tasks()[task].counter - 1].finished;
+      while (relaxed_load(finished) != target) {
       }
       acquire_fence();
     }
@@ -80,9 +81,7 @@ __global__ __launch_bounds__(block_threads, 1) void persistent_kernel(
 
   for (; list.count > block.task; ++block.task) {
     const PersistentTask& task = block.tasks()[block.task];
-    // Matmuls fill the grid from the bottom and all other tasks from the top, so that a block tends
-    // to be idle, and early, just before it is needed.
-    block.index = get_if<MatMulTask>(task) != nullptr ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    block.index = task.fills_from_top ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
     if (block.index >= task.blocks) continue;
     do {
       run_one_of<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask, GatherTask,
@@ -91,7 +90,9 @@ __global__ __launch_bounds__(block_threads, 1) void persistent_kernel(
       __syncthreads();
       block.index += gridDim.x;
     } while (task.blocks > block.index);
-    if (thread() == block_threads - 1) release_increment(&list.counters[block.task].finished);
+    if (thread() != block_threads - 1) continue;
+    release_increment(&list.counters[task.counter].finished);
+    if (list.ends != nullptr) atomicMax(list.ends + block.task, now());
   }
 #endif
 }

@@ -1,6 +1,3 @@
-#include <array>
-#include <utility>
-
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/tiled_matmul.cuh"
 
@@ -25,18 +22,12 @@ KernelOf<TiledMatMulTask> kernel_for(Family family) {
   }
 }
 
-template <std::size_t... index>
-auto choose_kernel(Format format, Family family, std::index_sequence<index...> /*formats*/) {
-  constexpr std::array choosers = {&kernel_for<static_cast<Format>(index)>...};
-  return choosers[static_cast<std::size_t>(format)](family);
-}
-
 }  // namespace
 
 void launch_task(const TiledMatMulTask& task, const Launch& launch) {
-  const auto formats = std::make_index_sequence<kernels::format_count>();
-  launch_kernel(choose_kernel(task.weights.format, launch.family, formats), task, launch,
-                tiled_threads);
+  if (task.operand.form == Form::bf16) return launch_wgmma(task, launch);
+  const auto choose = [&]<Format format>() { return kernel_for<format>(launch.family); };
+  launch_kernel(choose_for(task.weights.format, choose), task, launch, tiled_threads);
 }
 
 }  // namespace carat::cuda

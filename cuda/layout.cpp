@@ -8,7 +8,6 @@
 
 #include "carat/error.h"
 #include "cuda/geometry.h"
-
 #include "cuda/workspace.h"
 
 namespace carat::cuda {
@@ -21,18 +20,27 @@ int most_block_rows(Format format, int rows, const Hardware& hardware) {
 /// How many queries a block of prefill attention takes.
 int block_queries(int head_size) { return 16 * prefill_attention_warps * panel_width / head_size; }
 
+bool uses_wgmma(const TiledMatMulTask& task) { return task.operand.form == Form::bf16; }
+int block_tokens(const TiledMatMulTask& task) {
+  return uses_wgmma(task) ? wgmma_tokens : tiled_tokens;
+}
+
 void count_blocks(TiledMatMulTask& task, int row_groups, int splits) {
+  // Two warpgroups share their tokens, but an expert's matrix is too small to fill them evenly.
+  task.warpgroups = uses_wgmma(task) && task.groups == nullptr ? 2 : 1;
   task.row_groups = row_groups;
   task.split_chunks = divide_up(chunk_count(task.weights.columns), splits);
   task.splits = divide_up(chunk_count(task.weights.columns), task.split_chunks);
-  task.blocks = row_groups * divide_up(task.weights.strips, tiled_strips) * task.splits;
+  task.blocks =
+      row_groups * divide_up(task.weights.strips, task.warpgroups * tiled_strips) * task.splits;
 }
 
 /// Estimates a tiled matmul's time, in units of what a block takes for one chunk.
 double estimate_time(const TiledMatMulTask& task, const Hardware& hardware) {
-  constexpr double start_and_end = 1.5;
-  constexpr double least_blocks = 1.7;  // a block that is alone cannot keep a multiprocessor busy
-  const double extra_task = hardware.tensor_cores() ? 5 : 1.7;
+  const double start_and_end = uses_wgmma(task) ? 3 : 1.5;
+  // An int8 block that is alone cannot keep a multiprocessor busy.
+  const double least_blocks = uses_wgmma(task) ? 1 : 1.7;
+  const double extra_task = uses_wgmma(task) ? 3.5 : hardware.tensor_cores() ? 5 : 1.7;
   const double blocks =
       std::max<double>(divide_up(task.blocks, hardware.multiprocessors), least_blocks);
   return blocks * (task.split_chunks + start_and_end) + (task.splits > 1 ? extra_task + blocks : 0);
@@ -103,13 +111,12 @@ void spread_matmul(MatMulTask& task, const Hardware& hardware) {
 bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware) {
   // The tiled matmul is twice as fast, but it takes some 5 microseconds longer to start and to end.
   const double least_work = hardware.tensor_cores() ? 20e6 : 2e6;
-  const double work = 2.0 * rows * weights.strips * strip_rows * weights.columns;
   return is_quantised(weights.format) && rows > most_block_rows(weights.format, rows, hardware) &&
-         work > least_work * hardware.multiprocessors;
+         matmul_work(weights, rows) > least_work * hardware.multiprocessors;
 }
 
 void spread_matmul(TiledMatMulTask& task, const Hardware& hardware) {
-  const int row_groups = divide_up(task.rows, tiled_tokens);
+  const int row_groups = divide_up(task.rows, block_tokens(task));
   const std::size_t split_floats = std::size_t{strip_rows} * task.weights.strips * task.rows;
   const int most_splits = std::min<std::size_t>(chunk_count(task.weights.columns),
                                                 partial_floats(hardware) / split_floats);
@@ -121,21 +128,23 @@ void spread_matmul(TiledMatMulTask& task, const Hardware& hardware) {
   }
 }
 
-int expert_group_rows(const kernels::MoE& experts, int rows) {
+int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware) {
   // Half of the experts get more rows than is typical, so tiles pay sooner than in a dense layer.
   const bool has_many = rows * experts.used > 8 * experts.count();
   const bool are_quantised = is_quantised(experts.gate.first.format) &&
                              is_quantised(experts.up.first.format) &&
                              is_quantised(experts.down.first.format);
-  return has_many && are_quantised && rows > kernels::max_exact_rows ? tiled_tokens : 8;
+  if (!has_many || !are_quantised || rows <= kernels::max_exact_rows) return 8;
+  const bool overflows = rows * experts.used >= tiled_tokens * experts.count();
+  return hardware.has_wgmma && overflows ? wgmma_tokens : tiled_tokens;
 }
 
 void spread_matmul(TiledMatMulTask& task, const kernels::MoE& experts) {
-  count_blocks(task, experts.max_groups(task.rows, tiled_tokens), 1);
+  count_blocks(task, experts.max_groups(task.rows, block_tokens(task)), 1);
 }
 
 void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware) {
-  task.block_rows = expert_group_rows(experts, task.rows);
+  task.block_rows = expert_group_rows(experts, task.rows, hardware);
   const int groups = experts.max_groups(task.rows, task.block_rows);
   // A few rows split their sums as one row does.
   const int sharers = task.rows <= kernels::max_exact_rows ? experts.used : groups;
@@ -144,7 +153,7 @@ void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware
 
 bool should_fuse(const MatMulTask& task) {
   // A separate task costs about as much as two rounds of preparing.
-  return is_quantised(task.weights.format) && task.block_rows <= 8 && task.row_groups == 1 &&
+  return task.feed == Feed::staged && task.block_rows <= 8 && task.row_groups == 1 &&
          task.rows <= 2 * round_rows(task.weights.columns);
 }
 
@@ -173,29 +182,42 @@ void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardwar
   task.prefetches = cache_bytes <= static_cast<std::size_t>(hardware.l2_bytes) / 4;
 }
 
-bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware) {
-  const int blocks = task.rows * task.heads / block_queries(task.cache.head_size);
-  // Without tensor cores, the prefill kernel is the faster one only if it fills the card.
-  const double least_blocks = hardware.tensor_cores() ? 0.4 : 0.9;
-  return task.rows > std::max(num_outputs, kernels::max_exact_rows) &&
-         blocks >= least_blocks * hardware.multiprocessors;
-}
-
-PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs) {
+std::optional<PrefillAttentionTask> spread_prefill(const AttentionTask& task, int keys,
+                                                   int lone_rows, const Hardware& hardware) {
+  if (task.rows <= std::max(lone_rows, kernels::max_exact_rows)) return std::nullopt;
   const int group = task.heads / task.cache.heads;
   const int tokens = block_queries(task.cache.head_size) / group;
-  // Output rows come first in a batch, so they seldom follow their neighbours.
-  const int tiles = num_outputs + divide_up(task.rows - num_outputs, tokens);
-  return {tiles * task.cache.heads,
-          task.rows,
-          num_outputs,
-          task.heads,
-          group,
-          tokens,
-          task.cache,
-          task.queries,
-          task.query_norm,
-          task.output};
+  const int blocks = (lone_rows + divide_up(task.rows - lone_rows, tokens)) * task.cache.heads;
+
+  // The keys are split if multiprocessors would be idle, and a split repays the combining.
+  constexpr int smallest_prefill_split = 512;
+  const int split_floats = task.heads * task.cache.head_size;
+  const auto room = static_cast<int>(partial_floats(hardware) / split_floats / task.rows);
+  const int splits =
+      std::max(1, std::min({hardware.multiprocessors / blocks, keys / smallest_prefill_split, room,
+                            attention_blocks(hardware)}));
+
+  // Without tensor cores, the prefill kernel is the faster one only if it fills the card.
+  const bool uses_wgmma = hardware.has_wgmma && task.cache.format == Format::f16;
+  const double least_share = uses_wgmma ? 0.2 : hardware.tensor_cores() ? 0.4 : 0.9;
+  const int full_blocks = task.rows * task.heads * splits / block_queries(task.cache.head_size);
+  if (full_blocks < least_share * hardware.multiprocessors) return std::nullopt;
+
+  const int width = splits * split_floats;
+  return PrefillAttentionTask{
+      .blocks = blocks * splits,
+      .rows = task.rows,
+      .lone_rows = lone_rows,
+      .heads = task.heads,
+      .group = group,
+      .tokens = tokens,
+      .cache = task.cache,
+      .queries = task.queries,
+      .query_norm = task.query_norm,
+      .output = splits > 1 ? Destination{{task.partials.values, width}, {}, width} : task.output,
+      .splits = splits,
+      .statistics = task.partials.statistics,
+      .uses_wgmma = uses_wgmma};
 }
 
 int count_launches(double work, const Hardware& hardware) {
@@ -204,6 +226,14 @@ int count_launches(double work, const Hardware& hardware) {
 
 int shared_bytes(const MatMulTask& task) {
   return task.feed == Feed::direct ? matmul_sums_bytes(task.block_rows) : staged_bytes(task);
+}
+
+int shared_bytes(const TiledMatMulTask& task) {
+  return uses_wgmma(task) ? wgmma_matmul_shared_bytes : tiled_shared_bytes;
+}
+
+int shared_bytes(const PrefillAttentionTask& task) {
+  return task.uses_wgmma ? wgmma_attention_shared_bytes : prefill_attention_shared_bytes;
 }
 
 int shared_bytes(const AttentionTask& task, const Hardware& hardware) {

@@ -2,6 +2,8 @@
 // tested without a card.
 #pragma once
 
+#include <optional>
+
 #include "cuda/hardware.h"
 #include "cuda/tasks.h"
 
@@ -18,7 +20,7 @@ bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware);
 void spread_matmul(TiledMatMulTask& task, const Hardware& hardware);
 
 /// The most rows of one expert that a block takes, in a batch of `rows`.
-int expert_group_rows(const kernels::MoE& experts, int rows);
+int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware);
 
 /// Spreads one of the matmuls of a MoE op.
 void spread_matmul(MatMulTask& task, const kernels::MoE& experts, const Hardware& hardware);
@@ -31,18 +33,18 @@ bool should_fuse(const MatMulTask& task);
 /// and cache, for rows that span at most `keys` keys.
 void spread_attention(AttentionTask& task, int keys, bool in_runs, const Hardware& hardware);
 
-/// Whether a task whose rows are mostly consecutive tokens has enough queries to fill the card
-/// without splitting the keys.
-bool is_prefill(const AttentionTask& task, int num_outputs, const Hardware& hardware);
-
-/// Returns the same task for the prefill attention kernel.
-PrefillAttentionTask spread_prefill(const AttentionTask& task, int num_outputs);
+/// Returns the same task, whose rows are mostly consecutive tokens, for the prefill attention
+/// kernel. Returns nullopt if it has too few queries and keys for that kernel to fill the card.
+std::optional<PrefillAttentionTask> spread_prefill(const AttentionTask& task, int keys,
+                                                   int lone_rows, const Hardware& hardware);
 
 /// Returns among how many launches a task of `work` arithmetic operations is divided. A card with a
 /// display has a watchdog, which resets it if one launch takes two seconds.
 int count_launches(double work, const Hardware& hardware);
 
 int shared_bytes(const MatMulTask& task);
+int shared_bytes(const TiledMatMulTask& task);
+int shared_bytes(const PrefillAttentionTask& task);
 int shared_bytes(const AttentionTask& task, const Hardware& hardware);
 
 }  // namespace carat::cuda

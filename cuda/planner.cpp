@@ -18,6 +18,11 @@ bool same(Buffer a, Buffer b) {
   return a.slot == b.slot && a.offset == b.offset && a.width == b.width;
 }
 
+bool are_independent(const kernels::MatMul& a, const kernels::MatMul& b) {
+  return !a.input.residual && !b.input.residual && a.output.slot != b.output.slot &&
+         a.output.slot != b.input.source.slot && b.output.slot != a.input.source.slot;
+}
+
 Epilogue no_epilogue(const Destination& output) { return {EpilogueKind::none, 0, {}, output}; }
 
 /// An operand in f32 is written as plain floats.
@@ -47,11 +52,29 @@ class Planner : Resources {
       if (rows_ > 0 || std::holds_alternative<kernels::PagedAttention>(op.kind)) {
         std::visit([this](const auto& kind) { this->lower(kind); }, op.kind);
       }
+      plan_.op_ends.push_back(plan_.steps.size());
+      overlap_with_previous_op();
     }
     return std::move(plan_);
   }
 
  private:
+  /// Lets a matmul run beside the one before it if neither touches the other's result, as with a
+  /// MoE router and the dense FFN's down projection. Each must be a single task.
+  void overlap_with_previous_op() {
+    const std::vector<std::size_t>& ends = plan_.op_ends;
+    const std::size_t count = ends.size();
+    if (count < 3 || ends[count - 1] != ends[count - 2] + 1 ||
+        ends[count - 2] != ends[count - 3] + 1)
+      return;
+    const auto* previous = std::get_if<kernels::MatMul>(&program.ops[op_ - 1].kind);
+    const auto* current = std::get_if<kernels::MatMul>(&program.ops[op_].kind);
+    if (previous == nullptr || current == nullptr || !are_independent(*previous, *current)) return;
+    // A third matmul might need the result of the first.
+    std::get<Kernel>(plan_.steps.back()).runs_beside_previous =
+        !std::get<Kernel>(plan_.steps.end()[-2]).runs_beside_previous;
+  }
+
   void lower(const kernels::Gather& gather) {
     const int width = gather.table.columns;
     add(GatherTask{rows_ * divide_up(width, 4 * block_threads), staging.table_rows(op_),
@@ -99,24 +122,32 @@ class Planner : Resources {
     route(experts);
     const std::span<const Tiles> matrices = weights.matrices(op_);
     const auto form_for = [&](const Tiles& tiles) {
-      return operand_form(tiles.format, rows_, hardware, false);
+      return expert_operand_form(experts, tiles.format, rows_, hardware);
     };
-    const auto input_for = [&](const Tiles& tiles) {
-      return prepare({experts.source, {}, experts.norm}, form_for(tiles), experts.used);
+    // A single row has no places to be copied to, so the matmul prepares it while weights arrive.
+    const Input input = {experts.source, {}, experts.norm};
+    const auto input_for = [&](const Tiles& tiles) -> Operand {
+      const Form form = form_for(tiles);
+      if (rows_ == 1) return {nullptr, operand_row_bytes(form, tiles.columns), form};
+      return prepare(input, form, experts.used);
     };
     const auto multiply = [&](const Tiles& tiles, const Operand& operand,
                               const Epilogue& epilogue) {
       fetch(tiles);
-      const double work = matmul_work(tiles) * experts.used;
-      if (expert_group_rows(experts, rows_) == tiled_tokens) {
+      const double work = matmul_work(tiles, rows_) * experts.used;
+      if (expert_group_rows(experts, rows_, hardware) >= tiled_tokens) {
         TiledMatMulTask task = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
         task.groups = workspace.expert_groups;
         spread_matmul(task, experts);
-        return add(task, tiled_shared_bytes, work);
+        return add(task, shared_bytes(task), work);
       }
       MatMulTask task = matmul_task<MatMulTask>(tiles, operand, epilogue);
       task.groups = workspace.expert_groups;
       spread_matmul(task, experts, hardware);
+      if (operand.data == nullptr) {
+        task.input = source(input);
+        task.feed = Feed::fused;
+      }
       add(task, shared_bytes(task), work);
     };
 
@@ -127,10 +158,10 @@ class Planner : Resources {
       multiply(matrices[0], input_for(matrices[0]), no_epilogue({epilogue.factor, {}, width}));
     }
     const Tiles& gate = matrices[matrices.size() - 2];
-    const Operand input = input_for(gate);
+    const Operand gate_input = input_for(gate);
     const Operand hidden = new_operand(form_for(matrices.back()), width);
     epilogue.output = destination(hidden, width);
-    multiply(gate, input, epilogue);
+    multiply(gate, gate_input, epilogue);
 
     const Buffer output = experts.output;
     const Floats results{workspace.expert_results, output.width};
@@ -140,10 +171,10 @@ class Planner : Resources {
   }
 
   void route(const kernels::MoE& experts) {
-    const int group_rows = expert_group_rows(experts, rows_);
+    const int group_rows = expert_group_rows(experts, rows_, hardware);
     RouteTask task{.blocks = divide_up(rows_, block_warps),
                    .chooses = true,
-                   .sorts = rows_ <= block_warps,
+                   .sorts = rows_ > 1 && rows_ <= block_warps,
                    .rows = rows_,
                    .experts = experts.count(),
                    .used = experts.used,
@@ -155,7 +186,7 @@ class Planner : Resources {
                    .assignments = workspace.assignments,
                    .groups = workspace.expert_groups};
     add(task, route_shared_bytes);
-    if (task.sorts) return;
+    if (rows_ <= block_warps) return;
     task.blocks = 1;
     task.chooses = false;
     task.sorts = true;
@@ -192,9 +223,10 @@ class Planner : Resources {
       // Values are stored two bytes at a time, so the work is spread as thinly as it can be.
       const int heads = shape_.rows * task.cache.heads;
       const int block_heads = std::min(block_warps, divide_up(heads, hardware.multiprocessors));
-      plan_.emplace_back(Kernel{StoreTask{divide_up(heads, block_heads), shape_.rows, block_heads,
-                                          task.cache, std::exchange(task.fresh, {})},
-                                0, is_latency_bound(shape_.rows)});
+      plan_.steps.emplace_back(
+          Kernel{StoreTask{divide_up(heads, block_heads), shape_.rows, block_heads, task.cache,
+                           std::exchange(task.fresh, {})},
+                 0, is_latency_bound(shape_.rows)});
     }
     if (rows_ == 0) return;
 
@@ -203,16 +235,23 @@ class Planner : Resources {
     task.queries = floats(attention.queries);
     task.query_norm = weights.vector(attention.query_norm);
     task.partials = {workspace.partial_values, workspace.partial_statistics, 1, 1};
-    task.output = {floats(attention.output), fuse_into_next(attention.output),
-                   attention.output.width};
+    task.output = result_to(attention.output);
     const int keys = shape_.keys[task.cache.pool];
     const double work = 4.0 * rows_ * attention.queries.width * keys;
-    if (shape_.in_runs && is_prefill(task, shape_.num_outputs, hardware))
-      return add(spread_prefill(task, shape_.num_outputs), prefill_attention_shared_bytes, work);
-
-    spread_attention(task, keys, shape_.in_runs, hardware);
-    add(task, shared_bytes(task, hardware), work);
-    if (task.cache.format != Format::f16) std::get<Kernel>(plan_.back()).latency_bound = false;
+    // Output rows come first in a batch, so they seldom follow their neighbours in a sequence. The
+    // exception is a batch in which every row is an output.
+    const int lone_rows = shape_.num_outputs < shape_.rows ? shape_.num_outputs : 0;
+    if (const auto prefill =
+            shape_.in_runs ? spread_prefill(task, keys, lone_rows, hardware) : std::nullopt) {
+      add(*prefill, shared_bytes(*prefill), work);
+      task.partials.splits = prefill->splits;
+      task.partials.max_splits = 0;
+    } else {
+      spread_attention(task, keys, shape_.in_runs, hardware);
+      add(task, shared_bytes(task, hardware), work);
+      if (task.cache.format != Format::f16)
+        std::get<Kernel>(plan_.steps.back()).latency_bound = false;
+    }
     if (task.partials.splits > 1) {
       add(CombineTask{rows_ * task.heads, task.heads, task.cache, task.partials, task.output},
           combine_shared_bytes);
@@ -223,11 +262,7 @@ class Planner : Resources {
   void fetch(const Tiles& tiles) {
     if (!program.ops[op_].streamed) return;
     const auto index = static_cast<int>(&tiles - weights.matrices(op_).data());
-    plan_.emplace_back(Fetch{weights.first_streamed(op_) + index});
-  }
-
-  double matmul_work(const Tiles& tiles) const {
-    return 2.0 * rows_ * tiles.strips * strip_rows * tiles.columns;
+    plan_.steps.emplace_back(Fetch{weights.first_streamed(op_) + index});
   }
 
   template <class AnyMatMul>
@@ -244,7 +279,7 @@ class Planner : Resources {
   /// If the result is a buffer that the next op may multiply, `result` names it.
   void multiply(const Tiles& tiles, const Input& input, Epilogue epilogue,
                 const Buffer* result = nullptr) {
-    const Form form = operand_form(tiles.format, rows_, hardware, has_blas);
+    const Form form = operand_form(tiles, rows_, hardware, has_blas);
     MatMulTask task = matmul_task<MatMulTask>(
         tiles, {nullptr, operand_row_bytes(form, tiles.columns), form}, epilogue);
 
@@ -256,24 +291,26 @@ class Planner : Resources {
     } else {
       task.operand = prepare(input, form);
     }
-    if (result != nullptr) task.epilogue.output.operand = fuse_into_next(*result);
+    if (result != nullptr) task.epilogue.output = result_to(*result);
     fetch(tiles);
-    if (form == Form::bf16) return multiply_with_blas(tiles, task.operand, task.epilogue);
-    if (is_tiled(tiles, rows_, hardware)) return multiply_tiled(tiles, task.operand, task.epilogue);
+    if (has_blas && rows_ >= blas_rows(tiles.format, hardware))
+      return multiply_with_blas(tiles, task.operand, task.epilogue);
+    if (form == Form::bf16 || is_tiled(tiles, rows_, hardware))
+      return multiply_tiled(tiles, task.operand, task.epilogue);
 
     spread_matmul(task, hardware);
     if (fused) task.feed = Feed::fused;
-    add(task, shared_bytes(task), matmul_work(tiles));
+    add(task, shared_bytes(task), matmul_work(tiles, rows_));
   }
 
   void multiply_tiled(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
     TiledMatMulTask task = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
     spread_matmul(task, hardware);
-    if (task.splits == 1) return add(task, tiled_shared_bytes, matmul_work(tiles));
+    if (task.splits == 1) return add(task, shared_bytes(task), matmul_work(tiles, rows_));
     const int width = tiles.strips * strip_rows;
     const Floats sums = {workspace.partial_values, width};
     task.epilogue = no_epilogue({sums, {}, width});
-    add(task, tiled_shared_bytes);
+    add(task, shared_bytes(task));
     add_epilogue(sums, 0, epilogue, task.splits);
   }
 
@@ -298,7 +335,7 @@ class Planner : Resources {
       const bool has_epilogue = epilogue.kind != EpilogueKind::none;
       const Floats sums = has_epilogue ? Floats{workspace.blas_sums, width}
                                        : Floats{output.data + first * strip_rows, output.stride};
-      plan_.emplace_back(
+      plan_.steps.emplace_back(
           Gemm{workspace.dequantised_weights, width, operand.data, rows_, slab.columns, sums});
       if (has_epilogue) add_epilogue(sums, first * strip_rows, epilogue);
     }
@@ -323,19 +360,23 @@ class Planner : Resources {
     return prepared_;
   }
 
-  /// If the next op multiplies `result` as it is, returns an operand for this op's epilogue to
-  /// fill.
-  Operand fuse_into_next(Buffer result) {
-    if (op_ + 1 == end_op_) return {};
+  /// Returns where this op writes `result`. If the next op multiplies it as it is, that includes
+  /// the next op's operand, and the floats are left out if nothing else needs them.
+  Destination result_to(Buffer result) {
+    const Destination plain = {floats(result), {}, result.width};
+    if (op_ + 1 == end_op_) return plain;
     const kernels::Op& next = program.ops[op_ + 1];
     const Input* input = matmul_input(next);
     if (input == nullptr || !is_plain(*input) || !same(input->source, result) ||
         next.rows != program.ops[op_].rows) {
-      return {};
+      return plain;
     }
-    const Form form = operand_form(weights.matrices(op_ + 1)[0].format, rows_, hardware, has_blas);
-    if (form != Form::f32) next_prepared_ = new_operand(form, result.width);
-    return next_prepared_;
+    const std::span<const Tiles> matrices = weights.matrices(op_ + 1);
+    const Form form = operand_form(matrices[0], rows_, hardware, has_blas);
+    if (form == Form::f32) return plain;
+    next_prepared_ = new_operand(form, result.width);
+    const bool needs_floats = !program.ops[op_].feeds_next_only || matrices.size() > 1;
+    return {needs_floats ? plain.floats : Floats{}, next_prepared_, result.width};
   }
 
   Operand new_operand(Form form, int width) {
@@ -375,7 +416,7 @@ class Planner : Resources {
   Floats floats(Buffer buffer) const { return workspace.floats(buffer); }
   /// `work` is the number of arithmetic operations, for a task that may take long.
   void add(const Task& task, int shared = 0, double work = 0) {
-    plan_.emplace_back(
+    plan_.steps.emplace_back(
         Kernel{task, shared, is_latency_bound(rows_), count_launches(work, hardware)});
   }
 

@@ -18,6 +18,8 @@ struct Kernel {
   /// Whether latency rather than throughput sets its time. The persistent kernel takes only those.
   bool latency_bound = false;
   int pieces = 1;  ///< the launches among which its blocks are divided
+  /// Set if it need not wait for the step before it. Only the persistent kernel makes use of that.
+  bool runs_beside_previous = false;
 };
 
 /// Brings in one of the streamed matrices.
@@ -25,7 +27,10 @@ struct Fetch {
   int matrix;
 };
 
-using Plan = std::vector<std::variant<Kernel, Gemm, Fetch>>;
+struct Plan {
+  std::vector<std::variant<Kernel, Gemm, Fetch>> steps;
+  std::vector<std::size_t> op_ends;  ///< for each op, how many steps come before the next op's
+};
 
 /// What a plan's addresses point into.
 struct Resources {

@@ -35,7 +35,9 @@ struct Floats {
   int stride;
 };
 
-/// How the activations of a matmul are quantised and ordered.
+/// How the activations of a matmul are quantised and ordered. In bf16, each 16 columns lie in the
+/// order 0 1 4 5 8 9 12 13 2 3 6 7 10 11 14 15, so that four neighbouring weights of a tile are one
+/// lane's part of a fragment.
 enum class Form : std::uint8_t { none, f32, bf16, q8_mma, q8_dp4a };
 
 /// 128 activations in eight bits, with a scale for each 32. Lane t of four reads words 8t to 8t+7.
@@ -201,21 +203,23 @@ struct MatMulTask {
   const kernels::ExpertGroup* groups;
 };
 
-/// The int8 matmul for many rows. A block takes one group of rows, a few strips, and one split of
-/// `split_chunks` tiles. With several splits, an EpilogueTask adds up their results.
+/// The matmul for many rows: in int8, or by wgmma if the operand is bf16. A block takes one group
+/// of rows, a few strips, and one split of `split_chunks` tiles. With several splits, an
+/// EpilogueTask adds up their results.
 struct TiledMatMulTask {
   int blocks;
   int rows;
   int row_groups;
   int splits;
   int split_chunks;
+  int warpgroups;
   Tiles weights;
   Operand operand;
   Epilogue epilogue;
   const kernels::ExpertGroup* groups;  ///< as in MatMulTask
 };
 
-/// Dequantises strips to a plain bf16 matrix for cuBLAS.
+/// Dequantises strips to a bf16 matrix for cuBLAS, with its columns in the operand's order.
 struct DequantiseTask {
   int blocks;
   Tiles weights;
@@ -268,7 +272,8 @@ struct Partials {
   float* values;
   float* statistics;  ///< pairs: the largest score, and the sum of weights relative to it
   int splits;         ///< room for each row and head; with 1 there are no partial results
-  int max_splits;     ///< the limit from which a row derives its own split size
+  /// The limit from which a row derives its own split size, or 0 if every row has all the splits.
+  int max_splits;
 };
 
 /// A block takes one split of the keys, and the `group` query heads that share a KV head (GQA) for
@@ -288,8 +293,9 @@ struct AttentionTask {
   Destination output;
 };
 
-/// A block takes all the keys, and the `group` query heads that share a KV head
-/// for `tokens` rows. Each of the first `lone_rows` rows gets blocks of its own.
+/// A block takes one split of the keys, and the `group` query heads that share a KV head for
+/// `tokens` rows. Each of the first `lone_rows` rows gets blocks of its own. With several splits,
+/// `output` and `statistics` are the Partials for a CombineTask.
 struct PrefillAttentionTask {
   int blocks;
   int rows;
@@ -301,6 +307,9 @@ struct PrefillAttentionTask {
   Floats queries;
   const float* query_norm;
   Destination output;
+  int splits = 1;
+  float* statistics = nullptr;
+  bool uses_wgmma = false;
 };
 
 struct CombineTask {
@@ -310,6 +319,8 @@ struct CombineTask {
   Partials partials;
   Destination output;
 };
+
+using Timestamp = unsigned long long;
 
 /// Orders logits: a NaN first, then by value, then the lower token first. No two are equal.
 using RankKey = unsigned long long;

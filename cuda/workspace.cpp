@@ -4,24 +4,10 @@
 #include <limits>
 
 #include "cuda/geometry.h"
+#include "cuda/layout.h"
 
 namespace carat::cuda {
 namespace {
-
-/// Returns from how many rows on converting the weights to bf16 for cuBLAS costs less than it
-/// saves.
-int blas_rows(Format format, const Hardware& hardware) {
-  constexpr int never = std::numeric_limits<int>::max();
-  // F32 weights are there for their precision, and are rare in published files.
-  if (!hardware.has_bf16 || format == Format::f32) return never;
-  if (!is_quantised(format)) return 128;
-  return hardware.has_fast_bf16 ? 640 : never;
-}
-
-/// Each block of split-K attention leaves up to eight heads.
-std::size_t partial_heads(const Hardware& hardware) {
-  return kernels::max_exact_rows * attention_blocks(hardware) * 8;
-}
 
 /// The sizes, in bytes, of the buffers that all matmuls share.
 struct MatMulNeeds {
@@ -38,10 +24,11 @@ void raise(std::size_t& need, std::size_t count, std::size_t each) {
   need = std::max(need, count * each);
 }
 
-void add_expert_needs(const kernels::MoE& experts, int places, std::span<const Tiles> matrices,
+void add_expert_needs(const kernels::MoE& experts, int rows, std::span<const Tiles> matrices,
                       const Hardware& hardware, MatMulNeeds& needs) {
+  const int places = rows * experts.used;
   for (const Tiles& tiles : matrices) {
-    const Form form = operand_form(tiles.format, places, hardware, false);
+    const Form form = expert_operand_form(experts, tiles.format, rows, hardware);
     raise(needs.operand, places, operand_row_bytes(form, tiles.columns));
   }
   if (matrices.size() == 3) raise(needs.up_results, places, sizeof(float) * experts.up.first.rows);
@@ -56,15 +43,18 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
     const kernels::Op& op = program.ops[index];
     const int rows = program.capacity(op.rows);
     if (const auto* experts = std::get_if<kernels::MoE>(&op.kind)) {
-      add_expert_needs(*experts, rows * experts->used, weights.matrices(index), hardware, needs);
+      add_expert_needs(*experts, rows, weights.matrices(index), hardware, needs);
       continue;
     }
     for (const Tiles& tiles : weights.matrices(index)) {
+      // A smaller batch takes int8, whose padding can outweigh bf16 in a narrow matrix.
+      if (is_quantised(tiles.format))
+        raise(needs.operand, rows, operand_row_bytes(hardware.q8_form(), tiles.columns));
       for (const bool has_blas : {false, true}) {
-        const Form form = operand_form(tiles.format, rows, hardware, has_blas);
+        const Form form = operand_form(tiles, rows, hardware, has_blas);
         if (form == Form::f32 && is_plain(*matmul_input(op))) continue;
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
-        if (form != Form::bf16) continue;
+        if (rows < blas_rows(tiles.format, hardware)) continue;
         needs.least_blas_rows = std::min(needs.least_blas_rows, blas_rows(tiles.format, hardware));
         raise(needs.dequantised_weights, blas_slab_rows(tiles), 2 * tiles.columns);
         if (!std::holds_alternative<kernels::MatMul>(op.kind)) {
@@ -85,12 +75,32 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
 int attention_blocks(const Hardware& hardware) { return std::min(hardware.multiprocessors, 128); }
 
 std::size_t partial_floats(const Hardware& hardware) {
-  constexpr int largest_head = 512;
-  return partial_heads(hardware) * largest_head;
+  // Each block of split-K attention leaves up to eight heads.
+  constexpr std::size_t block_floats = 8 * 512;
+  return block_floats * kernels::max_exact_rows * attention_blocks(hardware);
 }
 
-Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas) {
-  if (has_blas && rows >= blas_rows(format, hardware)) return Form::bf16;
+int blas_rows(Format format, const Hardware& hardware) {
+  constexpr int never = std::numeric_limits<int>::max();
+  // F32 weights are there for their precision, and are rare in published files.
+  if (!hardware.has_bf16 || format == Format::f32) return never;
+  if (!is_quantised(format)) return 128;
+  if (hardware.has_wgmma) return 2048;
+  return hardware.has_fast_bf16 ? 640 : never;
+}
+
+Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas) {
+  if (has_blas && rows >= blas_rows(weights.format, hardware)) return Form::bf16;
+  if (!is_quantised(weights.format)) return Form::f32;
+  const bool uses_wgmma =
+      hardware.has_wgmma && rows > tiled_tokens &&
+      matmul_work(weights, rows) >= hardware.least_wgmma_work * hardware.multiprocessors;
+  return uses_wgmma ? Form::bf16 : hardware.q8_form();
+}
+
+Form expert_operand_form(const kernels::MoE& experts, Format format, int rows,
+                         const Hardware& hardware) {
+  if (expert_group_rows(experts, rows, hardware) == wgmma_tokens) return Form::bf16;
   return is_quantised(format) ? hardware.q8_form() : Form::f32;
 }
 
@@ -125,7 +135,8 @@ Workspace::Workspace(const kernels::Program& program, const DeviceWeights& weigh
   least_blas_rows = needs.least_blas_rows;
 
   // Only one op at a time has partial results.
-  partial_statistics = arena.take<float>(2 * partial_heads(hardware));
+  constexpr int smallest_head = 256;
+  partial_statistics = arena.take<float>(2 * partial_floats(hardware) / smallest_head);
   partial_values = arena.take<float>(std::max(
       partial_floats(hardware), std::max(needs.blas_sums, needs.expert_results) / sizeof(float)));
   blas_sums = expert_results = partial_values;

@@ -28,14 +28,25 @@ inline const kernels::Input* matmul_input(const kernels::Op& op) {
 /// Whether the input is its source, unchanged.
 inline bool is_plain(const kernels::Input& input) { return !input.residual && input.norm.empty(); }
 
+/// The arithmetic operations of a matmul, with a multiply-add as two.
+inline double matmul_work(const Tiles& weights, int rows) {
+  return 2.0 * rows * weights.strips * strip_rows * weights.columns;
+}
+
 /// The most blocks over which one row's attention is spread.
 int attention_blocks(const Hardware& hardware);
 
 /// The room for the partial results of attention, or of a matmul, that is split among blocks.
 std::size_t partial_floats(const Hardware& hardware);
 
-/// How the activations of a matmul over `rows` rows are quantised. bf16 means that cuBLAS is used.
-Form operand_form(Format format, int rows, const Hardware& hardware, bool has_blas);
+/// Returns from how many rows on converting the weights to bf16 for cuBLAS costs less than it
+/// saves.
+int blas_rows(Format format, const Hardware& hardware);
+
+/// How the activations of a matmul over `rows` rows are quantised. cuBLAS and wgmma take bf16.
+Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas);
+Form expert_operand_form(const kernels::MoE& experts, Format format, int rows,
+                         const Hardware& hardware);
 
 /// The most weight rows that cuBLAS takes in one call.
 int blas_slab_rows(const Tiles& tiles);

@@ -55,6 +55,7 @@ carat_library(engine
   model/drafter_file.cpp
   model/fingerprint.cpp
   model/gemma4.cpp
+  model/op_profile.cpp
   model/program_builder.cpp
   model/stages.cpp
   model/tensors.cpp

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory_resource>
 #include <span>
 #include <string>
@@ -82,6 +83,9 @@ struct CacheSlice {
 };
 
 inline constexpr int slice_alignment = 32;
+
+/// Receives the seconds that an op took on a batch, once its stage is over.
+using OnOpTimed = std::function<void(const Program&, const Op&, const Batch&, double seconds)>;
 
 /// The memory that a backend needs for a program, not counting KV pages.
 struct Footprint {

@@ -17,6 +17,8 @@ struct ComputeDevice {
   std::string name;
   std::size_t bytes = 0;    ///< free for all that the footprints count, and for the KV cache
   int preferred_batch = 0;  ///< at which prefill is fastest, without needless scratch memory
+  /// The most rows of a batch that are worth giving logits. Each takes 1 MiB.
+  int preferred_outputs = 64;
 
   /// The memory that a backend for the program would take, and that backend.
   std::function<Footprint(const Program&)> footprint;
@@ -34,6 +36,7 @@ struct GpuOptions {
   std::string isa = "auto";  ///< the kernel family: "auto" or one of the `instruction_sets`
   int threads = 1;           ///< that copy weights and embedding rows from the mapped file
   std::function<void(std::string_view)> on_notice = {};
+  OnOpTimed on_op_timed = {};  ///< if set, the backends time each op
 };
 
 /// Opens the first visible GPU, or throws Error to say why there is none that carat can use.

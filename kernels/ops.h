@@ -185,6 +185,8 @@ struct Op {
   int stage = 0;
   /// Set if its matrices stay in host memory. A GPU then streams them in each time that it runs.
   bool streamed = false;
+  /// Set if only the next op reads its output, so a backend may hand that over in any form.
+  bool feeds_next_only = false;
 };
 
 /// Rotary position embedding (RoPE): elements i and i + size / 2 of a head are rotated by position

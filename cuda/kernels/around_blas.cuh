@@ -42,8 +42,7 @@ __device__ void run(const DequantiseTask& task, Block& block) {
         for (int i = 0; i < 8; ++i) {
           const int column = tile % chunks * tile_columns + 16 * i + 4 * quad_lane();
           if (column >= columns) break;
-          store4(reinterpret_cast<__nv_bfloat16*>(task.output) + row * columns + column,
-                 dequantise<format>(share, side, i));
+          store_bf16(task.output + 2 * row * columns, column, dequantise<format>(share, side, i));
         }
       }
     }

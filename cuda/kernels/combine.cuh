@@ -14,9 +14,11 @@ __device__ void run(const CombineTask& task, Block& block) {
   const int head_size = task.cache.head_size;
   const int row = block.index / task.heads;
   const DeviceRow& info = task.cache.batch[row];
-  const int splits = key_splits(info.position, info.last_visible[task.cache.pool],
-                                task.cache.window, task.partials.max_splits)
-                         .count;
+  const int splits = task.partials.max_splits == 0
+                         ? task.partials.splits
+                         : key_splits(info.position, info.last_visible[task.cache.pool],
+                                      task.cache.window, task.partials.max_splits)
+                               .count;
   const int teams = 4 * block_threads / head_size;
   const int team = 4 * thread() / head_size;
   const int column = 4 * thread() % head_size;

@@ -64,8 +64,7 @@ __device__ void emit(const Destination& to, int row, int column, const Fours<cou
   for (int i = 0; i < count; ++i, column += tile_columns) {
     if (column >= to.width) break;
     if (to.floats.data != nullptr) store4(at(to.floats, row, column), values.part[i]);
-    if (form == Form::bf16)
-      store4(reinterpret_cast<__nv_bfloat16*>(operand) + column, values.part[i]);
+    if (form == Form::bf16) store_bf16(operand, column, values.part[i]);
   }
 }
 

@@ -49,6 +49,10 @@ __device__ void run(const NormAddTask& task, Block& block) {
   const int first = item % runs * task.run;
   const int own = 4 * (whole ? thread() : lane());
   const int stride = 4 * (whole ? block_threads : 32);
+  if (block.index == 0 && warp() == 0) {
+    prefetch_by_warp(task.norm, 4 * task.run);
+    if (task.source_norm != nullptr) prefetch_by_warp(task.source_norm, 4 * task.run);
+  }
   block.wait();
   if (row >= task.rows) return;
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "cuda/kernels/primitives.cuh"
 #include "cuda/launch.h"
@@ -54,10 +56,21 @@ void launch_kernel(KernelOf<AnyTask> kernel, const AnyTask& task, const Launch& 
   }
 }
 
+/// Returns `choose.operator()<format>()`, which picks one of the kernels compiled for that format.
+template <class Choose>
+auto choose_for(Format format, Choose choose) {
+  return [&]<std::size_t... index>(std::index_sequence<index...>) {
+    return std::array{choose.template operator()<static_cast<Format>(index)>()...};
+  }
+  (std::make_index_sequence<kernels::format_count>())[static_cast<std::size_t>(format)];
+}
+
 // These have files of their own, so that they compile side by side.
 void launch_task(const MatMulTask& task, const Launch& launch);
 void launch_task(const TiledMatMulTask& task, const Launch& launch);
 void launch_task(const AttentionTask& task, const Launch& launch);
 void launch_task(const PrefillAttentionTask& task, const Launch& launch);
+void launch_wgmma(const TiledMatMulTask& task, const Launch& launch);
+void launch_wgmma(const PrefillAttentionTask& task, const Launch& launch);
 
 }  // namespace carat::cuda

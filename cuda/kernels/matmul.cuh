@@ -8,7 +8,7 @@
 namespace carat::cuda {
 
 /// Waits for the previous task, and brings the block's rows of the operand to `copy`.
-template <bool may_fuse, class Block>
+template <bool may_fuse, bool quantised, class Block>
 __device__ __forceinline__ void feed_operand(const MatMulTask& task, int first_row, int rows,
                                              std::byte* copy, Block& block) {
   const int row_bytes = task.operand.row_bytes;
@@ -17,10 +17,14 @@ __device__ __forceinline__ void feed_operand(const MatMulTask& task, int first_r
     const int width = task.input.width;
     block.wait();
     constexpr Form form = Block::tensor_cores ? Form::q8_mma : Form::q8_dp4a;
-    return normaliser.run(reinterpret_cast<float*>(block.shared),
-                          [&](int row, int column, const auto& values) {
-                            store_q8(copy + row * row_bytes, form, width, column, values);
-                          });
+    const auto store = [&](int row, int column, const auto& values) {
+      if constexpr (quantised) {
+        store_q8(copy + row * row_bytes, form, width, column, values);
+      } else {
+        emit({{reinterpret_cast<float*>(copy), width}, {}, width}, row, column, values);
+      }
+    };
+    return normaliser.run(reinterpret_cast<float*>(block.shared), store);
   }
   const auto* from = reinterpret_cast<const uint4*>(
       task.operand.data + static_cast<std::size_t>(first_row) * row_bytes);
@@ -111,20 +115,27 @@ __device__ __forceinline__ void multiply(const MatMulTask& task, Block& block) {
   const Tile<format>* tiles = nullptr;
   int count = 0;  // of this warp's tiles in this round: none, if it has no strip
   const unsigned own_lane = lane();
-  const auto begin_round = [&] {
+  const auto find_tiles = [&] {
     const int strip = warp() >> task.way_shift;
     const bool has_strip = strip < min(task.round_strips, task.weights.strips - first_strip);
     tiles = strip_tiles<format>(task.weights, expert_strip + first_strip + strip) + first_chunk();
     count = has_strip ? min(task.way_tiles, chunk_count(task.weights.columns) - first_chunk()) : 0;
+  };
+  const auto load_tiles = [&] {
 #pragma unroll
     for (int i = 0; i < depth; ++i) shares[i] = i < count ? tiles[i].load(own_lane) : Share{};
   };
 
-  // Weights depend on no other task, so they travel while the block waits.
-  begin_round();
+  // Weights depend on no other task, so they travel while the block waits. Those in F32 would take
+  // the registers that a fused input needs, so they travel only as far as L2.
+  constexpr bool loads_late = format == Format::f32;
+  find_tiles();
+  if (!loads_late) load_tiles();
+  if (loads_late && count > 0) prefetch_by_warp(tiles, min(count, 2) * sizeof(*tiles));
   auto* const block_sums = reinterpret_cast<float*>(block.shared);
   std::byte* const copy = block.shared + matmul_sums_bytes(tokens);
-  feed_operand<few>(task, first_row, rows, copy, block);
+  feed_operand<tokens == kernels::max_exact_rows, quantised>(task, first_row, rows, copy, block);
+  if (loads_late) load_tiles();
 
   while (true) {
     const int row_bytes = task.operand.row_bytes;
@@ -150,7 +161,10 @@ __device__ __forceinline__ void multiply(const MatMulTask& task, Block& block) {
     const int finished = first_strip;
     first_strip += task.round_stride;
     const bool more = first_strip < task.weights.strips;
-    if (more) begin_round();
+    if (more) {
+      find_tiles();
+      load_tiles();
+    }
     finish_round<tokens>(task, block_sums, finished, first_row, rows);
     if (!more) return;
     __syncthreads();

@@ -33,7 +33,10 @@ __device__ inline void choose_experts(const RouteTask& task, int row) {
   const float total = lane_sum(weight);
   if (!chosen) return;
   const int expert = key_token(own);
-  task.assignments[row * task.used + lane()] = {expert, 0, weight / total * task.scales[expert]};
+  // The experts of a single row all differ, so each is a group already, and nothing needs sorting.
+  if (task.rows == 1) task.groups[lane()] = {expert, lane(), 1};
+  task.assignments[row * task.used + lane()] = {expert, lane(),
+                                                weight / total * task.scales[expert]};
 }
 
 /// One block sorts all assignments by expert. The order within an expert varies from run to run,
@@ -68,6 +71,7 @@ __device__ inline void sort_assignments(const RouteTask& task, int* counts, int*
 
 template <class Block>
 __device__ void run(const RouteTask& task, Block& block) {
+  if (warp() == 0) prefetch_by_warp(task.scales, round_up(4 * task.experts, 16));
   block.wait();
   if (const int row = block.index * block_warps + warp(); task.chooses && row < task.rows)
     choose_experts(task, row);

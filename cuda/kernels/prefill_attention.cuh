@@ -1,15 +1,8 @@
-// Paged attention for prefill, in the manner of FlashAttention-2. A warp keeps 16 queries, their
-// scores and their sums in registers. The block's warps share the keys and values, which pass
-// through shared memory in panels of 32 tokens by 256 elements.
-//
-// The sums of a head of 512 would not fit in one warp's registers. So two warps share its queries:
-// each takes half of every panel, and they add up their scores.
+// Prefill attention by mma.sync, or without tensor cores. The block's warps share the keys and
+// values, which pass through shared memory in panels of 32 tokens by 256 elements.
 #pragma once
 
-#include <cfloat>
-
-#include "cuda/kernels/cache.cuh"
-#include "cuda/kernels/epilogue.cuh"
+#include "cuda/kernels/query_tile.cuh"
 
 namespace carat::cuda {
 
@@ -97,12 +90,9 @@ struct Panel {
   }
 };
 
-/// Lane 4g + t has, for the queries g and g + 8, the scores of the keys 8t to 8t + 7 of a run. Pair
-/// j of them is a tensor-core fragment.
-using RunScores = float4[4];
-
 /// The two matmuls of attention on tensor cores. `queries` holds 32 elements from `first` on, and
-/// `sums` eight elements for each of its fragments.
+/// `sums` eight elements for each of its fragments. Lane 4g + t has the scores of the keys 8t to
+/// 8t + 7.
 struct MmaAttention {
   template <Format format>
   __device__ static void score(const HalfShare& queries, Panel<format> panel, unsigned first,
@@ -113,9 +103,9 @@ struct MmaAttention {
       queries.multiply(panel.keys(row / 2, row % 2 + 2 * j, first, threadIdx.x % 4), scores[j]);
   }
 
-  template <Format format, int count>
+  template <int count, Format format>
   __device__ static void mix(const RunScores& w, Panel<format> panel, unsigned first,
-                             float4 (&sums)[count]) {
+                             float4* sums) {
     const HalfShare weights = {{pack_f16(w[0].x, w[0].y), pack_f16(w[1].x, w[1].y),
                                 pack_f16(w[2].x, w[2].y), pack_f16(w[3].x, w[3].y)},
                                {pack_f16(w[0].z, w[0].w), pack_f16(w[1].z, w[1].w),
@@ -146,9 +136,9 @@ struct ScalarAttention {
     }
   }
 
-  template <Format format, int count>
+  template <int count, Format format>
   __device__ static void mix(const RunScores& w, Panel<format> panel, unsigned first,
-                             float4 (&sums)[count]) {
+                             float4* sums) {
 #pragma unroll 1
     for (int owner = 0; owner < 4; ++owner) {
       const auto take = [&](float4 own) {
@@ -186,38 +176,28 @@ struct ScalarAttention {
 };
 
 template <class MatMuls, Format format, int head_size>
-class PrefillAttention {
- public:
-  /// For `tokens` rows from `first_row` on, which are consecutive positions of one sequence.
-  __device__ PrefillAttention(const PrefillAttentionTask& task, std::byte* shared, int first_row,
-                              int tokens, int first_head)
-      : task_(task),
-        shared_(shared),
-        first_row_(first_row),
-        queries_(tokens * task.group),
-        first_head_(first_head),
-        first_key_(first_visible(first_row)),
-        last_key_(last_visible(first_row + tokens - 1)) {}
+class PrefillAttention : QueryTile<head_size> {
+  using Tile = QueryTile<head_size>;
 
-  __device__ __forceinline__ void run() {
-    int key = first_key_ / key_run * key_run;
-    find(key);
+ public:
+  using Tile::Tile;
+
+  __device__ __forceinline__ void run(std::byte* shared) {
+    shared_ = shared;
+    int key = this->first_key_ / key_run * key_run;
+    run_ = this->find(key);
     fetch(0, 0);
     fetch(1, panel_bytes);
     HalfShare queries[8];
-    load_queries(queries);
-    float4 sums[panels][32 / panels] = {};
-    float2 peaks = {-FLT_MAX, -FLT_MAX};
-    float2 totals = {};  // of this lane's keys
-    const int top_row = row_of(own_query(0));
-    const int bottom_row = row_of(own_query(1));
-    const int4 visible = {first_visible(top_row), last_visible(top_row), first_visible(bottom_row),
-                          last_visible(bottom_row)};
+    this->load_queries(queries);
+    typename Tile::Sums sums = {};
+    typename Tile::Softmax softmax = this->begin_softmax();
 
 #pragma unroll 1
-    for (; key <= last_key_; key += key_run) {
-      const bool is_needed = __any_sync(
-          all_lanes, first_query() < queries_ && key + key_run > visible.x && key <= visible.w);
+    for (; key <= this->last_key_; key += key_run) {
+      const bool is_needed =
+          __any_sync(all_lanes, Tile::first_query() < this->queries_ &&
+                                    key + key_run > softmax.visible.x && key <= softmax.visible.w);
       RunScores scores = {};
 #pragma unroll
       for (int p = 0; p < panels; ++p) {
@@ -225,54 +205,28 @@ class PrefillAttention {
         if (!is_needed) continue;
 #pragma unroll
         for (int i = 0; i < 8 / panels; ++i)
-          MatMuls::score(queries[p * 8 / panels + i], keys, own_half() + 32 * i, scores);
+          MatMuls::score(queries[p * 8 / panels + i], keys, Tile::own_half() + 32 * i, scores);
       }
       if constexpr (panels == 2) add_other_half(scores);
-      if (is_needed) weigh(scores, key + 8 * (threadIdx.x % 4), visible, peaks, totals, sums);
+      if (is_needed) Tile::template weigh<2>(scores, key + 8 * (threadIdx.x % 4), softmax, sums);
 #pragma unroll
       for (int p = 0; p < panels; ++p) {
         const Panel<format> values = next_panel(key, panels + p);
-        if (key < first_key_ || key + key_run - 1 > last_key_)
-          values.keep_values(first_key_ - key, last_key_ - key);
-        if (is_needed) MatMuls::mix(scores, values, own_half(), sums[p]);
+        if (this->is_partly_hidden(key))
+          values.keep_values(this->first_key_ - key, this->last_key_ - key);
+        if (is_needed)
+          MatMuls::template mix<32 / panels>(scores, values, Tile::own_half(), sums + 16 * p);
       }
     }
     await_copies<0>();
-    store(sums, {lane_sum<4>(totals.x), lane_sum<4>(totals.y)});
+    this->store(sums, softmax, shared);
   }
 
  private:
-  /// How many panels the keys of a run take, and the values too. So many warps share 16 queries.
-  static constexpr int panels = head_size / panel_width;
-  using Sums = float4[panels][32 / panels];
+  /// The keys of a run take this many panels, and so do its values.
+  static constexpr int panels = Tile::panels;
 
-  __device__ static unsigned own_half() { return threadIdx.x / 32 % panels * (panel_width / 2); }
-  __device__ static int first_query() { return threadIdx.x / 32 / panels * 16; }
-  /// Spare places repeat the last query.
-  __device__ int own_query(int side) const {
-    return min(first_query() + 8 * side + fragment_row(), queries_ - 1);
-  }
-  __device__ int row_of(int query) const {
-    return first_row_ + (query >> (__ffs(task_.group) - 1));
-  }
-  __device__ int head_of(int query) const { return first_head_ + (query & (task_.group - 1)); }
-
-  __device__ int first_visible(int row) const {
-    const CacheView& cache = task_.cache;
-    return cache.window > 0 ? max(cache.batch[row].position - cache.window + 1, 0) : 0;
-  }
-  __device__ int last_visible(int row) const {
-    return task_.cache.batch[row].last_visible[task_.cache.pool];
-  }
-
-  /// Makes the run from `key` on the one that is fetched next.
-  __device__ void find(int key) {
-    const CacheView& cache = task_.cache;
-    const int head = first_head_ >> (__ffs(task_.group) - 1);
-    run_ = key <= last_key_ ? find_run(cache, table_, head, key) : nullptr;
-  }
-
-  /// Starts copying a panel of that run. Its panels of keys come before those of values.
+  /// Starts copying a panel of `run_`. Its panels of keys come before those of values.
   __device__ __forceinline__ void fetch(int index, int offset) const {
     const Panel<format> panel = {shared_ + offset};
     const int first = index % panels * panel_width;
@@ -286,60 +240,18 @@ class PrefillAttention {
   __device__ __forceinline__ Panel<format> next_panel(int key, int index) {
     constexpr int last_offset = (panel_stages - 1) * panel_bytes;
     const int ahead = (index + 2) % (2 * panels);
-    if (ahead == 0) find(key + key_run);
+    if (ahead == 0) run_ = this->find(key + key_run);
     await_copies<panel_stages - 2>();
     fetch(ahead, offset_);
     offset_ = offset_ == last_offset ? 0 : offset_ + panel_bytes;
     return {shared_ + offset_};
   }
 
-  /// Applies QK-norm and RoPE. A lane's shares i and i + 4 hold both elements of each RoPE pair.
-  __device__ __forceinline__ void load_queries(HalfShare (&queries)[8]) const {
-    const auto column = [&](int four) {
-      const int share = four / 2;
-      return share / (8 / panels) * panel_width + own_half() + share % (8 / panels) * 32 +
-             8 * (threadIdx.x % 4) + four % 2 * 4;
-    };
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const int query = own_query(side);
-      const float* head = at(task_.queries, row_of(query), head_of(query) * head_size);
-      float4 fours[16];
-      float squares = 0;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        fours[i] = load4(head + column(i));
-        const float4 others = panels == 2 ? load4(head + (column(i) ^ panel_width / 2)) : float4{};
-        squares += dot(fours[i], fours[i]) + dot(others, others);
-      }
-      const float inverse = inverse_rms(lane_sum<4>(squares), head_size, task_.cache.epsilon);
-      const auto normed = [&](int i) {
-        return fours[i] * inverse *
-               __ldg(reinterpret_cast<const float4*>(task_.query_norm + column(i)));
-      };
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float* angles = at(task_.cache.cos_sin, row_of(query), 2 * column(i));
-        fours[i] = normed(i);
-        fours[i + 8] = normed(i + 8);
-        rotate(fours[i], fours[i + 8], load4(angles), load4(angles + 4));
-      }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float4 low = fours[2 * i];
-        const float4 high = fours[2 * i + 1];
-        (side == 0 ? queries[i].top : queries[i].bottom) = {
-            pack_f16(low.x, low.y), pack_f16(low.z, low.w), pack_f16(high.x, high.y),
-            pack_f16(high.z, high.w)};
-      }
-    }
-  }
-
   /// Leaves both warps of a pair with the sum of their scores.
   __device__ __forceinline__ void add_other_half(RunScores& scores) const {
     float4* const meeting = reinterpret_cast<float4*>(shared_ + panel_stages * panel_bytes) +
-                            threadIdx.x / 64 * 128 + threadIdx.x % 32;
-    const bool is_first = own_half() == 0;
+                            threadIdx.x / 32 % 4 * 128 + threadIdx.x % 32;
+    const bool is_first = Tile::own_half() == 0;
 #pragma unroll
     for (int j = 0; is_first && j < 4; ++j) meeting[32 * j] = scores[j];
     __syncthreads();
@@ -351,81 +263,7 @@ class PrefillAttention {
     for (int j = 0; is_first && j < 4; ++j) scores[j] = meeting[32 * j];
   }
 
-  /// The online softmax. It turns the scores of eight keys, from `key` on, into weights.
-  __device__ __forceinline__ static void weigh(RunScores& scores, int key, int4 visible,
-                                               float2& peaks, float2& totals, Sums& sums) {
-    float2 highest = peaks;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const auto masked = [&](float score, int odd, int first, int last) {
-        return key + 2 * j + odd >= first && key + 2 * j + odd <= last ? score : -INFINITY;
-      };
-      float4& four = scores[j];
-      four = {masked(four.x, 0, visible.x, visible.y), masked(four.y, 1, visible.x, visible.y),
-              masked(four.z, 0, visible.z, visible.w), masked(four.w, 1, visible.z, visible.w)};
-      highest = {fmaxf(highest.x, fmaxf(four.x, four.y)), fmaxf(highest.y, fmaxf(four.z, four.w))};
-    }
-    // After the first runs a peak seldom rises, so the sums seldom have to shrink.
-    if (__any_sync(all_lanes, highest.x > peaks.x || highest.y > peaks.y)) {
-      highest = {lane_max<4>(highest.x), lane_max<4>(highest.y)};
-      const float top = __expf(peaks.x - highest.x);
-      const float bottom = __expf(peaks.y - highest.y);
-      peaks = highest;
-      totals = {totals.x * top, totals.y * bottom};
-#pragma unroll
-      for (auto& of_panel : sums) {
-#pragma unroll
-        for (float4& four : of_panel) four = four * float4{top, top, bottom, bottom};
-      }
-    }
-#pragma unroll
-    for (float4& four : scores) {
-      four = each(four - float4{peaks.x, peaks.x, peaks.y, peaks.y},
-                  [](float x) { return __expf(x); });
-      totals = {totals.x + (four.x + four.y), totals.y + (four.z + four.w)};
-    }
-  }
-
-  /// Turns the fragments into rows in shared memory, 64 elements at a time, and stores them.
-  __device__ __forceinline__ void store(const Sums& sums, float2 totals) const {
-    constexpr int stride = 64 + 8;  // padded for the banks
-    float* const rows = reinterpret_cast<float*>(shared_) + warp() * 16 * stride;
-    float* const own = rows + fragment_row() * stride + 2 * quad_lane();
-    const float top = __fdividef(1, totals.x);
-    const float bottom = __fdividef(1, totals.y);
-#pragma unroll
-    for (int slab = 0; slab < 4; ++slab) {
-      const int panel = slab * panels / 4;
-      const int first = slab % (4 / panels) * 64;
-#pragma unroll
-      for (int n = 0; n < 8; ++n) {
-        const float4 four = sums[panel][first / 8 + n];
-        *reinterpret_cast<float2*>(own + 8 * n) = {four.x * top, four.y * top};
-        *reinterpret_cast<float2*>(own + 8 * stride + 8 * n) = {four.z * bottom, four.w * bottom};
-      }
-      __syncwarp();
-#pragma unroll 1
-      for (int pair = 0; pair < 16 && first_query() + pair < queries_; pair += 2) {
-        const int row = pair + lane() / 16;
-        const int query = min(first_query() + row, queries_ - 1);
-        const int column =
-            head_of(query) * head_size + panel * panel_width + own_half() + first + lane() % 16 * 4;
-        emit(task_.output, row_of(query),
-             first_query() + row < queries_ ? column : task_.output.width,
-             *reinterpret_cast<float4*>(rows + row * stride + lane() % 16 * 4));
-      }
-      __syncwarp();
-    }
-  }
-
-  const PrefillAttentionTask& task_;
-  std::byte* const shared_;
-  const int first_row_;
-  const int queries_;
-  const int first_head_;
-  const int first_key_;
-  const int last_key_;
-  const int table_ = task_.cache.batch[first_row_].table[task_.cache.pool];
+  std::byte* shared_ = nullptr;
   const std::byte* run_ = nullptr;                 ///< that is being fetched; null past the last
   int offset_ = (panel_stages - 1) * panel_bytes;  ///< of the current panel in shared memory
 };
@@ -434,21 +272,7 @@ template <Format format, int head_size, class Block>
 __device__ __forceinline__ void run_prefill_attention(const PrefillAttentionTask& task,
                                                       Block& block) {
   using MatMuls = std::conditional_t<Block::tensor_cores, MmaAttention, ScalarAttention>;
-  const int groups = task.heads / task.group;
-  const int tile = block.index / groups;
-  const bool is_lone = tile < task.lone_rows;
-  // Later rows see more keys, so they start first.
-  int row = is_lone ? tile : task.lone_rows + (task.blocks / groups - 1 - tile) * task.tokens;
-  const int end = is_lone ? row + 1 : min(row + task.tokens, task.rows);
-  block.wait();
-  while (row < end) {
-    const int tokens = run_length(task.cache, row, end);
-    PrefillAttention<MatMuls, format, head_size>(task, block.shared, row, tokens,
-                                                 block.index % groups * task.group)
-        .run();
-    row += tokens;
-    __syncthreads();
-  }
+  run_query_tiles<PrefillAttention<MatMuls, format, head_size>>(task, block);
 }
 
 }  // namespace carat::cuda

@@ -1,4 +1,4 @@
-// Arithmetic on four floats, warp reductions, and every piece of inline PTX.
+// Arithmetic on four floats, warp reductions, and all inline PTX but that of wgmma.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -67,6 +67,16 @@ __device__ Number lane_max(Number value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+/// Two reductions in hardware take a third of the time of ten shuffles.
+template <>
+__device__ inline RankKey lane_max(RankKey key) {
+  const unsigned high = __reduce_max_sync(all_lanes, static_cast<unsigned>(key >> 32));
+  const unsigned low = key >> 32 == high ? static_cast<unsigned>(key) : 0;
+  return static_cast<RankKey>(high) << 32 | __reduce_max_sync(all_lanes, low);
+}
+#endif
+
 __device__ inline float inverse_rms(float squares, int count, float epsilon) {
   return rsqrtf(__fdividef(squares, count) + epsilon);
 }
@@ -110,11 +120,27 @@ __device__ inline void store4(__half* to, float4 v) {
   };
   *reinterpret_cast<Four*>(to) = {__floats2half2_rn(v.x, v.y), __floats2half2_rn(v.z, v.w)};
 }
-__device__ inline void store4(__nv_bfloat16* to, float4 v) {
-  struct alignas(8) Four {
-    __nv_bfloat162 low, high;
-  };
-  *reinterpret_cast<Four*>(to) = {__floats2bfloat162_rn(v.x, v.y), __floats2bfloat162_rn(v.z, v.w)};
+
+__device__ inline uint2 pack_bf16(float4 v) {
+  const __nv_bfloat162 pairs[2] = {__floats2bfloat162_rn(v.x, v.y),
+                                   __floats2bfloat162_rn(v.z, v.w)};
+  return {*reinterpret_cast<const std::uint32_t*>(&pairs[0]),
+          *reinterpret_cast<const std::uint32_t*>(&pairs[1])};
+}
+
+/// Stores four columns of a row, from `column` on, in the order of Form::bf16.
+__device__ inline void store_bf16(std::byte* row, unsigned column, float4 values) {
+  auto* const pairs = reinterpret_cast<std::uint32_t*>(row) + column / 16 * 8 + column / 4 % 4;
+  const uint2 packed = pack_bf16(values);
+  pairs[0] = packed.x;
+  pairs[4] = packed.y;
+}
+
+/// Nanoseconds on a clock that all multiprocessors share.
+__device__ inline Timestamp now() {
+  Timestamp time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
 }
 
 /// A byte that is stored plus 128. Under the exponent of 2^23 it reads as a float, which avoids the

@@ -163,18 +163,18 @@ struct TiledPart {
   int split;
 
   /// Blocks that run at the same time cover a band of eight groups of rows, so that both their
-  /// weights and their tokens are found in a small L2 cache.
+  /// weights and their tokens are found in a small L2 cache. A block takes `strips` and `tokens`.
   template <class Block>
-  __device__ static TiledPart of(const TiledMatMulTask& task, Block& block) {
+  __device__ static TiledPart of(const TiledMatMulTask& task, int strips, int tokens,
+                                 Block& block) {
     constexpr int band_groups = 8;
-    const int band_blocks = band_groups * divide_up(task.weights.strips, tiled_strips);
+    const int band_blocks = band_groups * divide_up(task.weights.strips, strips);
     const int index = block.index / task.splits;
     const int first_group = index / band_blocks * band_groups;
     const int groups = min(band_groups, task.row_groups - first_group);
     const int group = first_group + index % band_blocks % groups;
-    TiledPart part = {index % band_blocks / groups * tiled_strips, 0, group * tiled_tokens,
-                      min(tiled_tokens, task.rows - group * tiled_tokens),
-                      block.index % task.splits};
+    TiledPart part = {index % band_blocks / groups * strips, 0, group * tokens,
+                      min(tokens, task.rows - group * tokens), block.index % task.splits};
     if (task.groups == nullptr) return part;
     block.wait();
     part.expert_strip = __ldcg(&task.groups[group].expert) * task.weights.strips;
@@ -225,25 +225,28 @@ class TokenFeed {
   int to_other_stage_ = tiled_tokens * sizeof(Q8Chunk);
 };
 
-/// Turns the fragments into rows in shared memory, half of the tokens at a time, and applies the
+/// Turns four warps' fragments into rows in shared memory, 32 tokens at a time, and applies the
 /// epilogue. The sums of each split of the columns go to rows of their own.
+template <int fragments>
 __device__ __forceinline__ void store_sums(const TiledMatMulTask& task, const TiledPart& part,
-                                           const TiledSums& sums, float unit, float* shared) {
-  constexpr int half_tokens = tiled_tokens / 2;
+                                           const float4 (&sums)[warp_strips][fragments], float unit,
+                                           float* shared) {
+  constexpr int round_tokens = 32;
   constexpr int stride = tiled_strips * strip_rows + 4;  // padded for the banks
-  static_assert(sizeof(float) * half_tokens * stride <= tiled_shared_bytes);
+  static_assert(sizeof(float) * round_tokens * stride <= tiled_shared_bytes);
+  const int own_warp = warp() % (tiled_threads / 32);
   const int halving = task.epilogue.kind == EpilogueKind::gate_pair ? 1 : 0;
   const int width =
       min(tiled_strips, task.weights.strips - part.first_strip) * strip_rows >> halving;
   const int column = 4 * (lane() & 31 >> halving);
 #pragma unroll
-  for (int first = 0; first < tiled_tokens; first += half_tokens) {
+  for (int first = 0; first < 8 * fragments; first += round_tokens) {
     if (first >= part.rows) break;
     __syncthreads();
     float* const own =
-        shared + 2 * quad_lane() * stride + warp() * warp_strips * strip_rows + fragment_row();
+        shared + 2 * quad_lane() * stride + own_warp * warp_strips * strip_rows + fragment_row();
 #pragma unroll
-    for (int n = 0; n < half_tokens / 8; ++n) {
+    for (int n = 0; n < round_tokens / 8; ++n) {
 #pragma unroll
       for (int s = 0; s < warp_strips; ++s) {
         store_fragment(sums[s][first / 8 + n] * unit, own + 8 * n * stride + s * strip_rows,
@@ -252,9 +255,9 @@ __device__ __forceinline__ void store_sums(const TiledMatMulTask& task, const Ti
     }
     __syncthreads();
     // A warp takes one token, or two if gating halves their width.
-    const int rows = min(half_tokens, part.rows - first);
+    const int rows = min(round_tokens, part.rows - first);
 #pragma unroll 1
-    for (int lowest = warp() << halving; lowest < rows; lowest += tiled_threads / 32 << halving) {
+    for (int lowest = own_warp << halving; lowest < rows; lowest += tiled_threads / 32 << halving) {
       const int token = lowest + (lane() / 16 & halving);
       const bool present = token < rows && column < width;
       const int row = present ? token : lowest;
@@ -269,7 +272,7 @@ template <Format format, class Block>
 __device__ __forceinline__ void run_tiled_matmul(const TiledMatMulTask& task, Block& block) {
   using Share = typename Tile<format>::Share;
   using Strips = std::conditional_t<Block::tensor_cores, MmaStrips<format>, Dp4aStrips<Share>>;
-  const TiledPart part = TiledPart::of(task, block);
+  const TiledPart part = TiledPart::of(task, tiled_strips, tiled_tokens, block);
   if (part.rows == 0) return;
   const int row_chunks = chunk_count(task.weights.columns);
   const int first_chunk = part.split * task.split_chunks;

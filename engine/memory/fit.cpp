@@ -12,8 +12,13 @@
 namespace carat {
 namespace {
 
-// A row of logits takes 1 MiB, and the LM head has long reached its full speed at this many rows.
-constexpr int max_outputs = 64;
+// A row of logits takes 1 MiB, so a device that is short has no more than this many.
+constexpr int max_outputs_if_short = 64;
+
+// A larger batch repays streaming better, but its KV cache and scratch push weights off the GPU,
+// which slows decode. Experts need the larger one, since each serves only a few tokens.
+constexpr int dense_streaming_batch = 1024;
+constexpr int moe_streaming_batch = 2048;
 
 // Below any of these a device is of too little use to be worth squeezing into.
 constexpr int min_batch = 32;
@@ -104,9 +109,10 @@ class Fitter {
   /// Lists them from the fastest to the smallest.
   std::vector<BatchSizes> sizes_to_try(OffloadSplit offload) const {
     int batch = best_batch(offload);
-    std::vector<BatchSizes> list = {{batch, std::min(batch, max_outputs)}};
+    std::vector<BatchSizes> list = {
+        {batch, std::min(batch, main_device(offload).preferred_outputs)}};
     do {
-      const int num_outputs = std::clamp(batch / 16, kernels::max_exact_rows, max_outputs);
+      const int num_outputs = std::clamp(batch / 16, kernels::max_exact_rows, max_outputs_if_short);
       list.push_back({batch, std::min(batch, num_outputs)});
       batch /= 2;
     } while (options_.batch == 0 &&
@@ -117,11 +123,14 @@ class Fitter {
 
   int best_batch(OffloadSplit offload) const {
     if (options_.batch > 0) return options_.batch;
-    // A larger batch repays the streaming better, but its KV cache and scratch push weights off the
-    // GPU, which slows decode. Experts need the larger one, since each serves only a few tokens.
     if (offload.op_offload)
-      return machine_.gpu->preferred_batch / (weights_.config.experts.count > 0 ? 1 : 2);
-    return (offload.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host).preferred_batch;
+      return weights_.config.experts.count > 0 ? moe_streaming_batch : dense_streaming_batch;
+    return main_device(offload).preferred_batch;
+  }
+
+  /// Returns the device whose speed sets the batch sizes.
+  const kernels::ComputeDevice& main_device(OffloadSplit offload) const {
+    return offload.gpu_expert_layers == layers_ ? *machine_.gpu : machine_.host;
   }
 
   PlacementOption make_option(OffloadSplit offload, BatchSizes sizes) const {

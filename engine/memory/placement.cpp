@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "carat/image.h"
+#include "engine/model/op_profile.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/encoder/backend.h"
 #include "kernels/cpu/system.h"
@@ -76,7 +77,7 @@ int page_tokens(const ModelConfig& config, const LoadOptions& options) {
 kernels::ComputeDevice host_device(const LoadOptions& options) {
   namespace cpu = kernels::cpu;
   check_choice("isa", options.isa, cpu::instruction_sets());
-  const cpu::Options chosen = {options.isa, options.threads};
+  const cpu::Options chosen = {options.isa, options.threads, make_profiler(options, Device::cpu)};
   const auto footprint = [chosen](const auto& program) { return cpu::footprint(program, chosen); };
   const auto make = [chosen](const auto& program) { return cpu::make_backend(program, chosen); };
   return {.name = "this machine",
@@ -93,7 +94,7 @@ kernels::ComputeDevice host_device(const LoadOptions& options) {
 kernels::ComputeDevice gpu_device(const LoadOptions& options) {
   kernels::ComputeDevice gpu = kernels::open_gpu(
       {options.gpu_isa, kernels::cpu::choose_threads({options.isa, options.threads}),
-       options.on_notice});
+       options.on_notice, make_profiler(options, Device::cuda)});
   check_choice("gpu_isa", options.gpu_isa, gpu.instruction_sets);
   if (options.vram > 0) {
     gpu.name = "the budget for " + gpu.name;

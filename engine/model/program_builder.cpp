@@ -18,7 +18,13 @@ template <typename Kind>
 Buffer ProgramBuilder::append(Kind op, Scratch output, int width) {
   const Buffer result = buffer(output, width);
   op.output = result;
-  program_.ops.push_back({std::move(op), rows_, program_.entries.back()});
+  // GeGLU's activations and attention's heads go only into the matmul that ends their branch.
+  constexpr bool feeds_next_only =
+      std::is_same_v<Kind, kernels::GeGLU> || std::is_same_v<Kind, kernels::PagedAttention>;
+  program_.ops.push_back({.kind = std::move(op),
+                          .rows = rows_,
+                          .stage = program_.entries.back(),
+                          .feeds_next_only = feeds_next_only});
   op_layers_.push_back(layer_);
   return result;
 }

@@ -61,14 +61,15 @@ void write_log_mel(std::span<const float> samples, int frame, Eigen::FFT<double>
   const int first = (frame - 1) * mel_hop;
   for (int i = std::max(-first, 0); i < window_samples; ++i)
     windowed[i] = samples[first + i] * window[i];
-  std::array<std::complex<double>, fft_bins> spectrum;
+  std::array<std::complex<double>, fft_size> spectrum;
   fft.fwd(spectrum.data(), windowed.data(), fft_size);
 
   // std::abs guards against overflow, which takes longer than the FFT.
   std::array<double, fft_bins> magnitudes = {};
-  std::ranges::transform(spectrum, magnitudes.begin(), [](std::complex<double> value) {
-    return std::sqrt(value.real() * value.real() + value.imag() * value.imag());
-  });
+  std::ranges::transform(
+      std::span(spectrum).first(fft_bins), magnitudes.begin(), [](std::complex<double> value) {
+        return std::sqrt(value.real() * value.real() + value.imag() * value.imag());
+      });
   for (const MelFilter& filter : filters) {
     double sum = mel_floor;
     for (std::size_t i = 0; i < filter.weights.size(); ++i)
@@ -85,7 +86,6 @@ std::vector<float> log_mel_frames(std::span<const float> samples, int threads) {
 #pragma omp parallel num_threads(threads) if (threads > 1)
   {
     Eigen::FFT<double> fft;
-    fft.SetFlag(Eigen::FFT<double>::HalfSpectrum);
 #pragma omp for schedule(static)
     for (int frame = 0; frame < frames; ++frame)
       write_log_mel(samples, frame, fft, &features[frame * mel_bins]);

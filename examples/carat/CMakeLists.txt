@@ -17,6 +17,7 @@ add_executable(carat
   bench/ladder.cpp
   bench/llama_bench.cpp
   bench/process.cpp
+  bench/profile.cpp
   bench/provenance.cpp
   bench/table.cpp
   bench/workload.cpp

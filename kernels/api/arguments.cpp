@@ -51,15 +51,33 @@ int count_positions(const Heads& heads, std::span<const float> keys,
   return count_rows("keys", keys.size(), heads.cached * heads.size);
 }
 
-Matrix checked_matrix(const Weights& weights) {
+Matrix checked_matrix(const Weights& weights, int stacked) {
   const Matrix matrix{format_of(weights.type), weights.rows, weights.columns, weights.data.data()};
   const int step = std::max(dimension_multiple, format_info(matrix.format).weights);
-  check_range("rows of weights", matrix.rows, dimension_multiple, max_height, dimension_multiple);
+  check_range("rows of weights", matrix.rows, dimension_multiple,
+              std::int64_t{max_height} * stacked, dimension_multiple);
   check_range("columns of weights", matrix.columns, step, max_width, step);
   check_size("bytes of weights", weights.data.size(), matrix.bytes());
   if (reinterpret_cast<std::uintptr_t>(matrix.data) % alignof(float) != 0)
     throw Error("weights: expected data that is aligned to 4 bytes");
   return matrix;
+}
+
+MoE checked_experts(const ExpertWeights& weights) {
+  check_range("count of experts", weights.count, 1, max_experts);
+  check_range("used experts", weights.used, 1, std::min(weights.count, max_used_experts));
+  const Matrix gate_up = checked_matrix(weights.gate_up, weights.count);
+  const Matrix down = checked_matrix(weights.down, weights.count);
+  const int width = gate_up.columns;
+  const int hidden = down.columns;
+  check_size("rows of gate_up", gate_up.rows, std::size_t{2} * hidden * weights.count);
+  check_size("rows of down", down.rows, std::size_t{1} * width * weights.count);
+  MoE op;
+  op.used = weights.used;
+  op.gate = {gate_up.row_range(0, hidden), 2 * hidden};
+  op.up = {gate_up.row_range(hidden, hidden), 2 * hidden};
+  op.down = {down.row_range(0, width), width};
+  return op;
 }
 
 void check_options(const Options& options, int widest_row) {
@@ -80,6 +98,9 @@ void check_heads(const Heads& heads) {
   if (!std::has_single_bit(group) || group > 16)
     throw Error(
         fmt::format("query heads to a cached one: expected 1, 2, 4, 8 or 16, found {}", group));
+  if (heads.cache_type != gguf::TensorType::f16 && heads.cache_type != gguf::TensorType::q8_0)
+    throw Error(fmt::format("cache_type: expected F16 or Q8_0, found {}",
+                            gguf::type_info(heads.cache_type).name));
   check_range("window", heads.window, 0, max_positions);
   check_size("weights of query_norm", heads.query_norm.size(), heads.size);
   check_size("weights of key_norm", heads.key_norm.size(), heads.size);

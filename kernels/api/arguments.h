@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "carat/kernels.h"
-#include "kernels/format.h"
+#include "kernels/ops.h"
 
 namespace carat::kernels {
 
@@ -20,7 +20,10 @@ int count_rows(std::string_view name, std::size_t size, int width, int most = ma
 /// Returns the number of positions, which must be the same for the keys and the values.
 int count_positions(const Heads& heads, std::span<const float> keys, std::span<const float> values);
 
-Matrix checked_matrix(const Weights& weights);
+/// The weights may be that many matrices, one after another.
+Matrix checked_matrix(const Weights& weights, int stacked = 1);
+/// Returns the op without its buffers and vectors.
+MoE checked_experts(const ExpertWeights& weights);
 void check_options(const Options& options, int widest_row);
 void check_heads(const Heads& heads);
 void check_gather(const Matrix& table, std::span<const std::int32_t> rows);

@@ -163,9 +163,12 @@ class GpuTopK final : public TopKRunner {
 
 }  // namespace
 
-Rounding gpu_rounding(const Backend& backend, const std::string& isa, Format format, int rows) {
+Rounding gpu_rounding(const Backend& backend, const std::string& isa, const Matrix& matrix,
+                      int rows) {
+  const cuda::Tiles tiles = {nullptr, matrix.rows / cuda::strip_rows, matrix.columns,
+                             matrix.format};
   const cuda::Form form =
-      cuda::operand_form(format, rows, cuda::find_hardware({isa}), cuda::has_cublas(backend));
+      cuda::operand_form(tiles, rows, cuda::find_hardware({isa}), cuda::has_cublas(backend));
   if (form == cuda::Form::f32) return Rounding::none;
   return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
 }

@@ -1,4 +1,4 @@
-// The four public kernels: matmul, row gather, attention and top-k.
+// The public kernels: matmul, MoE, row gather, attention and top-k.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,7 +15,7 @@ class MatMulRunner final : public OpRunner, public Multiplier {
  public:
   MatMulRunner(const Matrix& matrix, const Options& options)
       : OpRunner(options, std::max(matrix.rows, matrix.columns)),
-        format_(matrix.format),
+        shape_{matrix.format, matrix.rows, matrix.columns},
         input_(program_.add_buffer(matrix.columns)),
         output_(program_.add_buffer(matrix.rows)) {
     start([&](int copy) {
@@ -32,12 +32,12 @@ class MatMulRunner final : public OpRunner, public Multiplier {
 
   Rounding rounding() const override {
     require_previous_call();
-    if (options_.gpu) return gpu_rounding(*backend_, options_.isa, format_, rows_);
-    return format_info(format_).quantised() ? Rounding::int8_blocks : Rounding::none;
+    if (options_.gpu) return gpu_rounding(*backend_, options_.isa, shape_, rows_);
+    return format_info(shape_.format).quantised() ? Rounding::int8_blocks : Rounding::none;
   }
 
  private:
-  Format format_;
+  Matrix shape_;  ///< without its data
   Buffer input_;
   Buffer output_;
 };
@@ -46,6 +46,52 @@ std::unique_ptr<Runner> make_matmul(const Matrix& matrix, const Options& options
   if (options.gpu && options.isa == "cublas") return make_cublas_matmul(matrix, options);
   return std::make_unique<MatMulRunner>(matrix, options);
 }
+
+class MoERunner final : public OpRunner {
+ public:
+  MoERunner(const ExpertWeights& weights, const MoE& op, const Options& options)
+      : OpRunner(options, op.used * std::max(op.gate.first.columns, op.gate.stride)),
+        op_(op),
+        ones_(std::max(op.gate.first.columns, weights.count), 1) {
+    const int width = op.gate.first.columns;
+    op_.source = program_.add_buffer(width);
+    op_.norm = Vector(ones_).first(width);
+    op_.scores = program_.add_buffer(weights.count);
+    op_.scales = Vector(ones_).first(weights.count);
+    op_.output = program_.add_buffer(width);
+    start([&](int copy) {
+      const Matrix gate_up = matrix_for_copy(checked_matrix(weights.gate_up, weights.count), copy);
+      MoE own = op_;
+      own.gate.first.data = gate_up.data;
+      own.up.first.data = gate_up.row(op_.gate.first.rows);
+      own.down.first.data = matrix_for_copy(checked_matrix(weights.down, weights.count), copy).data;
+      return Op{own};
+    });
+  }
+
+  std::vector<float> mix(std::span<const float> input, std::span<const float> scores) {
+    const int rows = count_rows("input", input.size(), op_.source.width, options_.max_rows);
+    check_range("rows of scores", count_rows("scores", scores.size(), op_.count()), rows, rows);
+    batch_rows_.resize(rows);
+    scores_.assign(scores.begin(), scores.end());
+    backend_->write(op_.source, 0, input);
+    backend_->write(op_.scores, 0, scores);
+    return compute(op_.output);
+  }
+
+ private:
+  /// Moves every row on to other experts.
+  void prepare() override {
+    for (auto row = scores_.begin(); row != scores_.end(); row += op_.count())
+      std::rotate(row, row + 1, row + op_.count());
+    backend_->write(op_.scores, 0, scores_);
+    OpRunner::prepare();
+  }
+
+  MoE op_;
+  std::vector<float> ones_;
+  std::vector<float> scores_;
+};
 
 class GatherRunner final : public OpRunner {
  public:
@@ -92,7 +138,8 @@ class AttentionRunner final : public OpRunner {
         output_(program_.add_buffer(queries_.width)) {
     program_.ropes = {{heads.frequencies}};
     program_.pools = {{heads.window}};
-    program_.caches.assign(copy_count(), {0, heads.cached, heads.size});
+    const Format format = heads.cache_type == gguf::TensorType::f16 ? Format::f16 : Format::q8_0;
+    program_.caches.assign(copy_count(), {0, heads.cached, heads.size, format});
     start([&](int copy) {
       return Op{PagedAttention{.queries = queries_,
                                .query_norm = heads_.query_norm,
@@ -221,6 +268,14 @@ std::vector<float> Product::operator()(std::span<const float> input) {
 }
 
 Rounding Product::rounding() const { return dynamic_cast<Multiplier&>(*runner_).rounding(); }
+
+Experts::Experts(const ExpertWeights& weights, const Options& options)
+    : Kernel(std::make_unique<MoERunner>(weights, checked_experts(weights), options)) {}
+
+std::vector<float> Experts::operator()(std::span<const float> input,
+                                       std::span<const float> scores) {
+  return static_cast<MoERunner&>(*runner_).mix(input, scores);
+}
 
 Lookup::Lookup(const Weights& table, const Options& options)
     : Kernel(std::make_unique<GatherRunner>(checked_matrix(table), options)) {}

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/api/arguments.h"
@@ -153,6 +154,16 @@ Table rotate(Table x, const Rope& rope, std::span<const int> positions) {
   return x;
 }
 
+Table gate(const Table& x, Table factors) {
+  for (std::size_t i = 0; i < x.values.size(); ++i) {
+    const double value = x.values[i];
+    const double inner =
+        std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value * value * value);
+    factors.values[i] *= 0.5 * value * (1 + std::tanh(inner));
+  }
+  return factors;
+}
+
 Table attend(const Table& queries, const Table& keys, const Table& values, int head_size) {
   const int group = queries.columns / keys.columns;
   Table output(1, queries.columns);
@@ -179,6 +190,36 @@ std::vector<double> product(const Weights& weights, std::span<const float> input
                             Rounding rounding) {
   const Matrix matrix = checked_matrix(weights);
   return product(to_table("input", input, matrix.columns), matrix, rounding).values;
+}
+
+std::vector<double> experts(const ExpertWeights& weights, std::span<const float> input,
+                            std::span<const float> scores) {
+  const MoE op = checked_experts(weights);
+  const int width = op.gate.first.columns;
+  const Table normed =
+      norm(to_table("input", input, width), std::vector<float>(width, 1), Program().epsilon);
+  const Table all_scores = to_table("scores", scores, weights.count);
+  check_range("rows of scores", all_scores.rows, normed.rows, normed.rows);
+
+  Table output(normed.rows, width);
+  std::vector<int> order(weights.count);
+  for (int row = 0; row < normed.rows; ++row) {
+    const auto score = [&](int expert) { return all_scores(row, expert); };
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), score);
+    const std::span<const int> chosen = std::span(order).first(op.used);
+    const auto weight = [&](int expert) { return std::exp(score(expert) - score(chosen.front())); };
+    double total = 0;
+    for (const int expert : chosen) total += weight(expert);
+    const Table x = normed.row_range(row, 1);
+    for (const int expert : chosen) {
+      const Table hidden = gate(product(x, op.gate[expert], Rounding::none),
+                                product(x, op.up[expert], Rounding::none));
+      const Table result = product(hidden, op.down[expert], Rounding::none);
+      for (int i = 0; i < width; ++i) output(row, i) += weight(expert) / total * result(0, i);
+    }
+  }
+  return output.values;
 }
 
 std::vector<double> lookup(const Weights& table, std::span<const std::int32_t> rows) {

@@ -40,6 +40,9 @@ Table norm(Table x, Vector weights, double epsilon);
 /// RoPE: rotates every head of each row by that row's position.
 Table rotate(Table x, const Rope& rope, std::span<const int> positions);
 
+/// GeGLU: gelu(x) * factors
+Table gate(const Table& x, Table factors);
+
 /// Grouped-query attention (GQA) of one row of query heads over all the keys and values given.
 Table attend(const Table& queries, const Table& keys, const Table& values, int head_size);
 

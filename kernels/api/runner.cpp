@@ -70,7 +70,9 @@ std::vector<float> OpRunner::compute(Buffer output) {
 
 #ifndef CARAT_HAS_CUDA
 constexpr const char* no_cuda = "this build of carat has no CUDA support";
-Rounding gpu_rounding(const Backend&, const std::string&, Format, int) { throw Error(no_cuda); }
+Rounding gpu_rounding(const Backend&, const std::string&, const Matrix&, int) {
+  throw Error(no_cuda);
+}
 std::unique_ptr<Runner> make_cublas_matmul(const Matrix&, const Options&) { throw Error(no_cuda); }
 std::unique_ptr<Runner> make_gpu_top_k(int, int, const Options&) { throw Error(no_cuda); }
 #endif

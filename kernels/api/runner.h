@@ -102,7 +102,8 @@ class TopKRunner : public Runner {
 // build without CUDA they throw.
 
 /// Returns how `backend` rounded the operands of the matmul of `rows` rows that it has just run.
-Rounding gpu_rounding(const Backend& backend, const std::string& isa, Format format, int rows);
+Rounding gpu_rounding(const Backend& backend, const std::string& isa, const Matrix& matrix,
+                      int rows);
 std::unique_ptr<Runner> make_cublas_matmul(const Matrix& matrix, const Options& options);
 std::unique_ptr<Runner> make_gpu_top_k(int vocabulary, int count, const Options& options);
 

@@ -5,6 +5,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 
 #include "carat/error.h"
@@ -51,6 +52,8 @@ std::vector<InstructionSet> supported_sets() {
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 /// The order within a tile of the KV cache, which kernels.h describes.
 struct StripOrder {
   static_assert(tile_keys == slice_alignment);
@@ -73,7 +76,8 @@ class CpuBackend final : public Backend {
         set_(choose_set(options)),
         threads_(choose_threads(options)),
         workspace_(program, *set_.kernels, threads_),
-        tables_(program) {
+        tables_(program),
+        on_op_timed_(options.on_op_timed) {
     for (const Op& op : program.ops) {
       if (const auto* head = std::get_if<LmHead>(&op.kind)) vocabulary_ = head->matrix.rows;
     }
@@ -87,8 +91,13 @@ class CpuBackend final : public Backend {
     if (program_.is_entry(stage)) reserve_pages(batch);
     candidate_count_ = std::min(batch.candidates, vocabulary_);
     pool_.reset();
+    if (on_op_timed_) op_ends_.assign(program_.ops_of(stage).size() + 1, Clock::now());
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
     run_ops(batch, stage, omp_get_thread_num());
+    for (std::size_t i = 1; i < op_ends_.size(); ++i) {
+      const std::chrono::duration<double> time = op_ends_[i] - op_ends_[i - 1];
+      on_op_timed_(program_, program_.ops_of(stage)[i - 1], batch, time.count());
+    }
   }
 
   std::span<const TokenLogit> candidates(int row) const override {
@@ -146,8 +155,11 @@ class CpuBackend final : public Backend {
                        .scratch = workspace_.threads[index],
                        .pool = PoolThread(pool_, index)};
     if (program_.is_entry(stage) && !program_.caches.empty()) compute_cos_sin(thread);
-    for (const Op& op : program_.ops_of(stage))
+    std::size_t done = 0;
+    for (const Op& op : program_.ops_of(stage)) {
       std::visit([&](const auto& kind) { cpu::run(thread, op, kind); }, op.kind);
+      if (on_op_timed_ && index == 0) op_ends_[++done] = Clock::now();
+    }
   }
 
   const Program& program_;
@@ -156,6 +168,8 @@ class CpuBackend final : public Backend {
   Workspace workspace_;
   std::mutex reserving_;  ///< is held to reserve KV pages, which never move afterwards
   SparseTables tables_;
+  OnOpTimed on_op_timed_;
+  std::vector<Clock::time_point> op_ends_;  ///< if ops are timed; the first is the stage's start
   WorkStealingPool pool_{threads_};
   int vocabulary_ = 0;
   int candidate_count_ = 0;

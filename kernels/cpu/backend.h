@@ -18,8 +18,9 @@ struct InstructionSet {
 std::vector<InstructionSet> supported_sets();
 
 struct Options {
-  std::string isa = "auto";  ///< "auto" or one of instruction_sets()
-  int threads = 0;           ///< 0 chooses from the topology, affinity and cgroup limit
+  std::string isa = "auto";    ///< "auto" or one of instruction_sets()
+  int threads = 0;             ///< 0 chooses from the topology, affinity and cgroup limit
+  OnOpTimed on_op_timed = {};  ///< if set, the backend times each op
 };
 
 /// The batch size at which prefill is fastest without needless scratch memory.

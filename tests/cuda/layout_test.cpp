@@ -9,10 +9,11 @@
 namespace carat::cuda {
 namespace {
 
-const std::vector<Hardware> cards = {{"GTX 1650 Ti", Family::dp4a, 16, 64 << 10, 1 << 20},
-                                     {"RTX 2060", Family::mma, 30, 64 << 10, 3 << 20},
-                                     {"RTX 4090", Family::mma, 128, 99 << 10, 72 << 20},
-                                     {"H100", Family::persistent, 132, 227 << 10, 50 << 20}};
+const std::vector<Hardware> cards = {
+    {"GTX 1650 Ti", Family::dp4a, 16, 64 << 10, 1 << 20},
+    {"RTX 2060", Family::mma, 30, 64 << 10, 3 << 20},
+    {"RTX 4090", Family::mma, 128, 99 << 10, 72 << 20},
+    {"H100", Family::persistent, 132, 227 << 10, 50 << 20, true, true, true}};
 
 TEST_CASE("a card gets the best kernels that it runs well", "[hardware]") {
   CHECK(best_family("NVIDIA GeForce GTX 1650 Ti", 75) == Family::dp4a);
@@ -62,9 +63,12 @@ TEST_CASE("a tiled matmul covers every column, and its partial sums fit", "[layo
         TiledMatMulTask task{};
         task.rows = rows;
         task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
+        task.operand.form = operand_form(task.weights, rows, card, false);
         spread_matmul(task, card);
+        const int tokens = task.operand.form == Form::bf16 ? wgmma_tokens : tiled_tokens;
+        CHECK(shared_bytes(task) <= card.shared_bytes);
         CHECK(divide_up(chunk_count(columns), task.split_chunks) == task.splits);
-        CHECK(task.blocks * tiled_tokens * tiled_strips * strip_rows >=
+        CHECK(task.blocks * tokens * task.warpgroups * tiled_strips * strip_rows >=
               rows * outputs * task.splits);
         if (task.splits > 1)
           CHECK(std::size_t{1} * task.splits * rows * outputs <= partial_floats(card));
@@ -105,12 +109,15 @@ TEST_CASE("attention fits each card for every head size and grouping", "[layout]
         task.heads = 32;
         task.cache.heads = task.heads / ratio;
         task.cache.head_size = head_size;
-        if (is_prefill(task, 1, card)) {
-          const PrefillAttentionTask prefill = spread_prefill(task, 1);
-          CHECK(prefill_attention_shared_bytes <= card.shared_bytes);
+        if (const auto found = spread_prefill(task, 32768, 1, card)) {
+          const PrefillAttentionTask& prefill = *found;
+          CHECK(shared_bytes(prefill) <= card.shared_bytes);
+          if (prefill.splits > 1)
+            CHECK(std::size_t{1} * rows * prefill.output.width <= partial_floats(card));
           CHECK(prefill.tokens * prefill.group * head_size ==
                 16 * prefill_attention_warps * panel_width);
-          CHECK(prefill.blocks * prefill.tokens * prefill.group >= rows * task.heads);
+          CHECK(prefill.blocks * prefill.tokens * prefill.group >=
+                rows * task.heads * prefill.splits);
         }
         spread_attention(task, 32768, true, card);
         CHECK(shared_bytes(task, card) <= card.shared_bytes);

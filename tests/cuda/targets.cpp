@@ -28,14 +28,19 @@ kernels::Rounding rounding_of(cuda::Form form) {
   return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
 }
 
-kernels::test::Target target_for(const std::string& name, const cuda::Hardware& hardware) {
+kernels::test::Target target_for(const std::string& name, cuda::Hardware hardware) {
+  hardware.least_wgmma_work = 0;  // so that small shapes reach that kernel too
   const auto make = [hardware](const kernels::Program& program) {
-    return cuda::make_backend(program, hardware, cuda::Options{}.threads);
+    return cuda::make_backend(program, hardware, {});
   };
   const auto rounding = [hardware](kernels::Format format, int rows) {
-    return rounding_of(cuda::operand_form(format, rows, hardware, true));
+    return rounding_of(cuda::operand_form({nullptr, 0, 0, format}, rows, hardware, true));
   };
-  return {name, make, rounding, true};
+  const auto expert_rounding = [hardware](const kernels::MoE& experts, kernels::Format format,
+                                          int rows) {
+    return rounding_of(cuda::expert_operand_form(experts, format, rows, hardware));
+  };
+  return {name, make, rounding, true, expert_rounding};
 }
 
 }  // namespace
@@ -46,6 +51,11 @@ std::vector<kernels::test::Target> kernels::test::targets() {
     cuda::Hardware hardware = cuda::find_hardware({family});
     all.push_back(target_for(family, hardware));
     if (hardware.family == cuda::Family::persistent) continue;
+    if (hardware.has_bf16) {
+      cuda::Hardware data_centre = hardware;
+      data_centre.has_fast_bf16 = true;
+      all.push_back(target_for(family + " with cuBLAS, as on an A100", data_centre));
+    }
     // The tests' small shapes fill only a tiny card, and so reach its kernels for prefill.
     hardware.multiprocessors = 1;
     hardware.launch_work = 30e6;  // so that some tasks take several launches

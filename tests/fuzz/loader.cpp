@@ -75,7 +75,7 @@ kernels::ComputeDevice device_with(std::size_t bytes) {
     check_program(program);
     return Footprint{program.ops.size() << 20, 0};
   };
-  return {"the device", bytes, 32, footprint, {}};
+  return {"the device", bytes, 32, 64, footprint, {}};
 }
 
 void check_model(const Weights& weights, int gpu_layers) {

@@ -65,6 +65,29 @@ TEST_CASE("a Product agrees with the reference and says how it rounded", "[publi
   }
 }
 
+TEST_CASE("Experts agree with the reference, and refuse matrices that do not match", "[public]") {
+  const Target target = GENERATE(from_range(targets()));
+  Random random;
+  const auto matrix = [&](int rows, int columns) {
+    return public_weights(gguf::TensorType::f32, random.matrix(Format::f32, rows, columns));
+  };
+  ExpertWeights weights = {matrix(6 * 2 * 32, 64), matrix(6 * 64, 32), 6, 2};
+  Experts experts(weights, options_for(target, 20, {2, 2}));
+  for (const int rows : {20, 1}) {
+    CAPTURE(target.name, rows);
+    const std::vector<float> input = floats_of(random.table(rows, 64, 3));
+    const std::vector<float> scores = floats_of(random.table(rows, 6, 1));
+    CHECK(error_of(experts(input, scores), reference::experts(weights, input, scores), 64) <
+          float_tolerance);
+    CHECK(experts.time() > 0);
+  }
+  CHECK(refusal([&] {
+          experts(std::vector<float>(128), std::vector<float>(6));
+        }).starts_with("rows of scores"));
+  weights.count = 3;
+  CHECK(refusal([&] { return Experts(weights); }).starts_with("rows of gate_up"));
+}
+
 TEST_CASE("the reference and cuBLAS round operands to f16", "[public]") {
   // f16 has 11 significant bits, so these ties go down and up to even, and a tiny input vanishes.
   std::vector<float> identity(32 * 32);

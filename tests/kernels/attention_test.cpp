@@ -55,6 +55,13 @@ TEST_CASE("a long prefill is right for every head size, grouping and cache forma
   }
 }
 
+TEST_CASE("a short prefill is right after a long context, where its keys are split",
+          "[attention]") {
+  const Target target = GENERATE(from_range(targets()));
+  check_chunks(target, {.head_size = GENERATE(256, 512), .cache_heads = 1, .group = 16},
+               {500, 500, 500, 130});
+}
+
 TEST_CASE("a long prefill shares its batch with output rows, other prompts and an image",
           "[attention]") {
   const Target target = GENERATE(from_range(targets()));

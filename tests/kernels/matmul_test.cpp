@@ -319,6 +319,7 @@ TEST_CASE("a wide GeGLU feeds a MatMul", "[matmul]") {
   const Buffer output = program.add_buffer(32);
   program.ops = {{GeGLU{{input}, random.matrix(gate), factors, gated}},
                  {MatMul{{gated}, {down}, output}}};
+  program.ops.front().feeds_next_only = GENERATE(false, true);
   Rig rig(target, program);
   const Table values = random.exact_table(rows, width);
   rig.write(input, Table(rows, 32, 1));
@@ -348,6 +349,31 @@ TEST_CASE("an op for the output rows computes those alone", "[matmul]") {
     CHECK(worst_row_error(output.row_range(0, num_outputs),
                           expected_matmul(target, input.row_range(0, num_outputs), matrix)) <
           float_tolerance);
+  }
+}
+
+TEST_CASE("matmuls that may run side by side still wait for their inputs", "[matmul]") {
+  const Target target = GENERATE(from_range(targets()));
+  Random random;
+  constexpr int width = 1024;
+  Program program;
+  std::vector<Buffer> buffers = {program.add_buffer(width)};
+  std::vector<Table> expected = {random.table(2, width)};
+  // Each reads the result of an earlier one, but not always of the one just before it.
+  for (const int source : {0, 1, 1, 2, 3, 4, 6}) {
+    const Matrix matrix = random.matrix(Format::f16, width, width);
+    buffers.push_back(program.add_buffer(width));
+    program.ops.push_back({MatMul{{buffers[source]}, {matrix}, buffers.back()}});
+    expected.push_back(expected_matmul(target, expected[source], matrix));
+  }
+  Rig rig(target, program);
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    CAPTURE(target.name, repeat);
+    for (const Buffer buffer : buffers) rig.write(buffer, Table(2, width, not_a_number));
+    rig.write(buffers.front(), expected.front());
+    rig.run(2);
+    for (std::size_t i = 1; i < buffers.size(); ++i)
+      CHECK(worst_row_error(rig.read(buffers[i], 2), expected[i]) < float_tolerance);
   }
 }
 

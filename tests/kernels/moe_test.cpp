@@ -48,7 +48,10 @@ struct Mixture {
 
   Table expected(const Target& target, const Table& source, const Table& scores) const {
     const auto product = [&](const Table& input, const Matrix& matrix) {
-      return reference::product(input, matrix, target.rounding(matrix.format, 1));
+      return reference::product(input, matrix,
+                                target.expert_rounding
+                                    ? target.expert_rounding(step, matrix.format, source.rows)
+                                    : target.rounding(matrix.format, 1));
     };
     const Table input = reference::norm(source, step.norm, program.epsilon);
     std::vector<Table> results;
@@ -115,6 +118,22 @@ TEST_CASE("Experts match the reference", "[moe]") {
     CHECK(inexact <= (format_info(formats.down).quantised() ? 1 + rows / 20 : 0));
     CHECK(worst_row_error(output, expected.row_range(0, rows)) < 1.0 / 127);
   }
+}
+
+TEST_CASE("Experts match the reference when each has several groups of rows", "[moe]") {
+  using enum Format;
+  const Target target = GENERATE(from_range(targets()));
+  const Formats formats = GENERATE(Formats{q4_0, q4_0, q4_0}, Formats{q4_k, q6_k, q5_1});
+  Random random;
+  const Mixture mixture(random, formats, 96, 12);
+  Rig rig(target, mixture.program);
+  constexpr int rows = 400;
+  const Table source = random.exact_table(rows, width);
+  const Table scores = random_scores(random, rows);
+  mixture.run(rig, Table(rows, width, not_a_number), Table(rows, expert_count, not_a_number));
+  CAPTURE(target.name, format_info(formats.gate).name);
+  CHECK(worst_row_error(mixture.run(rig, source, scores),
+                        mixture.expected(target, source, scores)) < 1.0 / 127);
 }
 
 TEST_CASE("a few rows get from Experts the bits that they get one at a time", "[moe]") {

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <stdexcept>
 
 namespace carat::kernels {
@@ -51,12 +50,6 @@ namespace reference {
 
 Table combine(const Table& x, double x_factor, const Table& y, double y_factor) {
   return to_table(view(x) * x_factor + view(y) * y_factor);
-}
-
-Table gate(const Table& x, const Table& factors) {
-  const auto value = view(x).array();
-  const auto turn = (std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value.cube())).tanh();
-  return to_table(0.5 * value * (1 + turn) * view(factors).array());
 }
 
 Table soft_cap(const Table& x, double cap) {

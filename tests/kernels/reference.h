@@ -22,9 +22,6 @@ namespace reference {
 /// x * x_factor + y * y_factor
 Table combine(const Table& x, double x_factor, const Table& y, double y_factor);
 
-/// gelu(x) * factors
-Table gate(const Table& x, const Table& factors);
-
 Table soft_cap(const Table& x, double cap);
 
 }  // namespace reference

@@ -19,6 +19,8 @@ struct Target {
   /// `rows` is the number of rows that the op computes.
   std::function<Rounding(Format format, int rows)> rounding;
   bool widens_sensitive = false;  ///< whether a sensitive MatMul's weights become f16
+  /// If this is empty, experts round as a matmul of one row does.
+  std::function<Rounding(const MoE& experts, Format format, int rows)> expert_rounding = {};
 };
 
 std::vector<Target> targets();

@@ -28,6 +28,16 @@ struct Control {
   std::function<void(int done, int total)> on_progress = {};
 };
 
+/// What one op took on one batch.
+struct OpProfile {
+  std::string_view name;  ///< its kind, shape and types, for people to read
+  Device device = Device::cpu;
+  double seconds = 0;
+  double bytes = 0;           ///< of weights and KV cache that it must read
+  double flops = 0;           ///< a multiply-add counts as two
+  bool is_quantised = false;  ///< whether it multiplies quantised weights
+};
+
 struct LoadOptions {
   /// `automatic` takes the GPU if there is one and some of the model fits. Otherwise it takes the
   /// CPU and gives a notice.
@@ -84,6 +94,10 @@ struct LoadOptions {
   /// At least this many of the last layers keep their MoE experts on the CPU, even if they would
   /// fit on the GPU. A dense model has none.
   int cpu_expert_layers = 0;
+
+  /// Meant for benchmarks only. Sees every op of every batch, on the thread that computes the
+  /// batch.
+  std::function<void(const OpProfile&)> on_op = {};
 };
 
 /// Bytes that a device needs for one sequence that fills the context.

@@ -108,7 +108,7 @@ std::string describe_place(const Json& document, const Json& part) {
   find_steps(document, part, steps);
   if (steps.empty()) return "its root";
   std::string path = "#";
-  for (std::size_t i = steps.size() - 1; i > 0; --i) path += "/" + encode_pointer_step(steps[i]);
+  for (std::size_t i = steps.size() - 1; i > 0; --i) path += '/' + encode_pointer_step(steps[i]);
   return fmt::format("'{}' at {}", encode_pointer_step(steps.front()), path);
 }
 

@@ -58,7 +58,7 @@ std::string markdown_row(const Measurement& measurement) {
       test_name(measurement.workload) + (measurement.load.all_layers ? ", all layers" : ""), rate);
 }
 
-std::string json_report(std::span<const Measurement> measurements) {
+Report plain_report(std::span<const Measurement> measurements) {
   const Report program = program_provenance();
   Report report = Report::array();
   for (const Measurement& measurement : measurements) {
@@ -88,7 +88,7 @@ std::string json_report(std::span<const Measurement> measurements) {
     });
     report.back().update(measurement.comparison);
   }
-  return json_text(report);
+  return report;
 }
 
 /// Adds each decode length without speculative decoding, and then at each acceptance rate.
@@ -105,31 +105,6 @@ void add_speculative_workloads(const BenchCommand& command, int depth,
   }
 }
 
-std::vector<Workload> workloads_of(const BenchCommand& command) {
-  const Logits of_one_token = command.top ? Logits::top : Logits::last;
-  std::vector<Workload> workloads;
-  for (const int depth : command.depths) {
-    if (!command.acceptances.empty()) add_speculative_workloads(command, depth, workloads);
-    for (const int streams : command.streams) {
-      for (const int prompt : command.prompts) {
-        workloads.push_back({.prompt = prompt, .depth = depth, .streams = streams});
-      }
-      for (const int generated : command.generations) {
-        if (!command.acceptances.empty()) continue;
-        for (const int step : command.steps) {
-          workloads.push_back({.generated = generated,
-                               .depth = depth,
-                               .streams = streams,
-                               .step = step,
-                               .logits = step == 1 ? of_one_token : Logits::all});
-        }
-      }
-    }
-  }
-  std::erase_if(workloads, [](const Workload& workload) { return workload.tokens() == 0; });
-  return workloads;
-}
-
 std::vector<LoadOptions> load_options_of(const BenchCommand& command) {
   std::vector<LoadOptions> loads;
   for (const int threads : command.threads) {
@@ -142,11 +117,9 @@ std::vector<LoadOptions> load_options_of(const BenchCommand& command) {
   return loads;
 }
 
-void bench_carat(const BenchCommand& command) {
+void bench_carat(const BenchCommand& command, std::vector<Measurement>& measurements) {
   const std::vector<Workload> workloads = workloads_of(command);
   const auto file = locate(command.model);
-
-  std::vector<Measurement> measurements;
   for (const LoadOptions& load : load_options_of(command)) {
     const Model model = Model::load(file, load);
     require_context_for(workloads, model.info().context);
@@ -159,14 +132,13 @@ void bench_carat(const BenchCommand& command) {
       write(stdout, markdown_row(measurements.back()));
     }
   }
-  if (command.format == ReportFormat::json) write(stdout, json_report(measurements));
 }
 
-void bench_with_peers(const BenchCommand& command) {
+void bench_with_peers(const BenchCommand& command, std::vector<Measurement>& measurements) {
   const std::vector<Workload> workloads = workloads_of(command);
   const auto file = locate(command.model);
 
-  std::vector<Measurement> measurements;
+  const std::size_t first = measurements.size();
   std::string tables;
   for (const LoadOptions& load : load_options_of(command)) {
     const Report comparison = compare_in_rounds(file, {&load, 1}, workloads, command);
@@ -185,9 +157,32 @@ void bench_with_peers(const BenchCommand& command) {
     }
   }
   const Report provenance = run_provenance(file);
-  for (Measurement& measurement : measurements) measurement.comparison.update(provenance);
-  write(stdout, command.format == ReportFormat::json ? json_report(measurements)
-                                                     : tables + describe_run(provenance));
+  for (Measurement& measurement : std::span(measurements).subspan(first))
+    measurement.comparison.update(provenance);
+  if (command.format == ReportFormat::markdown)
+    write(stdout, (first > 0 ? "\n" : "") + tables + describe_run(provenance));
+}
+
+/// Returns the command for one model, whose own context limits -c.
+BenchCommand for_model(BenchCommand command, const ModelChoice& model) {
+  command.model = model;
+  if (command.load.context > 0 && !command.ladder)
+    command.load.context = context_for(locate(model), command.load.context);
+  return command;
+}
+
+void bench_models(const BenchCommand& command) {
+  std::vector<ModelChoice> models = command.earlier_models;
+  models.push_back(command.model);
+  // A misspelt name should not be found out only after the models before it have run.
+  for (const ModelChoice& model : std::span(models).subspan(1)) locate(model);
+
+  std::vector<Measurement> measurements;
+  for (const ModelChoice& model : models)
+    (command.peers.empty() ? bench_carat : bench_with_peers)(for_model(command, model),
+                                                             measurements);
+  if (command.format == ReportFormat::json) write(stdout, json_text(plain_report(measurements)));
+  if (command.format == ReportFormat::csv) write(stdout, csv_text(plain_report(measurements)));
 }
 
 /// Times a new chat to its first token, from the pixels or samples of a message that it has not
@@ -271,22 +266,47 @@ std::string media_markdown(const Report& report) {
 
 }  // namespace
 
+std::vector<Workload> workloads_of(const BenchCommand& command) {
+  const Logits of_one_token = command.top ? Logits::top : Logits::last;
+  std::vector<Workload> workloads;
+  for (const int depth : command.depths) {
+    if (!command.acceptances.empty()) add_speculative_workloads(command, depth, workloads);
+    for (const int streams : command.streams) {
+      for (const int prompt : command.prompts) {
+        workloads.push_back({.prompt = prompt, .depth = depth, .streams = streams});
+      }
+      for (const int generated : command.generations) {
+        if (!command.acceptances.empty()) continue;
+        for (const int step : command.steps) {
+          workloads.push_back({.generated = generated,
+                               .depth = depth,
+                               .streams = streams,
+                               .step = step,
+                               .logits = step == 1 ? of_one_token : Logits::all});
+        }
+      }
+    }
+  }
+  std::erase_if(workloads, [](const Workload& workload) { return workload.tokens() == 0; });
+  return workloads;
+}
+
 LoadOptions single_load_options(const BenchCommand& command) {
   return load_options_of(command).front();
 }
 
-void run(const BenchCommand& asked) {
-  BenchCommand command = asked;
-  if (command.load.context > 0 && !command.ladder)
-    command.load.context = context_for(locate(command.model), command.load.context);
-  const auto print = [&](const Report& report, std::string (*markdown)(const Report&)) {
+void run(const BenchCommand& command) {
+  const auto print = [&](Report (*measure)(const BenchCommand&),
+                         std::string (*markdown)(const Report&)) {
+    const Report report = measure(for_model(command, command.model));
     write(stdout, command.format == ReportFormat::json ? json_text(report) : markdown(report));
   };
-  if (command.ladder) return print(run_ladder(command), ladder_markdown);
-  if (command.sweep) return print(sweep_devices(command), sweep_markdown);
-  if (command.image_tokens > 0) return print(time_images(command), media_markdown);
-  if (command.audio_seconds > 0) return print(time_clips(command), media_markdown);
-  command.peers.empty() ? bench_carat(command) : bench_with_peers(command);
+  if (command.ladder) return print(run_ladder, ladder_markdown);
+  if (command.sweep) return print(sweep_devices, sweep_markdown);
+  if (command.profile) return print(profile_ops, profile_markdown);
+  if (command.image_tokens > 0) return print(time_images, media_markdown);
+  if (command.audio_seconds > 0) return print(time_clips, media_markdown);
+  bench_models(command);
 }
 
 }  // namespace carat::cli

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "carat/model.h"
+#include "examples/carat/bench/table.h"
+#include "examples/carat/bench/workload.h"
 #include "examples/carat/cli/command.h"
 #include "examples/carat/cli/models.h"
 
 namespace carat::cli {
 
-enum class ReportFormat { markdown, json };
+enum class ReportFormat { markdown, json, csv };
 
 struct PeerChoice {
   std::string program;
@@ -21,6 +23,7 @@ struct PeerChoice {
 /// Times prefill and decode for every combination of the lists, unless another mode is chosen.
 struct BenchCommand {
   ModelChoice model;
+  std::vector<ModelChoice> earlier_models;  ///< if -m is repeated, all but the last
   Companions companions;
   LoadOptions load;  ///< its `threads` and `batch` are replaced from the lists
   std::vector<int> prompts = {512};
@@ -37,6 +40,7 @@ struct BenchCommand {
   std::optional<std::string> ladder;  ///< the shape of its synthetic models
   std::optional<std::filesystem::path> ladder_folder;
   bool sweep = false;
+  bool profile = false;
   std::vector<PeerChoice> peers;
   int image_tokens = 0;   ///< if above 0, it times an image
   int audio_seconds = 0;  ///< if above 0, it times an audio clip
@@ -45,7 +49,13 @@ struct BenchCommand {
 /// The options for the modes that take only one value each for threads and batch.
 LoadOptions single_load_options(const BenchCommand& command);
 
+std::vector<Workload> workloads_of(const BenchCommand& command);
+
+/// Times each op of the workloads, for --profile.
+Report profile_ops(const BenchCommand& command);
+std::string profile_markdown(const Report& profile);
+
 void add_flags(CLI::App& app, BenchCommand& bench);
-void run(const BenchCommand& asked);
+void run(const BenchCommand& command);
 
 }  // namespace carat::cli

@@ -60,10 +60,16 @@ void validate_comparison(const CLI::App& app, BenchCommand& bench) {
 
 void validate_flags(const CLI::App& app, BenchCommand& bench) {
   const bool times_media = bench.image_tokens > 0 || bench.audio_seconds > 0;
-  const bool loads_once = bench.ladder || bench.sweep || times_media;
-  if (loads_once && bench.threads.size() * bench.batches.size() > 1)
+  const bool loads_once = bench.ladder || bench.sweep || bench.profile || times_media;
+  const CLI::results_t& names = app.get_option("--model")->results();
+  for (std::size_t i = 0; i + 1 < names.size(); ++i) bench.earlier_models.push_back({names[i], {}});
+  if (loads_once && bench.format == ReportFormat::csv)
+    throw CLI::ValidationError("-o csv is only for the plain table; use -o json");
+  if (loads_once && std::max({names.size(), bench.threads.size(), bench.batches.size()}) > 1) {
     throw CLI::ValidationError(
-        "--ladder, --sweep, --image-tokens and --audio-seconds take one value for -t and -b");
+        "--ladder, --sweep, --profile, --image-tokens and --audio-seconds take one value each for "
+        "-m, -t and -b");
+  }
   if (bench.companions.draft == 0 && (bench.ladder || !bench.acceptances.empty()))
     throw CLI::ValidationError("--ladder and --accept need drafts, so not --draft off");
   if (bench.ladder || bench.sweep) return validate_comparison(app, bench);
@@ -99,8 +105,10 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
       ->type_name("X")
       ->excludes("--streams", "--step", "--top");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 10000, "Timed runs (default 5)");
-  add_choice(app, "-o,--output", bench.format,
-             {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}}, "Format (default md)");
+  add_choice(
+      app, "-o,--output", bench.format,
+      {{"md", ReportFormat::markdown}, {"json", ReportFormat::json}, {"csv", ReportFormat::csv}},
+      "Format (default md)");
   add_all_layers_flag(app, bench.load);
   add_device_flags(app, bench.load);
   add_list(app, "-t,--threads", bench.threads, 0, max_threads, "CPU threads; 0 is auto");
@@ -117,6 +125,8 @@ void add_flags(CLI::App& app, BenchCommand& bench) {
   for (const char* flag : {"--image-tokens", "--audio-seconds"})
     app.get_option(flag)->excludes("--ladder", "--sweep", "--peer", "--n-prompt", "--n-gen",
                                    "--n-depth", "--streams", "--step", "--top", "--accept");
+  app.add_flag("--profile", bench.profile, "Show where a step's time goes, op by op")
+      ->excludes("--ladder", "--sweep", "--peer", "--accept", "--image-tokens", "--audio-seconds");
   app.parse_complete_callback([&app, &bench] { validate_flags(app, bench); });
 }
 

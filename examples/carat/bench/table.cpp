@@ -1,8 +1,11 @@
 #include "examples/carat/bench/table.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 
 #include "examples/carat/cli/terminal.h"
 
@@ -11,6 +14,24 @@ namespace carat::cli {
 std::string json_text(const Report& report) {
   constexpr bool ascii_only = true;
   return report.dump(2, ' ', ascii_only, Report::error_handler_t::replace) + "\n";
+}
+
+std::string csv_text(const Report& rows) {
+  std::vector<std::string> columns;
+  for (const auto& member : rows.front().items()) {
+    if (member.value().is_primitive()) columns.push_back(member.key());
+  }
+  std::ostringstream text;
+  text << fmt::format("{}\n", fmt::join(columns, ","));
+  for (const Report& row : rows) {
+    for (const std::string& column : columns) {
+      const Report& cell = row.at(column);
+      if (cell.is_string()) text << std::quoted(printable_line(cell.get<std::string>()), '"', '"');
+      if (cell.is_number() || cell.is_boolean()) text << cell;
+      text << (column == columns.back() ? '\n' : ',');
+    }
+  }
+  return text.str();
 }
 
 Report summarise(std::vector<double> samples) {

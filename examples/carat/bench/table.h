@@ -19,6 +19,10 @@ Report or_null(const std::optional<T>& value) {
 /// The JSON is pure ASCII, so that it cannot hold a terminal's control characters.
 std::string json_text(const Report& report);
 
+/// Writes an array of objects as CSV, with a column for each member that is a number, a string, a
+/// boolean or null.
+std::string csv_text(const Report& rows);
+
 /// The median, the spread (the range as a share of the median) and the samples.
 Report summarise(std::vector<double> samples);
 

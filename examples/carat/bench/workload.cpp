@@ -101,7 +101,8 @@ void require_context_for(std::span<const Workload> workloads, int context) {
   }
 }
 
-std::vector<double> measure(const Model& model, const Workload& workload, int repetitions) {
+std::vector<double> measure(const Model& model, const Workload& workload, int repetitions,
+                            const std::function<void(bool is_running)>& on_clock) {
   if (workload.acceptance) return measure_replay(model, workload, repetitions);
   SequenceGroup streams(model, workload.streams);
   streams.reset(workload.depth);
@@ -110,9 +111,11 @@ std::vector<double> measure(const Model& model, const Workload& workload, int re
   std::vector<double> rates;
   for (int i = 0; i < repetitions; ++i) {
     streams.reset(workload.depth);
+    if (on_clock) on_clock(true);
     const auto start = std::chrono::steady_clock::now();
     perform(streams, workload);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (on_clock) on_clock(false);
     rates.push_back(static_cast<double>(workload.tokens()) * workload.streams / time.count());
   }
   return rates;

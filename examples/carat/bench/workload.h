@@ -2,6 +2,7 @@
 // decoding.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <random>
 #include <span>
@@ -35,7 +36,9 @@ std::string test_name(const Workload& workload);
 void require_context_for(std::span<const Workload> workloads, int context);
 
 /// Warms up, then returns each repetition's tokens a second, summed over the streams.
-std::vector<double> measure(const Model& model, const Workload& workload, int repetitions);
+/// `on_clock` is told when the clock starts and stops.
+std::vector<double> measure(const Model& model, const Workload& workload, int repetitions,
+                            const std::function<void(bool is_running)>& on_clock = {});
 
 /// Returns BOS followed by pseudo-random tokens that are the same in every run.
 std::vector<Token> random_prompt(const Model& model, int size);

@@ -28,7 +28,7 @@ kernels::ComputeDevice card_with(std::size_t bytes) {
     }
     return kernels::Footprint{weights * mebibyte, static_cast<std::size_t>(program.max_rows) << 16};
   };
-  return {"the card", bytes, 2048, footprint, {}};
+  return {"the card", bytes, 2048, 64, footprint, {}};
 }
 
 std::size_t total(const MemoryPlan& plan) { return plan.resident + plan.cache + plan.scratch; }

@@ -43,9 +43,9 @@ int main(int argc, char** argv) try {
   std::mt19937 random(1);
   for (std::string path; std::getline(std::cin, path);) {
     std::ifstream file(path);
-    const carat::ChatOptions options = {
-        .schema = std::string(std::istreambuf_iterator<char>(file), {}),
-        .strict_schema = std::string_view(argv[1]) == "strict"};
+    carat::ChatOptions options;
+    options.schema = std::string(std::istreambuf_iterator<char>(file), {});
+    options.strict_schema = std::string_view(argv[1]) == "strict";
     std::cout << carat::test::report_on(options, std::stoi(argv[2]), random) << std::endl;
   }
 } catch (const std::exception& error) {

@@ -1,6 +1,7 @@
 """The command line, and the commands that have no test file of their own."""
 
 import array
+import csv
 import json
 import re
 import statistics
@@ -142,6 +143,38 @@ class BenchTest(ProgramTest):
         self.assertEqual(len(rows), 4)
         for threads, row in enumerate(rows[2:], 1):
             self.assertRegex(row, rf"portable.*{threads} thread.* 16 \|.*pp8, all layers \|.* ± 0")
+
+    def test_csv_has_a_row_for_each_model_and_test(self):
+        odd = self.folder / 'a "b", c.gguf'
+        odd.symlink_to(twin("tiny-moe"))
+        out = self.carat("bench", "-m", twin(), "-m", odd, *"-p 8 -n 2 -t 1 -r 2 -o csv".split())[0]
+        rows = list(csv.DictReader(out.splitlines()))
+        self.assertEqual(
+            [(row["model_filename"], row["n_prompt"], row["n_gen"]) for row in rows],
+            [(str(file), *test) for file in (twin(), odd) for test in (("8", "0"), ("0", "2"))],
+        )
+        self.assertTrue(all(float(row["avg_ts"]) > 0 for row in rows))
+
+    def test_a_missing_model_fails_before_any_runs(self):
+        out, err = self.bench("-m absent.gguf -p 8 -n 0", code=1)
+        self.assertEqual(out, "")
+        self.assertIn("absent.gguf", err)
+        self.assertIn("one value each", self.bench("-m absent.gguf --profile", code=2)[1])
+        self.assertIn("-o json", self.bench("--profile -o csv", code=2)[1])
+
+    def test_a_profile_counts_every_weight_once(self):
+        options = "-p 12 -n 3 -r 2 --all-layers --profile"
+        prefill, decode = json.loads(self.bench(options + " -o json")[0])["tests"]
+
+        def total(test, kind, field):
+            return sum(op[field] for op in test["ops"] if op["op"].startswith(kind))
+
+        self.assertEqual(total(prefill, "GeGLU", "bytes"), total(decode, "GeGLU", "bytes"))
+        self.assertEqual(total(prefill, "GeGLU", "flops"), 12 * total(decode, "GeGLU", "flops"))
+        self.assertEqual(total(decode, "LmHead", "count"), 1)
+        for test in prefill, decode:
+            self.assertTrue(0 < total(test, "", "seconds") <= test["seconds"])
+        self.assertRegex(self.bench(options)[0], r"(?s)pp12: .*\| GeGLU .*tg3: .*of the ceiling")
 
     def test_top_applies_to_steps_of_one_token(self):
         tests = json.loads(self.bench("-p 4 -n 4 --step 1,2 --top --vram 1.5G -t 1 -o json")[0])

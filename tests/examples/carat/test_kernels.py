@@ -34,6 +34,12 @@ class KernelsTest(ProgramTest):
                 )
                 self.assertAlmostEqual(case["share"], least / 1e9 / case["seconds"])
 
+    def test_experts_and_the_8_bit_cache_pass(self):
+        arguments = ("--size", "tiny-moe", "-k", "experts,attention", "--cache-type", "q8_0")
+        for sheet in self.sheets(*BRIEFLY, *arguments, "--rows", "1,40", "-d", 100):
+            found = {(case["kernel"], case["type"]) for case in sheet["cases"] if case["passed"]}
+            self.assertEqual(found, {("experts", "Q4_0"), ("attention", "Q8_0")})
+
     def test_every_type_passes(self):
         arguments = ("--isa", "auto", "--shape", "64x256", "--type", "all", "--rows", 2)
         (sheet,) = self.sheets(*BRIEFLY, *arguments, "--no-peers")
@@ -59,7 +65,11 @@ class KernelsTest(ProgramTest):
         chart = ElementTree.fromstring(self.carat(*ONE_PRODUCT, "-o", "svg")[0])
         points = [dot for dot in chart.iterfind(".//{*}circle") if dot.findtext("{*}title")]
         self.assertEqual([dot[0].text.split(", ")[1] for dot in points], ["Q4_0", "Eigen"])
-        for dot in points:
+        texts = [text.text for text in chart.iterfind(".//{*}text")]
+        self.assertRegex(points[0][0].text, r"\d+% of the (read|int8) roof$")
+        for number, dot in enumerate(points, 1):
+            self.assertIn(str(number), texts)
+            self.assertIn(f"{number}: {dot[0].text}", texts)
             self.assertTrue(0 < float(dot.get("cx")) < float(chart.get("width")))
             self.assertTrue(0 < float(dot.get("cy")) < float(chart.get("height")))
 
@@ -77,6 +87,8 @@ class KernelsTest(ProgramTest):
             ("--shape", "wide"): "expected one of qkv, output",
             ("--shape", "64x100"): "expected multiples of 32",
             ("--type", "IQ1_S"): "expected one of F32, F16",
+            ("--cache-type", "q4_0"): "expected one of F16, Q8_0",
+            ("-k", "experts"): "only 26b has experts",
             ("--rows", 0): "from 1 to 4096",
             ("-d", 10**6): "from 0 to 262144",
             ("--rotate", "99G"): "16G at most",

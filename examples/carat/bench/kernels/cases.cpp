@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/synth/model.h"
@@ -68,7 +69,13 @@ std::vector<Case> shapes_of(const ModelSize& model) {
           attention("global", ModelSize::global_head_size, model.global_kv_heads, 0),
           {KernelKind::gather, "tokens", model.width},
           {KernelKind::gather, "per-layer", model.layers * model.per_layer_width},
-          {KernelKind::top_k, "logits", 64, model.vocabulary}};
+          {KernelKind::top_k, "logits", 64, model.vocabulary},
+          {.kind = KernelKind::experts,
+           .shape = "experts",
+           .outputs = model.experts.width,
+           .inputs = model.width,
+           .experts = model.experts.count,
+           .used_experts = model.experts.used}};
 }
 
 /// Parses the shape of a matmul, such as "4096x1024".
@@ -112,6 +119,9 @@ std::vector<Case> shapes_named(const CaseFilters& filters) {
 bool can_run(const Case& c) {
   const int columns = c.kind == KernelKind::gather ? c.outputs : c.inputs;
   const bool has_logits = c.kind == KernelKind::top_k || c.outputs >= vocabulary;
+  if (c.kind == KernelKind::experts &&
+      (c.experts == 0 || c.outputs % gguf::type_info(c.type).block_weights != 0))
+    return false;
   return columns > 0 && columns % gguf::type_info(c.type).block_weights == 0 &&
          (!has_logits || c.rows <= max_logit_rows);
 }
@@ -121,6 +131,8 @@ bool can_run(const Case& c) {
 std::string Case::label() const {
   const std::string name = shape.empty() ? "" : shape + " ";
   if (kind == KernelKind::matmul) return fmt::format("{}{}x{}", name, outputs, inputs);
+  if (kind == KernelKind::experts)
+    return fmt::format("{}{}/{}x{}", name, used_experts, experts, outputs);
   if (kind == KernelKind::gather) return fmt::format("{}{}", name, outputs);
   if (kind == KernelKind::top_k) return fmt::format("{}{} of {}", name, outputs, inputs);
   return fmt::format("{}{}:{}x{} @{}", name, outputs / head_size, inputs / head_size, head_size,
@@ -131,6 +143,10 @@ double Case::bytes() const {
   const gguf::TensorTypeInfo info = gguf::type_info(type);
   const double each = static_cast<double>(info.block_bytes) / info.block_weights;
   if (kind == KernelKind::matmul) return each * outputs * inputs;
+  if (kind == KernelKind::experts) {
+    const double share_used = 1 - std::pow(1 - 1.0 * used_experts / experts, rows);  // on average
+    return each * 3 * outputs * inputs * experts * share_used;
+  }
   if (kind == KernelKind::gather) return each * outputs * rows;
   if (kind == KernelKind::top_k) return each * inputs * rows;
   return 2 * each * inputs * (rows + (window > 0 ? std::min(depth, window - 1) : depth));
@@ -138,6 +154,7 @@ double Case::bytes() const {
 
 double Case::flops() const {
   if (kind == KernelKind::matmul) return 2.0 * outputs * inputs * rows;
+  if (kind == KernelKind::experts) return 2.0 * 3 * outputs * inputs * rows * used_experts;
   if (kind == KernelKind::gather) return 1.0 * outputs * rows;
   if (kind == KernelKind::top_k) return 1.0 * inputs * rows;
   double keys = 0;
@@ -168,7 +185,11 @@ std::vector<Case> list_cases(const CaseFilters& filters) {
     } else if (c.kind == KernelKind::attention) {
       for (const int depth : filters.depths) {
         c.depth = c.window > 0 ? std::min(depth, c.window) : depth;  // no more keys are visible
-        add_for_each_row_count(c);
+        for (const std::string& name : filters.cache_types) {
+          constexpr std::array<std::string_view, 2> names = {"F16", "Q8_0"};
+          c.type = index_of("--cache-type", names, name) == 0 ? TensorType::f16 : TensorType::q8_0;
+          add_for_each_row_count(c);
+        }
       }
     } else {
       for (const TensorType type : types) {
@@ -180,7 +201,7 @@ std::vector<Case> list_cases(const CaseFilters& filters) {
   if (!cases.empty()) return cases;
   throw Error(fmt::format(
       "no case passes the filters: a shape belongs to one kernel, a row holds whole blocks of its "
-      "type, and head and logits have {} rows at most",
+      "type, only 26b has experts, and head and logits have {} rows at most",
       max_logit_rows));
 }
 

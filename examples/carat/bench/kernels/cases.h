@@ -13,11 +13,11 @@ namespace carat::cli::kernel_bench {
 inline constexpr int max_rows = 4096;
 inline constexpr int max_depth = 262144;
 
-enum class KernelKind { matmul, attention, gather, top_k };
+enum class KernelKind { matmul, attention, gather, top_k, experts };
 
 /// The kinds as flags and reports spell them.
-inline constexpr std::array<std::string_view, 4> kind_names = {"product", "attention", "gather",
-                                                               "sampling"};
+inline constexpr std::array<std::string_view, 5> kind_names = {"product", "attention", "gather",
+                                                               "sampling", "experts"};
 
 struct Case {
   KernelKind kind = KernelKind::matmul;
@@ -30,6 +30,9 @@ struct Case {
   int head_size = 0;
   int window = 0;
   int depth = 0;
+
+  int experts = 0;  ///< `outputs` is then the width of one expert's FFN
+  int used_experts = 0;
 
   std::string_view kernel() const { return kind_names[static_cast<int>(kind)]; }
 
@@ -52,6 +55,7 @@ struct CaseFilters {
   std::vector<std::string> sizes = {"e2b"};
   std::vector<std::string> shapes;
   std::vector<std::string> types = {"Q4_0", "Q6_K"};
+  std::vector<std::string> cache_types = {"F16"};
   std::vector<int> rows = {1, 8, 512};
   std::vector<int> depths = {512, 4096};
 };

@@ -53,13 +53,16 @@ std::vector<kernels::Options> instruction_sets_of(const KernelsCommand& command)
 void add_flags(CLI::App& app, KernelsCommand& command) {
   using Output = KernelsCommand::Output;
   const auto filters = std::make_shared<kernel_bench::CaseFilters>();
-  add_words(app, "-k,--kernel", filters->kernels,
-            "product (or matmul), attention, gather, sampling (top-k) (default: all)");
+  add_words(
+      app, "-k,--kernel", filters->kernels,
+      "product (or matmul), attention, gather, sampling (top-k), experts (MoE) (default: all)");
   add_words(app, "--size", filters->sizes, fmt::format("{} (default e2b)", short_names));
-  add_words(app, "--shape", filters->shapes,
-            "qkv, output, up, down, head, sliding, global, tokens, per-layer, logits (default: "
-            "all); or a matmul's OUTPUTSxINPUTS");
+  add_words(
+      app, "--shape", filters->shapes,
+      "qkv, output, up, down, head, sliding, global, tokens, per-layer, logits, experts (default: "
+      "all); or a matmul's OUTPUTSxINPUTS");
   add_words(app, "--type", filters->types, "Weight types, or all (default Q4_0,Q6_K)");
+  add_words(app, "--cache-type", filters->cache_types, "KV cache types: F16 (default), Q8_0");
   add_list(app, "--rows", filters->rows, 1, kernel_bench::max_rows,
            "Tokens in a batch: 1 is decode, 512 prefill");
   add_list(app, "-d,--depth", filters->depths, 0, kernel_bench::max_depth,

@@ -3,16 +3,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "examples/carat/bench/kernels/results.h"
 
 namespace carat::cli::kernel_bench {
 namespace {
 
-constexpr int panel_width = 760;
-constexpr int panel_height = 440;
-constexpr std::array<std::string_view, 4> kind_colours = {"#0072b2", "#d55e00", "#009e73",
-                                                          "#cc79a7"};
+constexpr int chart_height = 440;
+// Under each chart is a key, with a line for each numbered dot.
+constexpr int key_columns = 2;
+constexpr int key_line_height = 16;
+constexpr int panel_width = 1000;
+constexpr std::array<std::string_view, kind_names.size()> kind_colours = {
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#8c6d00"};
 
 struct Point {
   double intensity;  ///< operations for each byte
@@ -20,6 +24,7 @@ struct Point {
   std::string_view colour;
   bool is_baseline;
   std::string title;
+  double roof_speed = 0;  ///< of the roof that bounds it; 0 for a baseline
 };
 
 std::string xml_text(std::string_view text) {
@@ -41,6 +46,9 @@ std::vector<Point> points_of(const IsaResults& isa_results) {
            fmt::format("{}, {}, rows: {}, {:.1f} µs", c.label(), type, c.rows, seconds * 1e6)});
     };
     add(gguf::type_info(c.type).name, c.bytes(), result.seconds, false);
+    points.back().roof_speed = c.flops() / result.least_seconds / 1e9;
+    points.back().title += fmt::format(", {:.0f}% of the {} roof",
+                                       100 * result.least_seconds / result.seconds, result.bound);
     if (result.baseline_seconds) {
       add(processor.baseline_name, 1.0 * processor.baseline_weight_bytes * c.outputs * c.inputs,
           *result.baseline_seconds, true);
@@ -83,18 +91,47 @@ class Panel {
     y_.cover(read_ * std::pow(10, x_.low));
   }
 
+  int height() const { return chart_height + key_rows() * key_line_height + 16; }
+
   std::string draw() && {
     text(x_.from, 26, processor_.description, R"(font-size="15" font-weight="bold")");
     draw_axes();
     draw_roofs();
-    for (const Point& point : points_) {
-      dot(x_(point.intensity), y_(point.speed), point.colour, point.is_baseline, point.title);
-    }
+    for (int index = 0; index < std::ssize(points_); ++index) draw_point(index);
     draw_legend();
     return std::move(svg_);
   }
 
  private:
+  int key_rows() const {
+    return (static_cast<int>(points_.size()) + key_columns - 1) / key_columns;
+  }
+
+  /// Draws a dot with its number, a line up to its roof, and its line of the key.
+  void draw_point(int index) {
+    const Point& point = points_[index];
+    const double x = x_(point.intensity);
+    const double y = y_(point.speed);
+    if (point.roof_speed > 0) line(x, y, x, y_(point.roof_speed), point.colour);
+    dot(x, y, point.colour, point.is_baseline, point.title);
+
+    // Dots often coincide, so a number moves right until it has room.
+    const std::string number = std::to_string(index + 1);
+    double number_x = x + 6;
+    const auto collides = [&](const std::pair<double, double>& other) {
+      return std::abs(other.first - number_x) < 16 && std::abs(other.second - y) < 9;
+    };
+    while (std::ranges::any_of(numbers_, collides)) number_x += 4;
+    numbers_.emplace_back(number_x, y);
+    const std::string fill = fmt::format(R"(fill="{}")", point.colour);
+    text(number_x, y + 3, number, fill + R"( font-size="9")");
+
+    const int column = index / key_rows();
+    text(20 + 1.0 * column * panel_width / key_columns,
+         chart_height + (index % key_rows() + 1) * key_line_height,
+         fmt::format("{}: {}", number, point.title), fill + R"( font-size="11")");
+  }
+
   void draw_axes() {
     const auto label = [](double value) { return fmt::format("{:.10g}", value); };
     for (int power = x_.low; power <= x_.high; ++power) {
@@ -116,7 +153,7 @@ class Panel {
   void draw_roofs() {
     auto ceilings = arithmetic_ceilings(processor_);
     std::ranges::sort(ceilings, {}, [](const auto& ceiling) { return ceiling.second; });
-    double label_y = panel_height;
+    double label_y = chart_height;
     for (const auto& [name, peak] : ceilings) {
       const double speed = peak / 1e9;
       line(std::max(x_.from, x_(speed / read_)), y_(speed), x_.to, y_(speed), "#333");
@@ -130,7 +167,7 @@ class Panel {
   }
 
   void draw_legend() {
-    double y = y_.from - 96;
+    double y = y_.from - 116;
     const auto entry = [&](std::string_view name, std::string_view colour, bool is_baseline) {
       dot(x_.to + 14, y, colour, is_baseline, "");
       text(x_.to + 24, y + 4, name);
@@ -162,24 +199,28 @@ class Panel {
   const Processor& processor_;
   double read_;  ///< GB/s
   std::vector<Point> points_;
-  Axis x_{90, panel_width - 110};
-  Axis y_{panel_height - 55, 45};
+  Axis x_{90, panel_width - 130};
+  Axis y_{chart_height - 55, 45};
+  std::vector<std::pair<double, double>> numbers_;  ///< where the dots' numbers stand
   std::string svg_;
 };
 
 }  // namespace
 
 std::string roofline_chart(std::span<const IsaResults> all_results) {
-  std::string svg = fmt::format(
+  std::string panels;
+  int height = 0;
+  for (const IsaResults& results : all_results) {
+    Panel panel(results);
+    const int top = std::exchange(height, height + panel.height());
+    panels +=
+        fmt::format("<g transform=\"translate(0 {})\">\n{}</g>\n", top, std::move(panel).draw());
+  }
+  return fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" "
       "viewBox=\"0 0 {0} {1}\" font-family=\"sans-serif\" font-size=\"12\">\n"
-      "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n",
-      panel_width, panel_height * all_results.size());
-  for (std::size_t i = 0; i < all_results.size(); ++i) {
-    svg += fmt::format("<g transform=\"translate(0 {})\">\n{}</g>\n", i * panel_height,
-                       Panel(all_results[i]).draw());
-  }
-  return svg + "</svg>\n";
+      "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n{2}</svg>\n",
+      panel_width, height, panels);
 }
 
 }  // namespace carat::cli::kernel_bench

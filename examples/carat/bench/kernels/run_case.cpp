@@ -18,6 +18,10 @@ using kernels::Rounding;
 constexpr double f32_tolerance = 1e-4;
 /// Twice the RMS error that f16 queries, keys, scores and values can cause, with heads_of's scores.
 constexpr double f16_tolerance = 1.8e-3;
+/// The same for keys and values in Q8_0, whose largest in a block is about three times their RMS.
+constexpr double q8_cache_tolerance = 3e-2;
+/// The most that rounding the experts' hidden values to 8 bits can cause: sqrt(32 / 12) / 127.
+constexpr double expert_tolerance = 1.3e-2;
 
 /// The reference is slow, so only this many rows, and this many outputs of a matmul, are checked.
 constexpr int checked_rows = 8;
@@ -88,7 +92,7 @@ std::vector<float> exact_floats(std::size_t count) {
 /// The norm weights give scores a standard deviation of 2: some keys dominate, but all count.
 kernels::Heads heads_of(const Case& c) {
   const int size = c.head_size;
-  kernels::Heads heads{c.outputs / size, c.inputs / size, size, c.window, {}, {}, {}};
+  kernels::Heads heads{c.outputs / size, c.inputs / size, size, c.window, {}, {}, {}, c.type};
   synthetic::Random random(3);
   for (int i = 0; i < size; ++i) {
     heads.query_norm.push_back(random.between(4, 12) / std::sqrt(static_cast<float>(size)));
@@ -140,6 +144,9 @@ class CaseRunner {
         break;
       case KernelKind::top_k:
         top_k();
+        break;
+      case KernelKind::experts:
+        experts();
         break;
     }
     return result_;
@@ -216,7 +223,28 @@ class CaseRunner {
               reference::attention(heads, row_of(queries, row, case_.outputs), keys.first(seen),
                                    values.first(seen)));
     }
-    finish_case(attention, f16_tolerance, processor_.ceilings.f16 > 0 ? "f16" : "f32");
+    finish_case(attention, case_.type == gguf::TensorType::f16 ? f16_tolerance : q8_cache_tolerance,
+                processor_.ceilings.f16 > 0 ? "f16" : "f32");
+  }
+
+  void experts() {
+    const RandomWeights gate_up(case_.type, case_.experts * 2 * case_.outputs, case_.inputs);
+    const RandomWeights down(case_.type, case_.experts * case_.inputs, case_.outputs);
+    const kernels::ExpertWeights weights = {gate_up.all(), down.all(), case_.experts,
+                                            case_.used_experts};
+    const std::vector<float> input = exact_floats(std::size_t{1} * case_.rows * case_.inputs);
+    const std::vector<float> scores = random_floats(std::size_t{1} * case_.rows * case_.experts, 7);
+    kernels::Experts experts(weights,
+                             options(weights.gate_up.data.size() + weights.down.data.size()));
+    const std::vector<float> output = experts(input, scores);
+    for (const int row : spaced_indices(case_.rows, 2)) {
+      compare(row_of(output, row, case_.inputs),
+              reference::experts(weights, row_of(input, row, case_.inputs),
+                                 row_of(scores, row, case_.experts)));
+    }
+    const bool is_quantised = gguf::type_info(case_.type).block_weights > 1;
+    finish_case(experts, is_quantised ? expert_tolerance : f32_tolerance,
+                is_quantised ? "int8" : "f32");
   }
 
   void gather() {

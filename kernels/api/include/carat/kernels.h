@@ -69,6 +69,15 @@ struct Heads {
   std::vector<float> key_norm;
   /// RoPE rotates elements i and i + size / 2 by position * frequencies[i] radians.
   std::vector<float> frequencies;
+  gguf::TensorType cache_type = gguf::TensorType::f16;  ///< or q8_0
+};
+
+/// One layer's mixture of experts (MoE). Each matrix holds its experts one after another.
+struct ExpertWeights {
+  Weights gate_up;  ///< of each expert, the gate's rows and then as many of the up projection
+  Weights down;
+  int count = 0;  ///< up to 256
+  int used = 0;   ///< how many experts a row is routed to, up to 16
 };
 
 class Runner;
@@ -105,6 +114,17 @@ class CARAT_EXPORT Product : public Kernel {
   Rounding rounding() const;
 };
 
+/// The grouped matmuls of a MoE layer, with the routing around them. A row goes through an RMSNorm
+/// without weights, and then through the GeGLU FFNs of the experts with the best scores. Their
+/// results are weighted by the softmax of those scores. `time` uses other experts each time.
+class CARAT_EXPORT Experts : public Kernel {
+ public:
+  explicit Experts(const ExpertWeights& weights, const Options& options = {});
+
+  /// Each row of input has `count` scores, and gives a row of the same width.
+  std::vector<float> operator()(std::span<const float> input, std::span<const float> scores);
+};
+
 /// Row gather (embedding lookup), which dequantises the rows. `time` reads other rows each time.
 class CARAT_EXPORT Lookup : public Kernel {
  public:
@@ -113,7 +133,7 @@ class CARAT_EXPORT Lookup : public Kernel {
   std::vector<float> operator()(std::span<const std::int32_t> rows);
 };
 
-/// Causal attention over one growing sequence, with an f16 KV cache.
+/// Causal attention over one growing sequence, with a KV cache.
 class CARAT_EXPORT Attention : public Kernel {
  public:
   explicit Attention(const Heads& heads, const Options& options = {});
@@ -137,11 +157,14 @@ class CARAT_EXPORT Selection : public Kernel {
   std::vector<std::int32_t> operator()(std::span<const float> logits);
 };
 
-/// The same four kernels in plain loops and double precision. They are slow.
+/// The same kernels in plain loops and double precision. They are slow.
 namespace reference {
 
 CARAT_EXPORT std::vector<double> product(const Weights& weights, std::span<const float> input,
                                          Rounding rounding = Rounding::none);
+
+CARAT_EXPORT std::vector<double> experts(const ExpertWeights& weights, std::span<const float> input,
+                                         std::span<const float> scores);
 
 CARAT_EXPORT std::vector<double> lookup(const Weights& table, std::span<const std::int32_t> rows);
 
