@@ -39,8 +39,12 @@ std::string new_cache_file_name() {
 }  // namespace
 
 CacheFolder::CacheFolder(fs::path path, std::uint64_t budget, const CacheOrigin& origin,
-                         const PageGeometry& geometry)
-    : path_(std::move(path)), budget_(budget), origin_(origin), geometry_(geometry) {
+                         const PageGeometry& geometry, OnDamage on_damage)
+    : path_(std::move(path)),
+      budget_(budget),
+      origin_(origin),
+      geometry_(geometry),
+      on_damage_(std::move(on_damage)) {
   create_private_folder(path_);
   const AtomicFile turn(path_ / shared_target);
   make_room(0, {});
@@ -55,7 +59,13 @@ void CacheFolder::refresh() {
     return true;
   });
   for (const fs::path& file : present) {
-    if (!files_.contains(file)) files_[file] = read_blocks(file);
+    try {
+      if (!files_.contains(file)) files_[file] = read_blocks(file);
+    } catch (const DamagedFile& damage) {
+      discard(file, damage);
+    } catch (const Error&) {
+      // It is gone, of another version, or cannot be opened just now. The next refresh tries again.
+    }
   }
 }
 
@@ -82,11 +92,9 @@ void CacheFolder::touch(std::span<const fs::path> files) {
     fs::last_write_time(*file, fs::file_time_type::clock::now(), is_gone);
 }
 
-bool CacheFolder::remove(const fs::path& file) {
+void CacheFolder::discard(const fs::path& file, const DamagedFile& damage) const {
   std::error_code ignored;
-  const bool was_there = fs::remove(file, ignored);
-  refresh();
-  return was_there;
+  if (fs::remove(file, ignored)) on_damage_(damage);
 }
 
 /// Returns the cache's own files, in the order of their names.
@@ -103,21 +111,17 @@ std::vector<fs::path> CacheFolder::list() const {
   return files;
 }
 
-/// A file that is damaged, of another version or for another model has no blocks, and so ages out.
+/// A file for another model has no blocks.
 std::vector<CacheFolder::Blocks::iterator> CacheFolder::read_blocks(const fs::path& file) {
+  SessionReader reader(file, SessionKind::prefix);
+  const CacheIndex& index = reader.read_index();
+  if (index.origin != origin_ || index.tokens.size() % block_tokens != 0) return {};
+  std::vector<Digest> digests;
+  geometry_.hash_pages(index.tokens, digests);
   std::vector<Blocks::iterator> added;
-  try {
-    SessionReader reader(file, SessionKind::prefix);
-    const CacheIndex& index = reader.read_index();
-    if (index.origin != origin_ || index.tokens.size() % block_tokens != 0) return {};
-    std::vector<Digest> digests;
-    geometry_.hash_pages(index.tokens, digests);
-    for (int place = 0; place < std::ssize(index.blocks); ++place) {
-      const auto [pool, number] = index.blocks[place];
-      added.push_back(blocks_.insert({{pool, digests[number]}, {file, reader.checksum(), place}}));
-    }
-  } catch (const Error&) {
-    return {};
+  for (int place = 0; place < std::ssize(index.blocks); ++place) {
+    const auto [pool, number] = index.blocks[place];
+    added.push_back(blocks_.insert({{pool, digests[number]}, {file, reader.checksum(), place}}));
   }
   return added;
 }

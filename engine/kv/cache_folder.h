@@ -31,14 +31,18 @@ class CacheFolder {
     int block = 0;
   };
 
+  /// Is told of each damaged file that has been removed. It must not throw.
+  using OnDamage = std::function<void(const DamagedFile&)>;
+
   /// Creates the folder and brings it within the budget. Throws Error if it cannot be written to.
   /// Only blocks of `origin` are found. A page of `geometry` is one block.
   CacheFolder(std::filesystem::path path, std::uint64_t budget, const CacheOrigin& origin,
-              const PageGeometry& geometry);
+              const PageGeometry& geometry, OnDamage on_damage);
 
   const CacheOrigin& origin() const { return origin_; }
 
-  /// Catches up with the files that have been added or removed, by any process.
+  /// Catches up with the files that have been added or removed, by any process. It removes those
+  /// whose index is damaged.
   void refresh();
 
   /// Looks for a block by the digest of all tokens up to its end, as the prefix cache does.
@@ -52,8 +56,8 @@ class CacheFolder {
   /// Marks files as used. The first becomes the most recent, so it is removed last.
   static void touch(std::span<const std::filesystem::path> files);
 
-  /// Removes a file that cannot be read. Returns false if it was gone already.
-  bool remove(const std::filesystem::path& file);
+  /// Removes a damaged file. Its blocks are still found until the next `refresh`.
+  void discard(const std::filesystem::path& file, const DamagedFile& damage) const;
 
  private:
   using Blocks = std::multimap<std::pair<int, Digest>, Place>;
@@ -66,6 +70,7 @@ class CacheFolder {
   std::uint64_t budget_;
   CacheOrigin origin_;
   PageGeometry geometry_;
+  OnDamage on_damage_;
 
   mutable std::mutex mutex_;  ///< guards the rest
   Blocks blocks_;

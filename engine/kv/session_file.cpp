@@ -125,8 +125,8 @@ SessionReader::SessionReader(const std::filesystem::path& path, SessionKind kind
   const SessionHeader expected;
   if (header.magic != expected.magic) fail("not a session file: it does not begin with CARATSES");
   if (header.version != expected.version) {
-    fail(fmt::format("expected version {} of the session format, found {}", expected.version,
-                     header.version));
+    throw Error(fmt::format("{}: expected version {} of the session format, found {}",
+                            path.string(), expected.version, header.version));
   }
   if (header.kind != kind)
     fail(fmt::format("expected {}, found {}", kind_name(kind), kind_name(header.kind)));
@@ -195,7 +195,7 @@ std::string SessionReader::read_section(std::string_view name) {
 }
 
 void SessionReader::fail(std::string_view problem) const {
-  throw Error(fmt::format("{}: {}", path().string(), problem));
+  throw DamagedFile(fmt::format("{}: {}", path().string(), problem));
 }
 
 }  // namespace carat

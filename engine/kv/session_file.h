@@ -62,7 +62,8 @@ void write_session(AtomicFile& file, SessionKind kind, std::span<const std::byte
                    const CacheIndex& index,
                    const std::function<void(KvBlock, std::span<std::byte>)>& fill);
 
-/// Each function throws an Error that names the file, if the part that it reads is damaged.
+/// Each function throws a DamagedFile that names the file, if the part that it reads is damaged. A
+/// file that cannot be opened, or that is of another version, is a plain Error.
 class SessionReader {
  public:
   /// Reads and checks the history.

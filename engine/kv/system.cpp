@@ -13,17 +13,16 @@
 #include <system_error>
 #include <thread>
 
-#include "carat/error.h"
-
 namespace carat {
 namespace {
 
 constexpr std::size_t max_transfer = std::size_t{1} << 30;  // macOS refuses 2 GiB in one call
 
+template <typename Failure = Error>
 [[noreturn]] void fail_to(std::string_view action, const std::filesystem::path& path,
                           int code = errno) {
-  throw Error(fmt::format("{}: cannot {}: {}", path.string(), action,
-                          std::generic_category().message(code)));
+  throw Failure(fmt::format("{}: cannot {}: {}", path.string(), action,
+                            std::generic_category().message(code)));
 }
 
 void check_regular(const std::filesystem::path& path, const struct stat& status) {
@@ -32,13 +31,17 @@ void check_regular(const std::filesystem::path& path, const struct stat& status)
                           S_ISDIR(status.st_mode) ? "a directory" : "a pipe, socket or device"));
 }
 
-/// Returns false if another has the file's lock, or if `path` no longer names the file.
-bool lock_under_name(const Descriptor& file, const std::filesystem::path& path) {
-  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+bool is_named(const Descriptor& file, const std::filesystem::path& path) {
   struct stat own {};
   struct stat named {};
   return fstat(file.get(), &own) == 0 && lstat(path.c_str(), &named) == 0 &&
          own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+/// Returns false if another has the file's lock, or if `path` no longer names the file.
+bool lock_under_name(const Descriptor& file, const std::filesystem::path& path) {
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+  return is_named(file, path);
 }
 
 }  // namespace
@@ -61,8 +64,8 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
     const ssize_t count = pread(descriptor_.get(), bytes.data(),
                                 std::min(bytes.size(), max_transfer), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_to("read", path_);
-    if (count == 0) throw Error(fmt::format("{}: the file is cut short", path_.string()));
+    if (count < 0) fail_to<DamagedFile>("read", path_);
+    if (count == 0) throw DamagedFile(fmt::format("{}: the file is cut short", path_.string()));
     bytes = bytes.subspan(count);
     offset += count;
   }
@@ -104,8 +107,14 @@ bool AtomicFile::try_to_create() {
   return false;
 }
 
+/// The name passes to another writer's unfinished file if somebody removes this one, or if the file
+/// system has no locks.
+bool AtomicFile::has_temporary_name() const {
+  return descriptor_ && is_named(descriptor_, temporary_);
+}
+
 AtomicFile::~AtomicFile() {
-  if (descriptor_) unlink(temporary_.c_str());
+  if (has_temporary_name()) unlink(temporary_.c_str());
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
@@ -119,8 +128,10 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit_as(const std::filesystem::path& path) {
-  if (fsync(descriptor_.get()) != 0 || rename(temporary_.c_str(), path.c_str()) != 0)
-    fail_to("write", target_);
+  if (fsync(descriptor_.get()) != 0) fail_to("write", target_);
+  if (!has_temporary_name())
+    throw Error(fmt::format("{}: cannot write: its temporary file was removed", target_.string()));
+  if (rename(temporary_.c_str(), path.c_str()) != 0) fail_to("write", target_);
   descriptor_ = Descriptor();
   // If this fails, a power cut may bring the old file back, which is whole too.
   const Descriptor folder(open((path.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));

@@ -7,7 +7,15 @@
 #include <span>
 #include <utility>
 
+#include "carat/error.h"
+
 namespace carat {
+
+/// A file's contents are wrong or cannot be read back, so another try would not help.
+class DamagedFile : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Owns a file descriptor, which may be invalid.
 class Descriptor {
@@ -36,7 +44,7 @@ class InputFile {
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
 
-  /// Throws Error unless it can fill `bytes`.
+  /// Throws DamagedFile unless it can fill `bytes`.
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;
 
  private:
@@ -67,6 +75,7 @@ class AtomicFile {
 
  private:
   bool try_to_create();
+  bool has_temporary_name() const;
 
   std::filesystem::path target_;
   std::filesystem::path temporary_;

@@ -150,7 +150,11 @@ DiskCache::DiskCache(LoadedModel& model, const std::filesystem::path& folder, st
                      std::size_t memory_bytes)
     : model_(model),
       limits_{memory_bytes, memory_bytes},
-      folder_(folder, budget, cache_origin(model), paged_geometry(model.runner())) {}
+      folder_(folder, budget, cache_origin(model), paged_geometry(model.runner()),
+              [this](const DamagedFile& damage) {
+                notify(damage,
+                       "it has been removed, and its part of a prompt will be computed again");
+              }) {}
 
 void DiskCache::notify(const std::exception& error, std::string_view consequence) const noexcept {
   try {
@@ -208,12 +212,15 @@ DiskCache::Outcome DiskCache::load_page(int pool, const Digest& digest,
     if (!reader || reader->path() != place->file)
       reader.emplace(place->file, SessionKind::prefix).read_index();
     if (reader->checksum() != place->checksum)
-      throw Error(fmt::format("{}: the file has been changed", place->file.string()));
+      throw DamagedFile(fmt::format("{}: the file has been changed", place->file.string()));
     rows = reader->read_block(place->block);
-  } catch (const Error& error) {
-    // If it is gone already, another process has only made room.
-    if (folder_.remove(place->file)) notify(error, "its part of the prompt will be computed again");
+  } catch (const DamagedFile& damage) {
+    folder_.discard(place->file, damage);
     return Outcome::file_lost;
+  } catch (const Error&) {
+    // A good file stays, even if this process is out of descriptors.
+    if (std::error_code ignored; exists(place->file, ignored)) throw;
+    return Outcome::file_lost;  // another process has made room
   }
 
   PageReference page(runner.prefix_cache(), pool, limits_);

@@ -81,20 +81,45 @@ TEST_CASE("prompts that part in the middle of a turn hit from the third on") {
 TEST_CASE("the disk cache serves no other model or type, and mends what is damaged") {
   CachingServer server;
   const Reply cold = server.ask('7', "why?");
+  const std::uintmax_t whole = server.bytes();
+  const std::string damage = GENERATE("a block", "the index", "cut short");
+  CAPTURE(damage);
   for (const auto& file : files_in(server.options.cache_dir)) {
     std::string bytes = contents_of(file);
-    bytes[bytes.size() / 2] ^= 1;
+    bytes[damage == "the index" ? 100 : bytes.size() / 2] ^= 1;
+    if (damage == "cut short") bytes.resize(bytes.size() / 2);
     overwrite(file, bytes);
   }
   CHECK(bits_of(server.ask('7', "why?")) == bits_of(cold));
   CHECK_THAT(server.notices, contains("damaged"));
   CHECK(server.cached('7') >= 256);
   CHECK(server.notices.empty());
+  CHECK(server.bytes() == whole);
 
   server.name = "tiny-e.Q8_0";
   CHECK(server.cached('7') == 0);
   server.load.cache_type = CacheType::q8_0;
   CHECK(server.cached('7') == 0);
+}
+
+TEST_CASE("the disk cache keeps a file that it cannot open for a while") {
+  CachingServer server;
+  const std::vector<Token> prompt = sample_tokens(140);
+  const auto load = [&] { return Model::load(model_path(server.name), server.load); };
+  const auto cached = [&](const Scheduler& scheduler, std::span<const Token> tokens) {
+    return scheduler.complete(tokens, {.max_tokens = 1}).wait().statistics.cached_tokens;
+  };
+  cached(Scheduler(load(), server.options), prompt);
+  const std::filesystem::path file = files_in(server.options.cache_dir).at(0);
+
+  // A folder under the file's name cannot be opened as a session, even by root.
+  const Scheduler scheduler(load(), server.options);
+  rename(file, server.folder / "aside");
+  create_directory(file);
+  cached(scheduler, sample_tokens(70, 1));
+  CHECK(remove(file));
+  rename(server.folder / "aside", file);
+  CHECK(cached(scheduler, prompt) == 128);
 }
 
 TEST_CASE("the disk cache keeps to its budget, and to its own files") {
