@@ -51,8 +51,8 @@ void PageTable::share(PageTable& original) noexcept {
   size_ = original.size_;
   digests_ = original.digests_;
   held_checkpoints_ = original.held_checkpoints_;
-  may_share_last_page_ = original.may_share_last_page_ = size_ % geometry_.page_tokens > 0;
   const std::scoped_lock lock(cache_.mutex);
+  may_share_last_page_ = original.may_share_last_page_ = size_ % geometry_.page_tokens > 0;
   original.release_from(geometry_.pages_for(size_));  // those that were reserved for a draft
   for (const int pool : {global_pool, sliding_pool}) {
     tables_[pool] = original.tables_[pool];

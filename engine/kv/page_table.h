@@ -74,7 +74,8 @@ class PageTable {
   /// false.
   bool reserve(int end, PageLimits limits);
 
-  /// Makes this table, which is empty, hold the same pages as `original`.
+  /// Makes this table, which is empty, hold the same pages as `original`. Any number of threads may
+  /// share one original at once.
   void share(PageTable& original) noexcept;
 
   /// Copy-on-write: if a last page that is partly filled is still shared after `share`, this takes

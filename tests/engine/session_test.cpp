@@ -1,7 +1,9 @@
 // Saving, resuming and copying chats and sequences, and a history as JSON.
 #include <algorithm>
+#include <future>
 #include <optional>
 
+#include "engine/kv/system.h"
 #include "tests/engine/multimodal/clips.h"
 #include "tests/engine/session_support.h"
 
@@ -352,6 +354,22 @@ TEST_CASE("a sequence that does not fit the context is refused, and a link stays
   CHECK(!shorter.logits().empty());
 }
 
+TEST_CASE("a writer that has lost its temporary file leaves the next one's alone") {
+  const TemporaryFolder folder;
+  overwrite(folder / "saved", "old");
+  std::optional<AtomicFile> first(folder / "saved");
+  REQUIRE(fs::remove(folder / ".saved.carat-partial"));
+  AtomicFile second(folder / "saved");
+  second.write(std::as_bytes(std::span("ne", 2)));
+  CHECK_THROWS_WITH(first->commit(), contains("was removed"));
+  CHECK(contents_of(folder / "saved") == "old");
+
+  first.reset();
+  second.write(std::as_bytes(std::span("w", 1)));
+  second.commit();
+  CHECK(contents_of(folder / "saved") == "new");
+}
+
 TEST_CASE("copies of a sequence take no pages, and each goes on as if it were alone") {
   const int size = GENERATE(128, 150);
   const Model model = Model::load(model_path("tiny-e.qat"), targets().front());
@@ -394,6 +412,18 @@ TEST_CASE("a copy of a chat answers as the original would, and leaves it alone")
   CHECK(original.history().size() == 2);
   CHECK(found.statistics.cached_tokens >= last_prompt);
   CHECK(bits_of(found) == bits_of(original.send("and?")));
+}
+
+TEST_CASE("threads copy one chat at once", "[threads]") {
+  LoadOptions options = targets().front();
+  options.batch = 8;  // so few rows have the same bits however they are combined
+  Chat original(Model::load(model_path("tiny-e.qat"), options), with_logprobs(2));
+  original.send("why?");
+  const auto ask_a_copy = [&] { return Chat(original).send("and?"); };
+  auto other = std::async(std::launch::async, ask_a_copy);
+  const Reply own = ask_a_copy();
+  CHECK(bits_of(other.get()) == bits_of(own));
+  CHECK(bits_of(original.send("and?")) == bits_of(own));
 }
 
 TEST_CASE("a chat drops its oldest turns to fit, but only along with an answer") {
