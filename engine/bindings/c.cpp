@@ -7,7 +7,6 @@
 #include <new>
 
 #include "carat/carat.h"
-#include "carat/history.h"
 #include "carat/hub.h"
 #include "carat/media.h"
 #include "engine/bindings/exclusive.h"
@@ -18,12 +17,19 @@ struct carat_model {
   carat_model_info info = {};
 };
 
+// A call works only on its lease, so it survives if its handle is freed meanwhile.
 struct carat_chat {
-  carat::bindings::Exclusive<carat::Chat> chat;
-  // The latest answer, and the view of it that C gets.
-  carat::Message answer = {};
-  std::vector<carat_tool_call> calls = {};
-  carat_reply reply = {};
+  struct State {
+    carat::Chat chat;
+    // The latest answer, and the view of it that C gets.
+    carat::Message answer = {};
+    std::vector<carat_tool_call> calls = {};
+    carat_reply reply = {};
+  };
+
+  explicit carat_chat(carat::Chat chat) : state(State{std::move(chat)}) {}
+
+  carat::bindings::Exclusive<State> state;
 };
 
 struct carat_sequence {
@@ -132,7 +138,7 @@ carat_status create(Handle** handle, const auto& make) {
 }
 
 carat_status with_chat(carat_chat* chat, const auto& work) {
-  return guarded([&] { work(*required(chat, "chat")->chat.lease()); });
+  return guarded([&] { work(required(chat, "chat")->state.lease()->chat); });
 }
 
 carat_status with_options(carat_chat* chat, const auto& work) {
@@ -182,7 +188,7 @@ Model load_by_name(const char* name, const carat_load_options& options) {
   return hub::load(name, load, {on_notice, on_progress});
 }
 
-const carat_reply* keep(carat_chat& chat, Reply reply) {
+const carat_reply* keep(carat_chat::State& chat, Reply reply) {
   static_assert(static_cast<int>(FinishReason::stopped) == CARAT_FINISH_STOPPED);
   const Message& answer = chat.answer = std::move(reply.message);
   chat.calls.clear();
@@ -207,15 +213,17 @@ const carat_reply* keep(carat_chat& chat, Reply reply) {
 carat_status answer(carat_chat* chat, carat_on_delta on_delta, void* user,
                     const carat_reply** reply, const auto& generate) {
   if (reply != nullptr) *reply = nullptr;
-  return with_chat(chat, [&](Chat& leased) {
+  return guarded([&] {
+    const auto state = required(chat, "chat")->state.lease();
     std::stop_source source;
     carat_delta delta = {};
     const auto deliver = [&](const std::string& text, const std::string& thought) {
+      if (on_delta == nullptr || source.stop_requested()) return;
       delta.text = text.c_str();
       delta.text_size = text.size();
       delta.thought = thought.c_str();
       delta.thought_size = thought.size();
-      if (on_delta != nullptr && !on_delta(user, &delta)) source.request_stop();
+      if (!on_delta(user, &delta)) source.request_stop();
     };
     const auto on_text = [&](const Delta& piece) {
       deliver(std::string(piece.text), std::string(piece.thought));
@@ -226,7 +234,7 @@ carat_status answer(carat_chat* chat, carat_on_delta on_delta, void* user,
       deliver("", "");
     };
     const carat_reply* kept =
-        keep(*chat, generate(leased, on_text, Control{source.get_token(), on_progress}));
+        keep(*state, generate(state->chat, on_text, Control{source.get_token(), on_progress}));
     if (reply != nullptr) *reply = kept;
   });
 }
@@ -280,15 +288,11 @@ carat_status carat_detokenize(const carat_model* model, const carat_token* token
 }
 
 carat_status carat_chat_create(const carat_model* model, carat_chat** chat) {
-  return create(chat, [&] {
-    return new carat_chat{bindings::Exclusive(Chat(required(model, "model")->model))};
-  });
+  return create(chat, [&] { return new carat_chat(Chat(required(model, "model")->model)); });
 }
 
 carat_status carat_chat_copy(carat_chat* chat, carat_chat** copy) {
-  return create(copy, [&] {
-    return new carat_chat{bindings::Exclusive(*required(chat, "chat")->chat.lease())};
-  });
+  return create(copy, [&] { return new carat_chat(required(chat, "chat")->state.lease()->chat); });
 }
 
 void carat_chat_free(carat_chat* chat) { delete chat; }

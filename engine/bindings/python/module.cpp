@@ -10,7 +10,6 @@
 #include <array>
 
 #include "carat/carat.h"
-#include "carat/history.h"
 #include "carat/hub.h"
 #include "carat/media.h"
 #include "engine/bindings/exclusive.h"

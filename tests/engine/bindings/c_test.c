@@ -53,6 +53,28 @@ static bool stop_at_first_text(void* chat, const carat_delta* delta) {
   return delta->text_size == 0;
 }
 
+static bool count_and_stop(void* calls, const carat_delta* delta) {
+  CHECK(delta->prefill_done > 0);
+  ++*(int*)calls;
+  return false;
+}
+
+static bool free_chat(void* chat, const carat_delta* delta) {
+  carat_chat_free(*(carat_chat**)chat);
+  *(carat_chat**)chat = NULL;
+  return delta != NULL;
+}
+
+static void test_callbacks(const carat_model* model) {
+  // The step that ends the prefill also samples a token.
+  carat_chat* chat = greedy_chat(model);
+  int calls = 0;
+  OK(carat_chat_send(chat, "Hello", count_and_stop, &calls, NULL));
+  CHECK(calls == 1);
+  OK(carat_chat_send(chat, "What is 23 + 45?", free_chat, &chat, NULL));
+  CHECK(chat == NULL);
+}
+
 static void test_answers(const carat_model* model) {
   carat_chat* chat = greedy_chat(model);
   const carat_reply* reply = NULL;
@@ -280,6 +302,7 @@ int main(int argc, char** argv) {
   carat_model* model = NULL;
   OK(carat_model_load("demo", &options, &model));
   test_answers(model);
+  test_callbacks(model);
   test_tools(model);
   test_sessions(model, argv[4]);
   test_tokens_and_logits(model);

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from mock_hub import MockHub
-from support import CARAT, IMAGES, ROOT, TIMEOUT, ProgramTest, mmproj, twin
+from support import CARAT, CLIPS, IMAGES, ROOT, TIMEOUT, ProgramTest, mmproj, twin
 
 DEMO = ROOT / "examples/demo/carat-demo.gguf"
 C_TEST = Path(CARAT).with_name("test_c")
@@ -104,7 +104,7 @@ class ExamplesTest(ProgramTest):
     @unittest.skipUnless(C_TEST.exists(), "CARAT_C is off")
     def test_the_c_api(self):
         self.assertEqual(self.example("chat_c", "demo", "What is 23 + 45?")[0], "23 + 45 = 68.\n")
-        self.execute(C_TEST, twin(), mmproj(), IMAGES / "alpha.png", "session")
+        self.execute(C_TEST, twin(), mmproj(), IMAGES / "alpha.png", "session", CLIPS / "tone.mp3")
         self.start_hub()
         out = self.execute(C_TEST, "owner/name")[0]
         self.assertRegex(out, "^downloading m-Q4_0.gguf.*\nstopping\ndownloading m-Q4_0.gguf")

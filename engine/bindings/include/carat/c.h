@@ -98,6 +98,7 @@ typedef struct carat_chat carat_chat;
 CARAT_C carat_status carat_chat_create(const carat_model* model, carat_chat** chat);
 /// The copy shares the KV pages, and the two go on independently.
 CARAT_C carat_status carat_chat_copy(carat_chat* chat, carat_chat** copy);
+/// If the chat's own callback frees it, the answer goes on but leaves no reply to read.
 CARAT_C void carat_chat_free(carat_chat* chat);
 
 typedef enum carat_tool_use {
@@ -167,7 +168,8 @@ typedef struct carat_delta {
   int prefill_total;
 } carat_delta;
 
-/// Returns false to stop the answer, which is no error. `delta` is valid during the call.
+/// Returns false to stop the answer, which is no error, and is then not called again. `delta` is
+/// valid during the call.
 typedef bool (*carat_on_delta)(void* user, const carat_delta* delta);
 
 typedef struct carat_tool_call {
@@ -233,5 +235,7 @@ CARAT_C carat_status carat_sequence_get_logits(carat_sequence* sequence, const f
 
 /// Keeps the first `count` tokens.
 CARAT_C carat_status carat_sequence_rewind(carat_sequence* sequence, int count);
+
+#undef CARAT_C
 
 #endif  // CARAT_C_H
