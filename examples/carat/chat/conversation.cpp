@@ -149,6 +149,7 @@ class Conversation {
   void load(std::string_view file) {
     if (file.empty()) throw Error("/load needs the name of a session file");
     load_session(chat_, typed_path(file), options_.prepare_vision, StopOnInterrupt().token());
+    saved_to_ = typed_path(file);
     describe_session();
     if (options_.session)
       say(fmt::format("The next answer saves it to {}.", options_.session->string()));
@@ -325,7 +326,7 @@ class Conversation {
   Chat& chat_;
   ConversationOptions options_;                    ///< whose images are those for the next message
   std::string documents_;                          ///< the text that the next message begins with
-  std::optional<std::filesystem::path> saved_to_;  ///< by the last /save
+  std::optional<std::filesystem::path> saved_to_;  ///< by the last /save or /load
   bool is_over_ = false;
   InterruptHandler survive_interrupts_{is_terminal(stdin) ? SIG_IGN : SIG_DFL};
   LineEditor editor_{complete};

@@ -201,6 +201,11 @@ class SessionTest(ConversationTest):
         self.assertIn("of 1 turn", terminal.enter(f"/load my{TAB}"))
         self.assertRegex(terminal.enter(QUESTION), "(?s)Your name is Marisol.*cached")
 
+    def test_save_alone_follows_a_load(self):
+        self.carat(*DEMO, "-p", SUM, "--session", "other")
+        self.carat(*DEMO, "-cnv", stdin=f"{NAME}\n/save first\n/load other\n/save\n".encode())
+        self.assertIn(NAME.encode(), (self.folder / "first").read_bytes())
+
     def test_another_file_is_replaced_only_when_asked(self):
         notes = self.write("notes", b"my notes")
         terminal = self.open(*chat())
