@@ -167,10 +167,10 @@ std::optional<std::uint64_t> asked_pause(const HttpResponse& response) {
     const std::size_t at = limit.find(";" + name + "=");
     if (at == std::string::npos) return std::nullopt;
     const std::string_view value = std::string_view(limit).substr(at + name.size() + 2);
-    return to_count(value.substr(0, value.find_first_of(";,")));
+    return to_number<std::uint64_t>(value.substr(0, value.find_first_of(";,")));
   };
   if (response.status == 429 && parameter("r") == 0U && parameter("t")) return parameter("t");
-  return to_count(response.header("retry-after"));
+  return to_number<std::uint64_t>(response.header("retry-after"));
 }
 
 void require_success(const HttpResponse& response, const std::string& origin) {

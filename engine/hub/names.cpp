@@ -91,8 +91,8 @@ std::optional<Shard> parse_shard(const std::string& file) {
   constexpr std::size_t suffix = std::string_view("-00002-of-00003.gguf").size();
   if (file.size() < suffix) return std::nullopt;
   const std::size_t at = file.size() - suffix;
-  const std::uint64_t number = to_count(file.substr(at + 1, 5)).value_or(0);
-  Shard shard{file.substr(0, at), to_count(file.substr(at + 10, 5)).value_or(0)};
+  const std::uint64_t number = to_number<std::uint64_t>(file.substr(at + 1, 5)).value_or(0);
+  Shard shard{file.substr(0, at), to_number<std::uint64_t>(file.substr(at + 10, 5)).value_or(0)};
   if (number == 0 || number > shard.count || shard.name(number) != file) return std::nullopt;
   return shard;
 }

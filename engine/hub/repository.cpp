@@ -98,9 +98,10 @@ RemoteFile describe(Http& http, const std::string& repository, const std::string
     throw Error(fmt::format("{}: expected a hash, found \"{}\"", name, hash.substr(0, 80)));
 
   // The Content-Length of a redirect is that of its own body, not the file's.
-  auto size = to_count(response.header("x-linked-size"));
-  if (!size && response.status / 100 == 2) size = to_count(response.header("content-length"));
-  if (!size) size = to_count(probe_size(http, address));
+  auto size = to_number<std::uint64_t>(response.header("x-linked-size"));
+  if (!size && response.status / 100 == 2)
+    size = to_number<std::uint64_t>(response.header("content-length"));
+  if (!size) size = to_number<std::uint64_t>(probe_size(http, address));
   if (!size || *size == 0) throw Error(fmt::format("{}: the hub gives no size for it", name));
   return {name, address, hash, *size};
 }

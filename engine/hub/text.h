@@ -5,14 +5,21 @@
 
 #include <charconv>
 #include <cstdint>
+#include <locale>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace carat::hub {
 
 inline bool is_alphanumeric(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+inline bool is_one_of(char c, std::string_view set) {
+  return set.find(c) != std::string_view::npos;
 }
 
 inline std::string lower_case(std::string_view text) {
@@ -29,12 +36,19 @@ inline std::string_view trim(std::string_view text, std::string_view unwanted = 
   return text.substr(first, text.find_last_not_of(unwanted) - first + 1);
 }
 
-/// Parses an unsigned decimal number that makes up the whole of `text`.
-inline std::optional<std::uint64_t> to_count(std::string_view text) {
-  std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+/// Parses a decimal number that makes up the whole of `text`.
+template <typename T>
+std::optional<T> to_number(std::string_view text) {
+  T value{};
+  if constexpr (std::is_floating_point_v<T>) {  // libc++ has no from_chars for these
+    std::istringstream stream{std::string(text)};
+    stream.imbue(std::locale::classic());
+    if (!(stream >> std::noskipws >> value) || !stream.eof()) return std::nullopt;
+  } else {
+    const char* end = text.data() + text.size();
+    const auto result = std::from_chars(text.data(), end, value);
+    if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  }
   return value;
 }
 

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <iomanip>
 #include <sstream>
+#include <utility>
 
+#include "examples/carat/cli/median.h"
 #include "examples/carat/cli/terminal.h"
 
 namespace carat::cli {
@@ -35,12 +37,9 @@ std::string csv_text(const Report& rows) {
 }
 
 Report summarise(std::vector<double> samples) {
-  const Report in_order = samples;
-  std::ranges::sort(samples);
-  const double median = (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
-  return {{"median", median},
-          {"spread", (samples.back() - samples.front()) / median},
-          {"samples", in_order}};
+  const double middle = median(samples);
+  const auto [least, most] = std::ranges::minmax(samples);
+  return {{"median", middle}, {"spread", (most - least) / middle}, {"samples", std::move(samples)}};
 }
 
 std::string summary_cell(const Report& summary) {

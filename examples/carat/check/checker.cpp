@@ -12,6 +12,7 @@
 #include "carat/sequence.h"
 #include "examples/carat/check/metrics.h"
 #include "examples/carat/check/reference.h"
+#include "examples/carat/cli/median.h"
 
 namespace carat::check {
 namespace {
@@ -66,11 +67,6 @@ std::optional<int> index_of(const std::vector<int>& sorted, int value) {
   const auto found = std::ranges::lower_bound(sorted, value);
   if (found == sorted.end() || *found != value) return {};
   return found - sorted.begin();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 /// Returns the root mean square of each column, which is never quite 0.
@@ -141,7 +137,7 @@ struct LogitTally {
     outcome.positions = static_cast<int>(errors.size());
     outcome.kl = kl / outcome.positions;
     outcome.top1 = same_tops / outcome.positions;
-    outcome.logit_error = median(errors);
+    outcome.logit_error = cli::median(errors);
   }
 
   double kl = 0;

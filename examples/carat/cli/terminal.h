@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/hub/text.h"
+#include "examples/carat/cli/strings.h"
 
 namespace carat::cli {
 
@@ -45,8 +45,6 @@ void write(std::FILE* stream, std::string_view bytes, std::string_view name = "t
 
 /// Writes one line to stderr, prefixed with the program's name.
 void notify(std::string_view message);
-
-using hub::format_size;
 
 /// A progress bar with the rate and the time left, drawn on stderr if that is a terminal. It does
 /// not appear for quick work, and it is erased at the end.

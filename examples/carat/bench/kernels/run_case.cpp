@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "examples/carat/bench/kernels/results.h"
+#include "examples/carat/cli/median.h"
 #include "examples/carat/synth/noise.h"
 
 namespace carat::cli::kernel_bench {
@@ -293,9 +294,7 @@ class CaseRunner {
 
   template <class Timed>
   double median_seconds(Timed& timed) const {
-    const std::vector<double> samples =
-        sorted_samples(settings_.seconds, [&] { return timed.time(); });
-    return samples[samples.size() / 2];
+    return median(sorted_samples(settings_.seconds, [&] { return timed.time(); }));
   }
 
   /// Records which ceiling bounds the case and, if the check passed, times the kernel.
