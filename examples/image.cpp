@@ -1,5 +1,5 @@
-// Asks about an image. The library takes RGB pixels, so any decoder will do. This reads a binary
-// PPM file, as `magick photo.jpg -strip -depth 8 photo.ppm` writes it.
+// Asks about an image with carat::engine alone, which takes RGB pixels from any decoder. This reads
+// a binary PPM file. For JPEG, PNG and others, document_qa.cpp uses carat::media.
 #include <carat/carat.h>
 
 #include <fstream>

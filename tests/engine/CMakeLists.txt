@@ -13,6 +13,8 @@ add_executable(time_resume time_resume.cpp)
 carat_compile_settings(time_resume)
 target_compile_options(time_resume PRIVATE -O0)
 target_link_libraries(time_resume PRIVATE carat::engine)
+add_test(NAME time_resume
+  COMMAND time_resume ${PROJECT_SOURCE_DIR}/examples/demo/carat-demo.gguf 200 1)
 
 carat_test_cases(engine
   SOURCES
@@ -30,8 +32,8 @@ carat_test_cases(engine
     session_test.cpp
   LIBRARIES carat_test_models)
 carat_test(engine
-  SOURCES cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp runtime/step_loop_test.cpp
-    runtime/process_test.cpp
+  SOURCES compatibility_test.cpp cpu_targets.cpp kv/pages_test.cpp runtime/runtime_test.cpp
+    runtime/process_test.cpp runtime/step_loop_test.cpp
   LIBRARIES carat_engine_tests carat::cuda carat::kernels)
 carat_test(engine_allocations
   SOURCES cpu_targets.cpp runtime/allocation_test.cpp

@@ -2,10 +2,11 @@
 #include <carat/carat.h>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "tests/support/temporary_folder.h"
 
@@ -17,9 +18,14 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-bool have_same_bits(const carat::Reply& a, const carat::Reply& b) {
-  const auto best = [](const carat::Logprobs& position) { return position.best.front().logprob; };
-  return !a.logprobs.empty() && std::ranges::equal(a.logprobs, b.logprobs, {}, best, best);
+/// Returns the 20 best tokens of each position of an answer, with their log probabilities.
+std::vector<std::pair<carat::Token, float>> best_of(const carat::Reply& reply) {
+  std::vector<std::pair<carat::Token, float>> all;
+  for (const carat::Logprobs& position : reply.logprobs) {
+    for (const carat::Logprob& best : position.best) all.emplace_back(best.token, best.logprob);
+  }
+  if (all.empty()) throw carat::Error("the answer has no text, so there are no bits to compare");
+  return all;
 }
 
 int time_resume(const char* path, int tokens, int threads) {
@@ -30,7 +36,7 @@ int time_resume(const char* path, int tokens, int threads) {
         .threads = threads,
         .on_notice = [](std::string_view notice) { fmt::print("notice: {}\n", notice); }};
     return carat::Chat(carat::Model::load(path, options),
-                       {.sampling = {.temperature = 0}, .max_tokens = 16, .logprobs = 1});
+                       {.sampling = {.temperature = 0}, .max_tokens = 16, .logprobs = 20});
   };
   constexpr std::string_view question = "What was the first number?";
   const carat::test::TemporaryFolder folder;
@@ -67,9 +73,9 @@ int time_resume(const char* path, int tokens, int threads) {
   const double recomputed =
       time("recomputed", [&](carat::Chat& chat) { chat.history() = history; });
   const double resumed = time("resumed", [&](carat::Chat& chat) { chat.load(folder / "saved"); });
-  const bool is_exact = have_same_bits(reply, uninterrupted);
-  fmt::print("{:.1f} times sooner, with {} bits\n", recomputed / resumed,
-             is_exact ? "the same" : "OTHER");
+  const bool is_exact = best_of(reply) == best_of(uninterrupted);
+  fmt::print("{:.1f} times sooner, with {} bits at {} positions\n", recomputed / resumed,
+             is_exact ? "the same" : "OTHER", reply.logprobs.size());
   return is_exact ? 0 : 1;
 }
 
