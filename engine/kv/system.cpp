@@ -76,9 +76,13 @@ AtomicFile::AtomicFile(std::filesystem::path target) : target_(std::move(target)
   // The rename would replace a link or a device node, and fail on a directory after all the work.
   if (struct stat status{}; stat(target_.c_str(), &status) == 0) {
     check_regular(target_, status);
-    std::error_code error;
-    if (is_symlink(target_, error)) target_ = canonical(target_, error);
+  } else if (errno == ELOOP) {
+    fail_to("create", target_);
+  }
+  for (std::error_code error; is_symlink(target_, error);) {
+    const std::filesystem::path destination = read_symlink(target_, error);
     if (error) fail_to("follow a link", target_, error.value());
+    target_ = target_.parent_path() / destination;
   }
   constexpr std::size_t max_stem = 200;  // file systems allow names of 255 bytes
   temporary_ = target_.parent_path() /

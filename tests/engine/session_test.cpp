@@ -340,8 +340,10 @@ TEST_CASE("a sequence that does not fit the context is refused, and a link stays
   LoadOptions options = targets().front();
   const TemporaryFolder folder;
   Sequence original(Model::load(model_path("tiny-e.qat"), options));
-  original.save(folder / "saved");
-  create_symlink(folder / "saved", folder / "link");
+  fs::create_symlink("saved", folder / "link");
+  original.save(folder / "link");
+  fs::create_symlink("loop", folder / "loop");
+  CHECK_THROWS_WITH(original.save(folder / "loop"), contains("cannot create"));
   original.feed(sample_tokens(70));
   original.save(folder / "link");
   CHECK(is_symlink(folder / "link"));
