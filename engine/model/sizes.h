@@ -4,7 +4,10 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
+
+#include "carat/error.h"
 
 namespace carat {
 
@@ -82,5 +85,14 @@ inline constexpr std::array<ModelSize, 5> published_sizes = {{
     {"31b", "31B",     60, 5376, 21504, 32,  16,  4,   6,   1024,    0,     0, false, {},            large_vision},
 }};
 // clang-format on
+
+/// Throws if the published size of this width has no audio encoder. Call it before looking for an
+/// mmproj, so that none is downloaded in vain.
+inline void check_takes_audio(int width) {
+  for (const ModelSize& size : published_sizes) {
+    if (size.width != width || size.audio.width > 0) continue;
+    throw Error("Gemma 4 " + std::string(size.name) + " takes no audio; only E2B, E4B and 12B do");
+  }
+}
 
 }  // namespace carat

@@ -49,10 +49,7 @@ void EncoderCache::open(Modality modality) {
 
 void EncoderCache::find_tower(Modality modality) {
   const bool is_audio = modality == Modality::audio;
-  // This comes first, so that no mmproj is downloaded in vain.
-  const auto size = std::ranges::find(published_sizes, width_, &ModelSize::width);
-  if (is_audio && size != published_sizes.end() && size->audio.width == 0)
-    throw Error(fmt::format("Gemma 4 {} takes no audio; only E2B, E4B and 12B do", size->name));
+  if (is_audio) check_takes_audio(width_);
   if (!mmproj_ && !options_.find_mmproj) {
     throw Error(fmt::format("{} the model's mmproj file, and it was loaded without one",
                             is_audio ? "audio needs" : "images need"));

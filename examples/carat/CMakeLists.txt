@@ -41,10 +41,11 @@ add_executable(carat
   server/anthropic_response.cpp
   server/block_writer.cpp
   server/common_fields.cpp
+  server/form.cpp
   server/http.cpp
-  server/images.cpp
   server/inference.cpp
   server/json.cpp
+  server/media.cpp
   server/monitoring.cpp
   server/openai_request.cpp
   server/openai_response.cpp
@@ -52,6 +53,8 @@ add_executable(carat
   server/responses_response.cpp
   server/routes.cpp
   server/serve.cpp
+  server/transcription_request.cpp
+  server/transcription_response.cpp
   synth/synth.cpp)
 carat_compile_settings(carat)
 add_subdirectory(bench/kernels)

@@ -36,7 +36,7 @@ LAYERS = (
     "tests",
 )
 # What the program may include besides the installed headers: the two optional libraries, and the
-# table of published sizes, which is only constants and gives synthetic models their shapes.
+# table of published sizes, which is only a header and gives synthetic models their shapes.
 OPEN_TO_THE_PROGRAM = ("examples/", "engine/hub/", "engine/media/", "engine/model/sizes.h")
 
 

@@ -49,6 +49,7 @@ carat_test(check SOURCES ../engine/cpu_targets.cpp LIBRARIES carat_check_tests c
 # These run the program as its users do.
 set(names
   anthropic
+  audio
   bench
   cache_dir
   chat
@@ -71,6 +72,7 @@ set(names
   run
   schemas
   serve
+  serve_audio
   serve_images
   soak
   stores)

@@ -84,9 +84,9 @@ target_link_libraries(fuzz_requests PRIVATE carat_hub carat_media nlohmann_json:
 target_compile_definitions(fuzz_requests PRIVATE CARAT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(CARAT_FUZZ)
   # The server without its sockets and routes, and what that uses of the rest of the program.
-  set(protocols ".*_request|.*_response|block_writer|common_fields|json")
+  set(protocols ".*_request|.*_response|block_writer|common_fields|form|json")
   carat_sanitized_copy(carat
-    "^(server/(${protocols}|images|inference|monitoring)|cli/(files|models|terminal|watch))\\.cpp"
+    "^(server/(${protocols}|inference|media|monitoring)|cli/(files|models|terminal|watch))\\.cpp"
     carat_program_sanitized)
   target_link_libraries(fuzz_requests PRIVATE carat_program_sanitized)
 endif()

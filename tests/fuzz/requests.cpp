@@ -137,8 +137,11 @@ void fuzz_reply(std::string_view input) {
 }
 
 /// The demonstration model, in a server that reads an image's base64 and then has no encoder.
+/// It does decode audio, since a transcription has no response without any.
 serve::ServedModel& served_model() {
-  const auto refuse_images = [](const std::stop_token&) { throw Error("there is no mmproj"); };
+  const auto refuse_images = [](cli::MediaKind kind, const std::stop_token&) {
+    if (kind == cli::MediaKind::image) throw Error("there is no mmproj");
+  };
   static const Model model = Model::load(CARAT_SOURCE_DIR "/examples/demo/carat-demo.gguf",
                                          {.device = Device::cpu, .context = 64, .threads = 1});
   static serve::ServedModel served = {
@@ -169,6 +172,12 @@ void check_writer(serve::ResponseWriter& writer, bool is_streamed) {
   }
 }
 
+void check_refusal(const Error& error) {
+  require(serve::status_of(error) / 100 == 4, "a bad request is the client's fault");
+  require(is_json(serve::openai::error_body(error)) && is_json(serve::anthropic::error_body(error)),
+          "an error is JSON");
+}
+
 /// A byte that chooses the protocol, and then the body of a request.
 void fuzz_body(std::string_view input) {
   using namespace serve;
@@ -184,14 +193,30 @@ void fuzz_body(std::string_view input) {
     if (request.is_chat()) apply_template(source.served, request);
     check_writer(*make_writer(source, request), request.is_streamed);
   } catch (const Error& error) {
-    require(status_of(error) / 100 == 4, "a bad request is the client's fault");
-    require(is_json(openai::error_body(error)) && is_json(anthropic::error_body(error)),
-            "an error is JSON");
+    check_refusal(error);
+  }
+}
+
+/// A line with the Content-Type, and then the form of a transcription.
+void fuzz_form(std::string_view input) {
+  using namespace serve;
+  const std::size_t line_end = std::min(input.find('\n'), input.size());
+  HttpExchange exchange;
+  exchange.headers["content-type"] = input.substr(0, line_end);
+  exchange.body = input.substr(std::min(line_end + 1, input.size()));
+  try {
+    const RequestSource source = transcriptions::take_form(served_model(), exchange);
+    const InferenceRequest request = transcriptions::read_request(source);
+    require(!request.pieces.empty(), "a recording has pieces");
+    const auto writer = transcriptions::make_writer(source, request);
+    if (writer->body_type() == "application/json") check_writer(*writer, request.is_streamed);
+  } catch (const Error& error) {
+    check_refusal(error);
   }
 }
 
 // A new part goes last, so that the inputs of a corpus keep their meaning.
-constexpr void (*parts[])(std::string_view) = {fuzz_schema, fuzz_reply, fuzz_body};
+constexpr void (*parts[])(std::string_view) = {fuzz_schema, fuzz_reply, fuzz_body, fuzz_form};
 
 }  // namespace
 }  // namespace carat::fuzz

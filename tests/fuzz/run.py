@@ -8,6 +8,7 @@ Needs gguf. The inputs that reached new code stay in the folder for the next run
 """
 
 import argparse
+import base64
 import json
 import struct
 import subprocess
@@ -112,8 +113,20 @@ def request_bodies() -> list[dict[str, object]]:
     return [chat, completion, responses, messages]
 
 
+def short_wav() -> bytes:
+    layout = struct.pack("<IHHIIHH", 16, 1, 1, 8000, 16000, 2, 16)
+    return b"RIFF\x2c\0\0\0WAVEfmt " + layout + b"data\x08\0\0\0" + bytes(range(8))
+
+
+def transcription_form(fields: dict[str, str]) -> bytes:
+    parts = [f'"{name}"\r\n\r\n{value}'.encode() for name, value in fields.items()]
+    parts.append(b'file; filename="a.wav"\r\nContent-Type: audio/wav\r\n\r\n' + short_wav())
+    body = b"".join(b"--b\r\nContent-Disposition: form-data; name=%s\r\n" % part for part in parts)
+    return b"multipart/form-data; boundary=b\n" + body + b"--b--\r\n"
+
+
 def request_seeds() -> list[bytes]:
-    """Each begins with the byte that chooses its part of the target, and a byte of flags."""
+    """Each begins with the byte that chooses its part of the target, which explains the rest."""
     text = {"type": "string", "pattern": r"^(?!a)[^\sé-ü]{2,5}(x|\d+)?$", "maxLength": 9}
     schemas = [
         {
@@ -134,6 +147,12 @@ def request_seeds() -> list[bytes]:
     ]
     url = {"type": "image_url", "image_url": {"url": "data:image/png;base64,QQ==", "detail": "low"}}
     images = {"messages": [{"role": "user", "content": [url]}]}
+    clip = {"type": "input_audio", "input_audio": {"data": base64.b64encode(short_wav()).decode()}}
+    audio = dict.fromkeys(("messages", "input"), [{"role": "user", "content": [clip]}])
+    forms = [
+        {"stream": "true", "temperature": "0.5", "prompt": "a", "language": "de"},
+        {"response_format": "verbose_json", "timestamp_granularities[]": "segment"},
+    ]
     answers = [b"\3thought\nHm\4Hi\1call:f{a:\0x\0,b:[1]}\2", b"thought\n\4a\ncall:fg{}\2"]
     return [
         *(bytes([0, flags]) + json.dumps(each).encode() for each in schemas for flags in range(4)),
@@ -141,8 +160,9 @@ def request_seeds() -> list[bytes]:
         *(
             bytes([2, protocol]) + json.dumps(body | extra).encode()
             for protocol, body in enumerate(request_bodies())
-            for extra in ({}, {"stream": True}, images)
+            for extra in ({}, {"stream": True}, images, audio)
         ),
+        *(b"\3" + transcription_form(fields) for fields in forms),
     ]
 
 

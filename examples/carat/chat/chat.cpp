@@ -24,6 +24,7 @@ struct ChatCommand {
   std::optional<std::filesystem::path> file;  ///< follows `prompt`; "-" is standard input
   std::optional<std::string> schema;          ///< JSON, or the name of a file that holds it
   std::vector<std::string> images;            ///< files, for the first message
+  std::vector<std::string> clips;             ///< likewise
   int image_budget = Image::default_budget;
   std::optional<std::string> system;  ///< takes the place of a session's own
   std::optional<std::filesystem::path> system_file;
@@ -40,7 +41,8 @@ std::optional<std::string> first_message(const ChatCommand& command) {
   if (command.file || !command.prompt) {
     message += (message.empty() ? "" : "\n\n") + read_text(command.file.value_or("-"));
   }
-  if (trim(message).empty() && command.images.empty()) throw Error("the prompt is empty");
+  if (trim(message).empty() && command.images.empty() && command.clips.empty())
+    throw Error("the prompt is empty");
   return message;
 }
 
@@ -54,13 +56,19 @@ ChatOptions options_of(const ChatCommand& command) {
   return options;
 }
 
-/// Images go before the text, where the model was trained to find them.
 std::vector<Attachment> images_of(const ChatCommand& command) {
   std::vector<Attachment> images;
   images.reserve(command.images.size());
   for (const std::string& file : command.images)
     images.push_back({read_image(file, command.image_budget)});
   return images;
+}
+
+std::vector<Audio> clips_of(const ChatCommand& command) {
+  std::vector<Audio> clips;
+  clips.reserve(command.clips.size());
+  for (const std::string& file : command.clips) clips.push_back(read_audio(file));
+  return clips;
 }
 
 /// Returns whether the file holds a session yet. An empty one, as `mktemp` makes, does not.
@@ -102,6 +110,9 @@ void add_flags(CLI::App& app, ChatCommand& chat) {
       ->type_name("FILE")
       ->allow_extra_args(false);
   add_image_budget_flag(app, chat.image_budget);
+  app.add_option("--audio", chat.clips, "Add this recording to the first message; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   add_text(app, "--system-prompt", "TEXT", chat.system, "Also -sys. The system prompt");
   add_text(app, "--system-prompt-file", "FILE", chat.system_file,
            "Also -sysf. A file that holds it")
@@ -122,26 +133,29 @@ void run(const ChatCommand& command) {
   const bool resumes = command.session && has_saved_session(*command.session);
   const ChatOptions options = options_of(command);
   const std::vector<Attachment> images = images_of(command);
+  const std::vector<Audio> clips = clips_of(command);
   const hub::ModelFile file = locate_or_fall_back(command.model);
+  if (!clips.empty()) check_takes_audio(file);
   Companions companions = command.companions;
   // An mmproj that is known at the load gets its share of the memory plan.
-  if (!images.empty()) companions.mmproj = find_mmproj(file, companions);
+  if (!images.empty() || !clips.empty()) companions.mmproj = find_mmproj(file, companions);
   const Model model = load_model(file, companions, command.load);
   Chat chat(model, options);
-  const PrepareVision prepare = prepare_vision(file, companions);
+  const PrepareMmproj prepare = prepare_mmproj(file, companions);
   if (resumes) load_session(chat, *command.session, prepare);
   if (command.system || command.system_file) chat.options().system = options.system;
   if (converses) {
     return converse(model, chat,
                     {.first_message = message,
                      .images = images,
+                     .clips = clips,
                      .session = command.session,
                      .is_single_turn = command.is_single_turn,
                      .image_budget = command.image_budget,
-                     .prepare_vision = prepare});
+                     .prepare_mmproj = prepare});
   }
 
-  const Finish finish = print_answer(chat, Message{.text = *message, .images = images});
+  const Finish finish = print_answer(chat, compose_message(*message, images, clips));
   if (command.session) chat.save(*command.session);
   if (finish == Finish::length && options.schema)
     throw Error("the JSON is not whole: it was cut at the limit of -n");
@@ -153,18 +167,29 @@ void run(const ChatCommand& command) {
 
 }  // namespace
 
-void load_session(Chat& chat, const std::filesystem::path& path, const PrepareVision& prepare,
+Message compose_message(std::string text, std::vector<Attachment> images,
+                        const std::vector<Audio>& clips) {
+  Message message = {.text = std::move(text), .images = std::move(images)};
+  for (const Audio& clip : clips) message.audio.push_back({clip, message.text.size()});
+  return message;
+}
+
+void load_session(Chat& chat, const std::filesystem::path& path, const PrepareMmproj& prepare,
                   const std::stop_token& stop) {
   std::vector<Message> history = chat.history();
   std::string system = chat.options().system;
   chat.load(path);
   const auto has_images = [](const Message& message) { return !message.images.empty(); };
+  const auto has_audio = [](const Message& message) { return !message.audio.empty(); };
+  const bool needs_audio = std::ranges::any_of(chat.history(), has_audio);
   try {
-    if (std::ranges::any_of(chat.history(), has_images)) prepare(stop);
+    if (needs_audio || std::ranges::any_of(chat.history(), has_images))
+      prepare(needs_audio ? MediaKind::audio : MediaKind::image, stop);
   } catch (const Error& error) {
     chat.history() = std::move(history);
     chat.options().system = std::move(system);
-    throw Error(fmt::format("{} has images: {}", path.string(), error.what()));
+    throw Error(fmt::format("{} has {}: {}", path.string(), needs_audio ? "audio" : "images",
+                            error.what()));
   }
 }
 

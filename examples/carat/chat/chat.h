@@ -17,18 +17,24 @@ namespace carat::cli {
 Finish print_answer(Chat& chat, const std::optional<Message>& message,
                     const std::stop_token& stop = {});
 
-/// Loads a session file, and gets the vision encoder if the session has images. If it throws, the
+/// Puts the images before the text and the clips after it, where the model was trained to find
+/// them.
+Message compose_message(std::string text, std::vector<Attachment> images,
+                        const std::vector<Audio>& clips);
+
+/// Loads a session file, and gets the mmproj if the session has images or audio. If it throws, the
 /// chat is as it was.
-void load_session(Chat& chat, const std::filesystem::path& path, const PrepareVision& prepare,
+void load_session(Chat& chat, const std::filesystem::path& path, const PrepareMmproj& prepare,
                   const std::stop_token& stop = {});
 
 struct ConversationOptions {
   std::optional<std::string> first_message;      ///< is answered before anything is typed
   std::vector<Attachment> images;                ///< go with the first message
+  std::vector<Audio> clips;                      ///< likewise
   std::optional<std::filesystem::path> session;  ///< is written after each answer
   bool is_single_turn = false;                   ///< ends the conversation after its first answer
   int image_budget = Image::default_budget;
-  PrepareVision prepare_vision;
+  PrepareMmproj prepare_mmproj;
 };
 
 /// Talks with the person at the terminal until they leave.

@@ -46,11 +46,11 @@ class Conversation {
     while (!is_over_) {
       say("");
       std::optional<std::string> line;
-      do {
+      do {  // A spoken question needs no text.
         line = editor_.read("> ");
-      } while (line && trim(*line).empty());
+      } while (line && trim(*line).empty() && options_.clips.empty());
       if (!line) return;
-      editor_.remember(*line);
+      if (!trim(*line).empty()) editor_.remember(*line);
       try {
         is_command(*line) ? run_command(*line) : send_typed(*line);
       } catch (const Error& error) {
@@ -69,7 +69,7 @@ class Conversation {
     std::string_view help;
     void (Conversation::*run)(std::string_view argument);
   };
-  static const std::array<SlashCommand, 11> slash_commands;
+  static const std::array<SlashCommand, 12> slash_commands;
 
   static const SlashCommand* find_command(std::string_view name) {
     const auto found = std::ranges::find(slash_commands, name, &SlashCommand::name);
@@ -109,8 +109,7 @@ class Conversation {
 
   void clear(std::string_view /*argument*/) {
     chat_.history().clear();
-    options_.images.clear();
-    documents_.clear();
+    clear_attachments();
     say("The conversation is forgotten.");
     save_session();
   }
@@ -140,15 +139,29 @@ class Conversation {
       return say("The next message has no images. /image FILE adds one.");
     }
     const Image image = read_image(typed_path(file), options_.image_budget);
-    options_.prepare_vision(StopOnInterrupt().token());
+    options_.prepare_mmproj(MediaKind::image, StopOnInterrupt().token());
     images.push_back({image});
     say(fmt::format("Image {} of the next message takes {} tokens.", images.size(),
                     image.tokens()));
   }
 
+  void add_clip(std::string_view file) {
+    std::vector<Audio>& clips = options_.clips;
+    if (file.empty()) {
+      clips.clear();
+      return say("The next message has no audio. /audio FILE adds a clip.");
+    }
+    const Audio clip = read_audio(typed_path(file));
+    options_.prepare_mmproj(MediaKind::audio, StopOnInterrupt().token());
+    clips.push_back(clip);
+    say(fmt::format(
+        "Clip {} of the next message lasts {:.1f} s. Enter alone sends it without text.",
+        clips.size(), clip.seconds()));
+  }
+
   void load(std::string_view file) {
     if (file.empty()) throw Error("/load needs the name of a session file");
-    load_session(chat_, typed_path(file), options_.prepare_vision, StopOnInterrupt().token());
+    load_session(chat_, typed_path(file), options_.prepare_mmproj, StopOnInterrupt().token());
     saved_to_ = typed_path(file);
     describe_session();
     if (options_.session)
@@ -231,20 +244,29 @@ class Conversation {
 
   // Answers.
 
-  bool send(const std::string& text) {
-    if (!answer(chat_.history(), Message{.text = documents_ + text, .images = options_.images}))
-      return false;
+  void clear_attachments() {
     options_.images.clear();
+    options_.clips.clear();
     documents_.clear();
+  }
+
+  bool send(const std::string& text) {
+    if (!answer(chat_.history(),
+                compose_message(documents_ + text, options_.images, options_.clips)))
+      return false;
+    clear_attachments();
     return true;
   }
 
   void send_typed(const std::string& text) {
     if (send(text)) return;
     if (!is_terminal(stdin)) throw Error("a message could not be answered");
-    say("Your message was not sent; Up brings it back.");
+    say(trim(text).empty() ? "Your message was not sent."
+                           : "Your message was not sent; Up brings it back.");
     if (!options_.images.empty())
       say("Its images are kept for the next; /image alone takes them off.");
+    if (!options_.clips.empty())
+      say("Its clips are kept for the next; /audio alone takes them off.");
     if (!documents_.empty()) say("Its files are kept for the next; /read alone takes them off.");
   }
 
@@ -324,8 +346,8 @@ class Conversation {
   const Model& model_;
   int context_;
   Chat& chat_;
-  ConversationOptions options_;                    ///< whose images are those for the next message
-  std::string documents_;                          ///< the text that the next message begins with
+  ConversationOptions options_;  ///< whose images and clips go with the next message
+  std::string documents_;        ///< the text that the next message begins with
   std::optional<std::filesystem::path> saved_to_;  ///< by the last /save or /load
   bool is_over_ = false;
   InterruptHandler survive_interrupts_{is_terminal(stdin) ? SIG_IGN : SIG_DFL};
@@ -333,7 +355,9 @@ class Conversation {
 };
 
 /// In order of their names, as completions must be.
-const std::array<Conversation::SlashCommand, 11> Conversation::slash_commands = {{
+const std::array<Conversation::SlashCommand, 12> Conversation::slash_commands = {{
+    {"/audio", "FILE", "add a recording to the next message; alone, take them off again",
+     &Conversation::add_clip},
     {"/clear", "", "forget the conversation", &Conversation::clear},
     {"/continue", "", "go on with an answer that was cut short", &Conversation::continue_answer},
     {"/exit", "", "leave; so does Ctrl-D", &Conversation::leave},

@@ -1,4 +1,4 @@
-// Reading the files that users name on the command line: raw bytes, text and images.
+// Reading the files that users name on the command line: raw bytes, text, images and audio.
 #pragma once
 
 #include <cstddef>
@@ -40,6 +40,7 @@ std::string read_text(const std::filesystem::path& path);
 /// Converts CRLF, and CR alone, to LF.
 std::string unify_newlines(std::string_view text);
 
+using media::read_audio;
 using media::read_image;
 
 }  // namespace carat::cli

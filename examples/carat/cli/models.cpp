@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "carat/gguf.h"
+#include "engine/model/sizes.h"
 #include "examples/carat/cli/terminal.h"
 #include "examples/carat/cli/watch.h"
 
@@ -104,11 +105,16 @@ fs::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
   }
 }
 
-PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions) {
-  const bool takes_images = companions.mmproj || may_find_mmproj(model, companions);
-  return [=](const std::stop_token& stop) {
+void check_takes_audio(const hub::ModelFile& model) {
+  carat::check_takes_audio(gguf::File(model.path).get("gemma4.embedding_length", 0));
+}
+
+PrepareMmproj prepare_mmproj(const hub::ModelFile& model, const Companions& companions) {
+  const bool takes_media = companions.mmproj || may_find_mmproj(model, companions);
+  return [=](MediaKind kind, const std::stop_token& stop) {
+    if (kind == MediaKind::audio) check_takes_audio(model);
     find_mmproj(model, companions, stop);
-    if (!takes_images) throw Error("the model was loaded without its mmproj; start carat again");
+    if (!takes_media) throw Error("the model was loaded without its mmproj; start carat again");
   };
 }
 

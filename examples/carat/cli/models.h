@@ -50,10 +50,16 @@ LoadOptions with_companions(LoadOptions load, const Companions& companions);
 std::filesystem::path find_mmproj(const hub::ModelFile& model, const Companions& companions,
                                   const std::stop_token& stop = {});
 
-/// Downloads the mmproj if it is missing, and throws if the model cannot take images. Make it right
-/// after the load, and call it before accepting an image, while a failure or Ctrl-C costs nothing.
-using PrepareVision = std::function<void(const std::stop_token&)>;
-PrepareVision prepare_vision(const hub::ModelFile& model, const Companions& companions);
+enum class MediaKind { image, audio };
+
+/// Throws if the model is of a size that has no audio encoder.
+void check_takes_audio(const hub::ModelFile& model);
+
+/// Downloads the mmproj if it is missing, and throws if the model cannot take such media. Make it
+/// right after the load, and call it before accepting an image or a clip, while a failure or Ctrl-C
+/// costs nothing.
+using PrepareMmproj = std::function<void(MediaKind, const std::stop_token&)>;
+PrepareMmproj prepare_mmproj(const hub::ModelFile& model, const Companions& companions);
 
 /// Returns the context that -c asks for, or with a notice the model's own if that is shorter.
 int context_for(const std::filesystem::path& model, int asked);

@@ -12,28 +12,28 @@ namespace {
 /// It differs from one conversation to the next, so nothing after it would be found in the cache.
 constexpr std::string_view billing_header = "x-anthropic-billing-header:";
 
-void read_blocks(const JsonField& content, ImageReader& images, Message& message);
+void read_blocks(const JsonField& content, MediaReader& media, Message& message);
 
-void read_image(const JsonField& block, ImageReader& images, Message& message) {
+void read_image(const JsonField& block, MediaReader& media, Message& message) {
   const JsonField source = block["source"];
-  const int budget = read_image_budget(block, images.default_budget());
+  const int budget = read_image_budget(block, media.default_budget());
   const bool is_url = source["type"].one_of<bool>({{"base64", false}, {"url", true}});
-  message.images.push_back({is_url ? images.read_url(block, source["url"], budget)
-                                   : images.read_base64(block, source["data"], budget),
+  message.images.push_back({is_url ? media.read_image_url(block, source["url"], budget)
+                                   : media.read_image_base64(block, source["data"], budget),
                             message.text.size()});
 }
 
-void read_document(const JsonField& block, ImageReader& images, Message& message) {
+void read_document(const JsonField& block, MediaReader& media, Message& message) {
   const JsonField source = block["source"];
   const std::string type = source["type"].string_or("");
   if (type != "text" && type != "content")
     source["type"].refuse("'text' or 'content': the server reads no PDF file");
   append_paragraph(message, block["title"].string_or(""));
   append_paragraph(message, block["context"].string_or(""));
-  read_blocks(source[type == "text" ? "data" : "content"], images, message);
+  read_blocks(source[type == "text" ? "data" : "content"], media, message);
 }
 
-void read_block(const JsonField& block, ImageReader& images, Message& message) {
+void read_block(const JsonField& block, MediaReader& media, Message& message) {
   const std::string type = block["type"].string_or("");
   const bool is_answer = message.role == Role::assistant;
   if (type == "text") {
@@ -46,13 +46,13 @@ void read_block(const JsonField& block, ImageReader& images, Message& message) {
     message.calls.push_back({block["name"].text(), block["input"].text(), block["id"].text()});
   } else if (type == "image") {
     check_may_attach(message, block["type"]);
-    read_image(block, images, message);
+    read_image(block, media, message);
   } else if (type == "document") {
-    read_document(block, images, message);
+    read_document(block, media, message);
   } else if (type == "search_result") {
     append_paragraph(message, block["title"].string_or(""));
     append_paragraph(message, block["source"].string_or(""));
-    read_blocks(block["content"], images, message);
+    read_blocks(block["content"], media, message);
   } else if (type == "tool_reference") {
     append_paragraph(message, block["tool_name"].string());
   } else {
@@ -60,21 +60,21 @@ void read_block(const JsonField& block, ImageReader& images, Message& message) {
   }
 }
 
-void read_blocks(const JsonField& content, ImageReader& images, Message& message) {
+void read_blocks(const JsonField& content, MediaReader& media, Message& message) {
   if (!content.is_array()) return append_paragraph(message, content.string_or(""));
-  for (const JsonField& block : content.items()) read_block(block, images, message);
+  for (const JsonField& block : content.items()) read_block(block, media, message);
 }
 
-Message read_tool_result(const JsonField& block, ImageReader& images) {
+Message read_tool_result(const JsonField& block, MediaReader& media) {
   Message result = {.role = Role::tool, .call_id = block["tool_use_id"].text()};
   if (block["is_error"].boolean_or(false)) result.text = "Error:";
-  read_blocks(block["content"], images, result);
+  read_blocks(block["content"], media, result);
   return result;
 }
 
 /// Each tool result in a user's turn becomes a message of its own, before the rest of the turn.
 /// Consecutive turns of one role are combined, as Anthropic's API does.
-void read_turn(const JsonField& turn, ImageReader& images, std::vector<Message>& messages) {
+void read_turn(const JsonField& turn, MediaReader& media, std::vector<Message>& messages) {
   const Role role = turn["role"].one_of<Role>(
       {{"assistant", Role::assistant}, {"system", Role::system}, {"user", Role::user}});
   const auto own_message = [&]() -> Message& {
@@ -82,17 +82,17 @@ void read_turn(const JsonField& turn, ImageReader& images, std::vector<Message>&
     return messages.back();
   };
   const JsonField content = turn["content"];
-  if (!content.is_array()) return read_blocks(content, images, own_message());
+  if (!content.is_array()) return read_blocks(content, media, own_message());
 
   std::vector<JsonField> others;
   for (const JsonField& block : content.items()) {
     if (role == Role::user && block["type"].string_or("") == "tool_result") {
-      messages.push_back(read_tool_result(block, images));
+      messages.push_back(read_tool_result(block, media));
     } else {
       others.push_back(block);
     }
   }
-  for (const JsonField& block : others) read_block(block, images, own_message());
+  for (const JsonField& block : others) read_block(block, media, own_message());
 }
 
 Tool read_tool(const JsonField& tool) {
@@ -130,8 +130,8 @@ InferenceRequest read_prompt(const RequestSource& source) {
   std::vector<Message>& messages = request.messages;
 
   Message system = {.role = Role::system};
-  read_blocks(body["system"], *request.images, system);
-  for (const JsonField& turn : body["messages"].items()) read_turn(turn, *request.images, messages);
+  read_blocks(body["system"], *request.media, system);
+  for (const JsonField& turn : body["messages"].items()) read_turn(turn, *request.media, messages);
   check_messages(source, request, body["messages"]);
   if (!system.text.empty()) messages.insert(messages.begin(), std::move(system));
 

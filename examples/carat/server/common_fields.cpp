@@ -85,14 +85,14 @@ InferenceRequest begin_request(const RequestSource& source) {
   request.options.sampling =
       read_sampling(body, served.model.tokenizer(), served.defaults.sampling);
   request.is_streamed = body["stream"].boolean_or(false);
-  const int budget = read_image_tokens(body["image_tokens"], served.images.default_budget);
-  request.images = std::make_unique<ImageReader>(served.images, budget, source.disconnected);
+  const int budget = read_image_tokens(body["image_tokens"], served.media.default_budget);
+  request.media = std::make_unique<MediaReader>(served.media, budget, source.disconnected);
   return request;
 }
 
 void check_messages(const RequestSource& source, const InferenceRequest& request,
                     const JsonField& messages) {
-  check_text_size(source.body_bytes - request.images->encoded_bytes());
+  check_text_size(source.body_bytes - request.media->encoded_bytes());
   if (request.messages.empty()) messages.refuse("at least one message");
 }
 

@@ -17,6 +17,10 @@ namespace {
 
 using std::chrono::steady_clock;
 
+constexpr std::chrono::milliseconds queue_retry_time(20);
+
+HttpError client_hung_up() { return {client_closed_request, "the client has hung up"}; }
+
 /// Sends a writer's events. The connection's thread is blocked for as long as a request waits in
 /// the queue or in prefill, so a second thread sends keep-alives when nothing else has been sent.
 class EventStream {
@@ -70,15 +74,47 @@ CompletionOptions completion_options(const ChatOptions& options, bool echoes_pro
           .prompt_logprobs = echoes_prompt ? options.logprobs : std::nullopt};
 }
 
-/// The choices of one request. All are generated at once, and they are sent one after another.
+/// The choices of one request. All are generated at once, and they are sent one after another. A
+/// transcription may have more pieces than the queue holds, so only a few of them run at a time.
 class RunningInference {
  public:
   RunningInference(ServedModel& served, InferenceRequest request, const MakeWriter& make_writer,
                    HttpExchange& exchange)
       : choices_per_prompt_(request.choices),
-        images_(std::move(request.images)),
+        media_(std::move(request.media)),
         exchange_(exchange),
         latencies_(served.latencies) {
+    request.pieces.empty() ? submit_choices(served, request) : begin_pieces(served, request);
+    writer_ = make_writer(request);
+  }
+
+  std::string body() {
+    std::vector<Reply> replies(num_choices_);
+    for (int choice = 0; choice < num_choices_; ++choice) replies[choice] = wait(choice, {});
+    exchange_.content_type = writer_->body_type();
+    return writer_->body(replies, usage_);
+  }
+
+  void stream(const HttpExchange::Send& send) {
+    EventStream events(*writer_, send);
+    try {
+      const std::jthread keep_alives = events.start_keep_alives();
+      const auto on_delta = [&](const Delta& delta) {
+        events.write(&ResponseWriter::delta, delta);
+      };
+      for (int choice = 0; choice < num_choices_; ++choice) {
+        events.write(&ResponseWriter::begin_choice, choice);
+        events.write(&ResponseWriter::end_choice, wait(choice, on_delta));
+      }
+    } catch (const std::exception& error) {
+      exchange_.status = status_of(error);  // for the log, since the client has had its 200
+      return events.write(&ResponseWriter::fail_stream, error);
+    }
+    events.write(&ResponseWriter::end_stream, usage_);
+  }
+
+ private:
+  void submit_choices(const ServedModel& served, const InferenceRequest& request) {
     ChatOptions options = request.options;
     options.stream_calls = true;
     const auto seed = options.sampling.seed;
@@ -93,36 +129,37 @@ class RunningInference {
                                             completion_options(options, request.echoes_prompt)));
       }
     }
-    writer_ = make_writer(request);
+    num_choices_ = static_cast<int>(choices_.size());
   }
 
-  std::string body() {
-    std::vector<Reply> replies(choices_.size());
-    for (int choice = 0; choice < std::ssize(choices_); ++choice)
-      replies[choice] = wait(choice, {});
-    return writer_->body(replies, usage_);
+  void begin_pieces(const ServedModel& served, const InferenceRequest& request) {
+    num_choices_ = static_cast<int>(request.pieces.size());
+    submit_piece_ = [&scheduler = served.scheduler, messages = request.messages,
+                     options = request.options,
+                     pieces = request.pieces](std::size_t index) mutable {
+      messages.back().audio = {{pieces[index], messages.back().text.size()}};
+      return scheduler.chat(messages, options);
+    };
+    submit_pieces_from(0);
   }
 
-  void stream(const HttpExchange::Send& send) {
-    EventStream events(*writer_, send);
-    try {
-      const std::jthread keep_alives = events.start_keep_alives();
-      const auto on_delta = [&](const Delta& delta) {
-        events.write(&ResponseWriter::delta, delta);
-      };
-      for (int choice = 0; choice < std::ssize(choices_); ++choice) {
-        events.write(&ResponseWriter::begin_choice, choice);
-        events.write(&ResponseWriter::end_choice, wait(choice, on_delta));
+  /// Submits this piece and the next few. Once a transcription has begun it is not refused: if the
+  /// queue is full, it waits for a place.
+  void submit_pieces_from(int piece) {
+    while (std::ssize(choices_) < std::min(piece + limits::pieces_at_once, num_choices_)) {
+      try {
+        choices_.push_back(submit_piece_(choices_.size()));
+      } catch (const QueueFull&) {
+        if (choices_.empty()) throw;
+        if (std::ssize(choices_) > piece) return;
+        if (exchange_.disconnected.stop_requested()) throw client_hung_up();
+        std::this_thread::sleep_for(queue_retry_time);
       }
-    } catch (const std::exception& error) {
-      exchange_.status = status_of(error);  // for the log, since the client has had its 200
-      return events.write(&ResponseWriter::fail_stream, error);
     }
-    events.write(&ResponseWriter::end_stream, usage_);
   }
 
- private:
   Reply wait(int choice, const Chat::OnDelta& on_delta) {
+    if (submit_piece_) submit_pieces_from(choice);
     // Only the first choice is delivered as it is generated, so only its times mean anything.
     const auto timed = [&](const Delta& delta) {
       if (choice == 0) record_latency();
@@ -135,8 +172,7 @@ class RunningInference {
       throw HttpError(500, error.what());  // the request was accepted, so the fault is not its own
     }
     count(reply.statistics, /*with_prompt=*/choice % choices_per_prompt_ == 0);
-    if (reply.finish == Finish::stopped)
-      throw HttpError(client_closed_request, "the client has hung up");
+    if (reply.finish == Finish::stopped) throw client_hung_up();
     if (!last_token_time_ && reply.statistics.generated_tokens > 0) record_latency();
     return reply;
   }
@@ -158,17 +194,22 @@ class RunningInference {
     usage_.thought_tokens += choice.thought_tokens;
     usage_.drafted_tokens += choice.drafted_tokens;
     usage_.accepted_tokens += choice.accepted_tokens;
-    usage_.prompt_seconds = std::max(usage_.prompt_seconds, choice.prompt_seconds);
-    usage_.generation_seconds = std::max(usage_.generation_seconds, choice.generation_seconds);
+    const auto combine = [&](double& all, double one) {
+      all = submit_piece_ ? all + one : std::max(all, one);
+    };
+    combine(usage_.prompt_seconds, choice.prompt_seconds);
+    combine(usage_.generation_seconds, choice.generation_seconds);
     exchange_.summary = summarize(usage_);
   }
 
   int choices_per_prompt_;
   std::unique_ptr<ResponseWriter> writer_;
-  std::unique_ptr<ImageReader> images_;
+  std::unique_ptr<MediaReader> media_;
   HttpExchange& exchange_;
   Latencies& latencies_;
-  std::vector<Request> choices_;
+  int num_choices_ = 0;
+  std::vector<Request> choices_;                      ///< those that have been submitted
+  std::function<Request(std::size_t)> submit_piece_;  ///< is set for a transcription
   Statistics usage_;
   std::optional<steady_clock::time_point> last_token_time_;
 };
@@ -204,7 +245,7 @@ int status_of(const std::exception& error) {
 
 void check_text_size(std::size_t bytes) {
   if (bytes <= limits::text_bytes) return;
-  throw HttpError(413, fmt::format("the body is over the limit of {} MiB, images apart",
+  throw HttpError(413, fmt::format("the body is over the limit of {} MiB, images and audio apart",
                                    limits::text_bytes >> 20));
 }
 

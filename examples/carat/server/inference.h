@@ -12,7 +12,7 @@
 
 #include "carat/scheduler.h"
 #include "examples/carat/server/http.h"
-#include "examples/carat/server/images.h"
+#include "examples/carat/server/media.h"
 #include "examples/carat/server/monitoring.h"
 
 namespace carat::serve {
@@ -24,7 +24,7 @@ struct ServedModel {
   std::string name;
   ChatOptions defaults;  ///< for what a request leaves out
   int max_choices;       ///< the most answers that one request may ask for
-  SharedImageState images;
+  SharedMediaState media;
   Latencies latencies = {};
 };
 
@@ -40,22 +40,26 @@ struct InferenceRequest {
   /// A chat has messages, and a raw completion has prompts.
   std::vector<Message> messages = {};
   std::vector<RawPrompt> prompts = {};
+  /// A transcription is a chat with one answer for each of these, which ends the last message.
+  std::vector<Audio> pieces = {};
   /// A raw completion uses only the fields that CompletionOptions has too.
   ChatOptions options = {};
   bool echoes_prompt = false;  ///< with its log probabilities, if the options ask for those
   int choices = 1;             ///< how many answers each prompt gets
   bool is_streamed = false;
-  std::unique_ptr<ImageReader> images = {};  ///< counts the images as held until the response ends
+  std::unique_ptr<MediaReader> media = {};  ///< counts its files as held until the response ends
 };
 
 /// Writes the response to one request in a protocol's format. In `usage`, the counts are summed
 /// over the choices, with each prompt counted once, and the times are the longest of any choice.
+/// The pieces of a transcription count as choices, and their times are summed.
 class ResponseWriter {
  public:
   virtual ~ResponseWriter() = default;
 
   /// Returns the body of a response that is not streamed.
   virtual std::string body(std::span<const Reply> replies, const Statistics& usage) = 0;
+  virtual std::string body_type() const { return "application/json"; }
 
   // These return server-sent events, or an empty string. One choice ends before the next begins.
   virtual std::string begin_choice(int index) = 0;
@@ -81,7 +85,7 @@ std::vector<Token> apply_template(const ServedModel& served, const InferenceRequ
 /// The HTTP status for an error of the server or the library.
 int status_of(const std::exception& error);
 
-/// Throws a 413 if a body has too many bytes that are not images.
+/// Throws a 413 if a body has too many bytes that are not images or audio.
 void check_text_size(std::size_t bytes);
 
 /// Returns a new id for a response or a part of one.

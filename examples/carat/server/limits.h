@@ -14,11 +14,15 @@ constexpr std::size_t connections = 768;
 constexpr std::size_t header_bytes = 64 << 10;
 /// Enough for a dozen photographs from a phone, in base64.
 constexpr std::size_t body_bytes = 64 << 20;
-/// A body without its images. This is more than ten times the text that the longest context holds.
+/// A body without its images and audio. This is over ten times what the longest context holds.
 constexpr std::size_t text_bytes = 16 << 20;
-constexpr int images = 64;
+constexpr int media_files = 64;                     ///< images and clips in one request
 constexpr std::int64_t image_pixels = 512'000'000;  ///< in all the images of one request
-constexpr int held_image_tokens = 150'000;          ///< in all unfinished requests: 1 GiB of pixels
+constexpr int audio_minutes = 60;                   ///< in all the clips of one request
+constexpr std::size_t held_media_bytes = 1 << 30;  ///< of pixels and samples in unfinished requests
+constexpr int decoding_clips = 2;                  ///< at once, as a small file can hold an hour
+constexpr int pieces_at_once = 8;                  ///< of one transcription
+constexpr int form_parts = 256;
 constexpr int json_depth = 128;
 constexpr int json_members = 4096;  ///< in one object
 constexpr int json_values = 1 << 20;

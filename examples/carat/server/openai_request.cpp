@@ -37,15 +37,15 @@ JsonField bare_schema_field(const JsonField& body) {
   return body["guided_json"] | body["structured_outputs"]["json"] | body["json_schema"];
 }
 
-Image read_image(const JsonField& image_url, ImageReader& images) {
-  const int budget = images.default_budget();
+Image read_image(const JsonField& image_url, MediaReader& media) {
+  const int budget = media.default_budget();
   // Some clients send the URL in place of the object that should hold it.
-  if (image_url.is_string()) return images.read_url(image_url, image_url, budget);
-  return images.read_url(image_url, image_url["url"], read_image_budget(image_url, budget));
+  if (image_url.is_string()) return media.read_image_url(image_url, image_url, budget);
+  return media.read_image_url(image_url, image_url["url"], read_image_budget(image_url, budget));
 }
 
 /// Joins text parts as Google's chat template does.
-void read_parts(const JsonField& content, ImageReader& images, Message& message) {
+void read_parts(const JsonField& content, MediaReader& media, Message& message) {
   const Role role = message.role;
   for (const JsonField& part : content.items()) {
     const std::string type = part["type"].string_or("");
@@ -57,19 +57,22 @@ void read_parts(const JsonField& content, ImageReader& images, Message& message)
     }
     check_may_attach(message, part["type"]);
     if (type == "image_url") {
-      message.images.push_back({read_image(part["image_url"], images), message.text.size()});
+      message.images.push_back({read_image(part["image_url"], media), message.text.size()});
+    } else if (type == "input_audio") {
+      const JsonField clip = part["input_audio"];
+      message.audio.push_back({media.read_audio(clip, clip["data"]), message.text.size()});
     } else {
-      part["type"].refuse("'text' or 'image_url': the server takes no other kind");
+      part["type"].refuse("'text', 'image_url' or 'input_audio': the server takes no other kind");
     }
   }
 }
 
 /// A client sends its history again with every turn, so what is odd in it must not be an error.
-Message read_message(const JsonField& field, ImageReader& images) {
+Message read_message(const JsonField& field, MediaReader& media) {
   Message message = {.role = read_role(field["role"])};
   const JsonField content = field["content"];
   if (content.is_array()) {
-    read_parts(content, images, message);
+    read_parts(content, media, message);
   } else {
     message.text = message.role == Role::tool ? content.text() : content.string_or("");
   }
@@ -139,7 +142,7 @@ InferenceRequest read_chat(const RequestSource& source) {
   refuse_fields(body, {"echo"}, "only /v1/completions takes it");
   InferenceRequest request = read_common(source);
   for (const JsonField& message : body["messages"].items())
-    request.messages.push_back(read_message(message, *request.images));
+    request.messages.push_back(read_message(message, *request.media));
   check_messages(source, request, body["messages"]);
 
   ChatOptions& options = request.options;

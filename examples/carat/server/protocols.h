@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -20,6 +21,7 @@ struct RequestSource {
   std::size_t body_bytes;
   ServedModel& served;
   std::stop_token disconnected;
+  std::optional<std::string> file = {};  ///< the upload of a form, whose other fields are in `body`
 };
 
 /// OpenAI's Chat Completions and Completions.
@@ -47,6 +49,20 @@ std::unique_ptr<ResponseWriter> make_writer(const RequestSource& source,
 std::string qualified_name(const std::string& space, const std::string& name);
 
 }  // namespace responses
+
+/// OpenAI's Transcriptions, whose request is a form.
+namespace transcriptions {
+
+enum class Format { json, verbose_json, text, srt, vtt };
+
+/// Takes the form out of the exchange's body.
+RequestSource take_form(ServedModel& served, HttpExchange& exchange);
+Format read_response_format(const JsonField& body);
+InferenceRequest read_request(const RequestSource& source);
+std::unique_ptr<ResponseWriter> make_writer(const RequestSource& source,
+                                            const InferenceRequest& request);
+
+}  // namespace transcriptions
 
 /// Anthropic's Messages.
 namespace anthropic {

@@ -10,7 +10,17 @@ namespace {
 
 constexpr std::string_view no_state = "the server stores nothing, so send all of it in the request";
 
-void read_content(const JsonField& content, ImageReader& images, Message& message) {
+/// The API has two forms of this part: one with an `audio_url`, and that of Chat Completions.
+Audio read_clip(const JsonField& part, MediaReader& media) {
+  refuse_fields(part, {"file_id"}, no_state);
+  if (const JsonField format = part["format"];
+      format.is_object() && format["type"].text() == "audio/pcm")
+    format["type"].refuse("a file with a header, such as WAV, and not raw PCM");
+  const JsonField nested = part["input_audio"];
+  return media.read_audio(part, nested ? nested["data"] : part["audio_url"]);
+}
+
+void read_content(const JsonField& content, MediaReader& media, Message& message) {
   if (!content.is_array())
     return append_paragraph(message,
                             message.role == Role::tool ? content.text() : content.string_or(""));
@@ -23,11 +33,14 @@ void read_content(const JsonField& content, ImageReader& images, Message& messag
     check_may_attach(message, part["type"]);
     if (type == "input_image") {
       refuse_fields(part, {"file_id"}, no_state);
-      const int budget = read_image_budget(part, images.default_budget());
+      const int budget = read_image_budget(part, media.default_budget());
       message.images.push_back(
-          {images.read_url(part, part["image_url"], budget), message.text.size()});
+          {media.read_image_url(part, part["image_url"], budget), message.text.size()});
+    } else if (type == "input_audio") {
+      message.audio.push_back({read_clip(part, media), message.text.size()});
     } else {
-      part["type"].refuse(fmt::format("'input_text' or 'input_image', found '{}'", type));
+      part["type"].refuse(
+          fmt::format("'input_text', 'input_image' or 'input_audio', found '{}'", type));
     }
   }
 }
@@ -55,12 +68,12 @@ Message& message_for(Role role, std::vector<Message>& messages) {
   return messages.back();
 }
 
-void read_item(const JsonField& item, ImageReader& images, std::vector<Message>& messages) {
+void read_item(const JsonField& item, MediaReader& media, std::vector<Message>& messages) {
   // A message may leave out its type, and so may a reference, which has nothing but an id.
   const std::string type =
       item["type"].string_or(item["id"] && !item["role"] ? "item_reference" : "message");
   if (type == "message") {
-    read_content(item["content"], images, message_for(read_role(item["role"]), messages));
+    read_content(item["content"], media, message_for(read_role(item["role"]), messages));
   } else if (type == "reasoning") {
     if (const std::string thought = read_thought(item); !thought.empty())
       message_for(Role::assistant, messages).thought += thought;
@@ -71,7 +84,7 @@ void read_item(const JsonField& item, ImageReader& images, std::vector<Message>&
   } else if (type == "function_call_output") {
     Message& result = message_for(Role::tool, messages);
     result.call_id = item["call_id"].text();
-    read_content(item["output"], images, result);
+    read_content(item["output"], media, result);
   } else if (type == "item_reference") {
     item.fail(fmt::format("an item_reference is not supported: {}", no_state));
   } else {
@@ -128,7 +141,7 @@ InferenceRequest read_request(const RequestSource& source) {
   if (const JsonField input = body["input"]; input.is_string()) {
     request.messages.push_back({.role = Role::user, .text = input.string()});
   } else {
-    for (const JsonField& item : input.items()) read_item(item, *request.images, request.messages);
+    for (const JsonField& item : input.items()) read_item(item, *request.media, request.messages);
   }
   check_messages(source, request, body["input"]);
 

@@ -28,9 +28,9 @@ RequestSource take_body(ServedModel& served, HttpExchange& exchange) {
 }
 
 /// Answers a request in the protocol that has this reader and this writer.
-template <auto read, auto make_writer>
+template <auto read, auto make_writer, auto take = take_body>
 void generate(ServedModel& served, HttpExchange& exchange) {
-  std::optional source = take_body(served, exchange);
+  std::optional source = take(served, exchange);
   const auto make_writer_and_free_body = [&](const InferenceRequest& request) {
     std::unique_ptr<ResponseWriter> writer = make_writer(*source, request);
     source.reset();
@@ -174,6 +174,9 @@ constexpr Route routes[] = {
     {"POST", "/v1/responses/input_tokens", count_input_tokens},
     {"POST", "/v1/messages", generate<anthropic::read_request, anthropic::make_writer>},
     {"POST", "/v1/messages/count_tokens", count_message_tokens},
+    {"POST", "/v1/audio/transcriptions",
+     generate<transcriptions::read_request, transcriptions::make_writer,
+              transcriptions::take_form>},
     {"POST", "/apply-template", show_prompt},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},

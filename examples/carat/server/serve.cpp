@@ -105,10 +105,10 @@ void run(const ServeCommand& command) {
       file.ollama_name.empty() ? file.path.stem().string() : file.ollama_name);
   ChatOptions defaults = command.defaults;
   defaults.draft = command.companions.draft;
-  const auto prepare_mmproj = prepare_vision(file, command.companions);
+  const PrepareMmproj prepare = prepare_mmproj(file, command.companions);
   serve::ServedModel served = {
       model,    Scheduler(model, command.scheduler), name,
-      defaults, max_choices(command.scheduler),      {command.image_budget, prepare_mmproj}};
+      defaults, max_choices(command.scheduler),      {command.image_budget, prepare}};
 
   if (!access.is_loopback && !api_key)
     notify("anybody who can reach this address can use the server; --api-key would prevent that");

@@ -261,7 +261,7 @@ class OpenAITest(unittest.TestCase):
 
     def test_errors_say_what_is_wrong(self):
         schema = {"name": "s", "schema": {"type": "array", "uniqueItems": True}, "strict": True}
-        audio = user([{"type": "input_audio", "input_audio": {"data": "", "format": "wav"}}])
+        document = user([{"type": "file", "file": {"file_id": "1"}}])
         cases = [
             (
                 "uniqueItems",
@@ -273,7 +273,7 @@ class OpenAITest(unittest.TestCase):
             ("n: expected", SUM, {"n": 0}),
             ("messages: expected", [], {}),
             (r"messages\[0\].role", [{"role": "cat", "content": ""}], {}),
-            (r"content\[0\].type", audio, {}),
+            (r"content\[0\].type", document, {}),
             ("not declared", SUM, {"tools": [TIDE], "tool_choice": {"function": {"name": "x"}}}),
         ]
         for complaint, messages, options in cases:

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 from server import Server, user
-from support import TIMEOUT, mmproj, twin
+from support import CLIPS, TIMEOUT, mmproj, twin
+from test_audio import TONE, noise, samples_of, wav
 from test_chat import ENDLESS, SUM
 from test_images import FIRST, SECOND
 
@@ -89,7 +90,9 @@ class Tab:
 
     def script(self, body, status=200):
         """Answers the next request in the server's place."""
-        self.page.route("**/completions", lambda route: route.fulfill(status=status, body=body), times=1)
+        self.page.route(
+            "**/completions", lambda route: route.fulfill(status=status, body=body), times=1
+        )
 
     def set(self, **settings):
         self.button("Settings").click()
@@ -318,7 +321,7 @@ class StorageTest(BrowserTest):
         expect(second.chats).to_have_text(["again"])
 
 
-class ImageTest(BrowserTest):
+class AttachmentTest(BrowserTest):
     GIVE = """async (target, [kind, name, type, data]) => {
         const files = new DataTransfer();
         const bytes = Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0));
@@ -327,8 +330,8 @@ class ImageTest(BrowserTest):
         target.dispatchEvent(new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, init));
     }"""
 
-    def give(self, target, kind, data, name="image.png"):
-        target.evaluate(self.GIVE, [kind, name, "image/png", base64.b64encode(data).decode()])
+    def give(self, target, kind, data, name="image.png", media_type="image/png"):
+        target.evaluate(self.GIVE, [kind, name, media_type, base64.b64encode(data).decode()])
 
     def test_images_are_pasted_dropped_or_chosen_and_are_kept(self):
         flags = ("--mmproj", mmproj(), "--image-tokens", 70, "-n", 4)
@@ -350,6 +353,40 @@ class ImageTest(BrowserTest):
         *images, _ = tab.ask("And now?")["messages"][0]["content"]
         sent = [base64.b64decode(part["image_url"]["url"].partition(",")[2]) for part in images]
         self.assertEqual(sent, [FIRST.read_bytes(), SECOND.read_bytes()])
+        expect(tab.last).to_contain_text("in context")
+
+    def test_recordings_are_played_sent_after_the_text_and_kept(self):
+        flags = ("--mmproj", mmproj(), "--image-tokens", 70, "-n", 4)
+        tab = self.open(self.enterContext(Server(twin(), *flags)))
+        tab.page.locator("#composer input").set_input_files([TONE, FIRST, CLIPS / "opus.ogg"])
+        expect(tab.page.locator("#composer audio")).to_have_count(2)
+        tab.shoot("audio")
+        tab.button("Remove recording").click()
+        tab.ask("")
+        tab.page.reload()
+        player = tab.page.locator(".user audio")
+        expect(player).to_have_js_property("readyState", 4)
+        self.assertAlmostEqual(player.evaluate("player => player.duration"), 1, delta=0.1)
+        image, _, clip = tab.ask("And now?")["messages"][0]["content"]
+        self.assertEqual(image["type"], "image_url")
+        sent = base64.b64decode(clip["input_audio"]["data"].partition(",")[2])
+        self.assertEqual(sent, TONE.read_bytes())
+        expect(tab.last).to_contain_text("in context")
+
+    def test_other_recordings_become_wav_or_are_refused(self):
+        tab = self.open(self.enterContext(Server(twin(), "--mmproj", mmproj(), "-n", 4)))
+        for data, complaint in [
+            (b"", "memo.m4a is empty"),
+            (b"text", "cannot read memo.m4a. Convert it with: ffmpeg"),
+        ]:
+            self.give(tab.box, "drop", data, "memo.m4a", "audio/mp4")
+            expect(tab.page.locator("#notice")).to_contain_text(complaint)
+        # The page goes by the type, and the browser's decoder by the content.
+        self.give(tab.box, "paste", wav(noise(1), channels=2), "memo.m4a", "audio/mp4")
+        expect(tab.page.locator("#composer audio")).to_have_count(1)
+        _, clip = tab.ask("What?")["messages"][0]["content"]
+        sent = samples_of(base64.b64decode(clip["input_audio"]["data"].partition(",")[2]))
+        self.assertLessEqual(max(abs(a - b) for a, b in zip(sent, noise(1), strict=True)), 1)
         expect(tab.last).to_contain_text("in context")
 
     def test_a_large_image_is_scaled_down(self):

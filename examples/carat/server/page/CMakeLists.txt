@@ -1,7 +1,8 @@
 # The chat page's files go into the program as raw string literals, which page.cpp includes.
 set(names
   index.html style.css icon.svg
-  api.js app.js conversation.js dom.js editor.js markdown.js settings.js store.js transcript.js)
+  api.js app.js attachments.js conversation.js dom.js editor.js markdown.js settings.js store.js
+  transcript.js)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${names})
 set(entries "")
 foreach(name ${names})

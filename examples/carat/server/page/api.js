@@ -1,5 +1,6 @@
 // The page's requests, which use the same routes as any other client.
 
+import { isAudio } from "./attachments.js";
 import { askForKey, getSettings } from "./settings.js";
 
 /** Takes the `error` member of a response or of a stream's event. */
@@ -48,10 +49,13 @@ async function* eventsOf(response) {
   }
 }
 
-function toApiMessage({ role, text, images = [] }) {
-  if (images.length === 0) return { role, content: text };
-  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
-  return { role, content: [...parts, { type: "text", text }] };
+/** Images go before the text and recordings after it, where the model was trained to find them. */
+function toApiMessage({ role, text, attachments = [] }) {
+  if (attachments.length === 0) return { role, content: text };
+  const image = (url) => ({ type: "image_url", image_url: { url } });
+  const clip = (data) => ({ type: "input_audio", input_audio: { data } });
+  const images = attachments.filter((url) => !isAudio(url)).map(image);
+  return { role, content: [...images, { type: "text", text }, ...attachments.filter(isAudio).map(clip)] };
 }
 
 function chatBody(history) {

@@ -2,8 +2,8 @@
 // which the page calls a version, so nothing is ever overwritten. One path of the tree is shown.
 //
 // Every message has an `id`, its `conversation`, its `parent`'s id, the time when it was `created`,
-// a `role` and a `text`. The user's have `images`, as data URLs. An answer has a `thought`, and in
-// the end a `finish` reason with the server's `usage` and `timings`, or an `error`.
+// a `role` and a `text`. The user's have `attachments`, as data URLs. An answer has a `thought`,
+// and in the end a `finish` reason with the server's `usage` and `timings`, or an `error`.
 
 import { streamChat } from "./api.js";
 import { loadMessages, saveMessage } from "./store.js";
@@ -68,10 +68,10 @@ export class Conversation {
   }
 
   /** Adds the user's message, at the end unless it is a new version of `original`, and answers. */
-  send({ text, images }, original = null) {
+  send({ text, attachments }, original = null) {
     const parent = original ? original.parent : (this.#last?.id ?? null);
-    const message = this.#add({ parent, role: "user", text, images });
-    const title = [...text.trim().slice(0, 200)].slice(0, 80).join("") || "Image";
+    const message = this.#add({ parent, role: "user", text, attachments });
+    const title = [...text.trim().slice(0, 200)].slice(0, 80).join("") || "Attachment";
     saveMessage(message, title).then(() => this.onChange(this));
     return this.#respond(message.id);
   }

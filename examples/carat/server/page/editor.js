@@ -1,37 +1,8 @@
-// The box in which a message is written or edited, with its images.
+// The box in which a message is written or edited, with its attachments.
 
+import { attachmentView, isAudio, readAttachment } from "./attachments.js";
 import { element, find, iconButton, notify } from "./dom.js";
 import { tabValues } from "./store.js";
-
-const SERVER_FORMATS = ["image/jpeg", "image/png", "image/webp", "image/gif"];
-/** The largest token budget covers 1,120 × 48 × 48 pixels, so the model sees no more than this. */
-const MAX_PIXELS = 3_000_000;
-
-function toDataUrl(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
-}
-
-/** Every request repeats the images, so large ones are scaled down. Other formats become JPEG. */
-async function readImage(file) {
-  const bitmap = await createImageBitmap(file);
-  const scale = Math.min(1, Math.sqrt(MAX_PIXELS / (bitmap.width * bitmap.height)));
-  if (scale === 1 && SERVER_FORMATS.includes(file.type)) return toDataUrl(file);
-
-  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(side * scale));
-  const context = element("canvas", { width, height }).getContext("2d");
-  context.fillStyle = "white"; // behind transparent pixels, as on the server
-  context.fillRect(0, 0, width, height);
-  context.imageSmoothingQuality = "high";
-  context.drawImage(bitmap, 0, 0, width, height);
-  return context.canvas.toDataURL("image/jpeg", 0.95);
-}
-
-export const thumbnail = (src) => element("img", { src, alt: "An attached image" });
 
 /** What is written is a draft, which is kept under a name until it is sent or discarded. */
 export class Editor {
@@ -39,7 +10,7 @@ export class Editor {
   field = this.form.querySelector("textarea");
 
   #name = "";
-  #images = [];
+  #attachments = [];
   #filesBeingRead = 0;
   #isBlocked = false;
 
@@ -53,7 +24,7 @@ export class Editor {
     form.onsubmit = (event) => {
       event.preventDefault();
       if (form.elements.send.disabled) return;
-      const content = { text: field.value, images: this.#images };
+      const content = { text: field.value, attachments: this.#attachments };
       this.discard();
       onSend(content);
     };
@@ -89,15 +60,15 @@ export class Editor {
   }
 
   /** Shows the draft of this name, or else the given content. */
-  open(name, { text = "", images = [] } = {}) {
+  open(name, { text = "", attachments = [] } = {}) {
     this.#name = name;
     this.field.value = tabValues.get(`${name}.text`) ?? text;
-    this.#showImages(tabValues.get(`${name}.images`) ?? images);
+    this.#showAttachments(tabValues.get(`${name}.attachments`) ?? attachments);
   }
 
   discard() {
     tabValues.set(`${this.#name}.text`, null);
-    tabValues.set(`${this.#name}.images`, null);
+    tabValues.set(`${this.#name}.attachments`, null);
     this.open(this.#name);
   }
 
@@ -112,31 +83,31 @@ export class Editor {
     this.#filesBeingRead += files.length;
     this.#update();
     for (const file of files) {
-      const image = await readImage(file).catch(() => null);
+      const url = await readAttachment(file).catch((error) => notify(error.message));
       this.#filesBeingRead--;
-      if (!image) notify(`${file.name} is not an image that this browser can read.`);
-      this.#setImages(image ? [...this.#images, image] : this.#images);
+      this.#setAttachments(url ? [...this.#attachments, url] : this.#attachments);
     }
   }
 
-  #setImages(images) {
-    tabValues.set(`${this.#name}.images`, images);
-    this.#showImages(images);
+  #setAttachments(attachments) {
+    tabValues.set(`${this.#name}.attachments`, attachments);
+    this.#showAttachments(attachments);
     this.field.focus();
   }
 
-  #showImages(images) {
-    this.#images = images;
-    const tiles = images.map((image, index) => {
-      const remove = () => this.#setImages(images.toSpliced(index, 1));
-      return element("div", {}, [thumbnail(image), iconButton("close", "Remove image", remove)]);
+  #showAttachments(attachments) {
+    this.#attachments = attachments;
+    const tiles = attachments.map((url, index) => {
+      const remove = () => this.#setAttachments(attachments.toSpliced(index, 1));
+      const label = isAudio(url) ? "Remove recording" : "Remove image";
+      return element("div", {}, [attachmentView(url), iconButton("close", label, remove)]);
     });
-    this.form.querySelector(".images").replaceChildren(...tiles);
+    this.form.querySelector(".attachments").replaceChildren(...tiles);
     this.#update();
   }
 
   #update() {
-    const isEmpty = this.field.value.trim() === "" && this.#images.length === 0;
+    const isEmpty = this.field.value.trim() === "" && this.#attachments.length === 0;
     this.form.elements.send.disabled = isEmpty || this.#isBlocked || this.#filesBeingRead > 0;
     this.field.style.height = "auto";
     if (this.field.isConnected) this.field.style.height = `${this.field.scrollHeight}px`;

@@ -19,8 +19,8 @@ constexpr PageFile page_files[] = {
 /// error to turn any string into HTML, so a model's output cannot become markup even by mistake.
 constexpr std::string_view content_security_policy =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'; trusted-types 'none'";
+    "media-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 const PageFile* find_page_file(std::string_view path) {
   for (const PageFile& file : page_files) {

@@ -1,4 +1,4 @@
-// What the page keeps in the browser. Conversations are in IndexedDB, which has room for images.
+// What the page keeps in the browser. Conversations are in IndexedDB, which has room for files.
 // Each message is a record that only one tab ever writes, so tabs cannot undo each other's work.
 
 import { notify } from "./dom.js";

@@ -1,8 +1,9 @@
 // Shows the messages of a conversation, with their buttons.
 
+import { attachmentView } from "./attachments.js";
 import { hasFailed } from "./conversation.js";
 import { copyButton, element, find, iconButton, setChildren } from "./dom.js";
-import { Editor, thumbnail } from "./editor.js";
+import { Editor } from "./editor.js";
 import { markdown } from "./markdown.js";
 
 const focusComposer = () => find("#composer textarea").focus();
@@ -52,7 +53,7 @@ class UserMessageView {
   constructor(conversation, message) {
     Object.assign(this, { conversation, message });
     this.parts = [
-      element("div", { className: "images" }, message.images.map(thumbnail)),
+      element("div", { className: "attachments" }, message.attachments.map(attachmentView)),
       element("p", { className: "bubble", dir: "auto", hidden: !message.text }, [message.text]),
       element("footer", {}, [
         this.#versions.node,
