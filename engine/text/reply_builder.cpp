@@ -29,20 +29,26 @@ void check_stops(std::span<const std::string> stops) {
 }  // namespace
 
 void CallParser::add(std::string_view bytes) {
-  if (part_ == Part::string) {
-    std::string characters;
-    decoder_.push(bytes, characters);
-    return add_escaped(characters);
-  }
+  if (part_ == Part::string) return add_to_string(bytes);
   for (const char byte : bytes) add(byte);
 }
 
 void CallParser::quote() {
+  add_quotation_mark();
+  part_ = part_ == Part::string ? Part::value : Part::string;
+}
+
+void CallParser::add_to_string(std::string_view bytes) {
+  std::string characters;
+  decoder_.push(bytes, characters);
+  add_escaped(characters);
+}
+
+void CallParser::add_quotation_mark() {
   std::string rest;
   decoder_.finish(rest);
   add_escaped(rest);
   json_ += '"';
-  part_ = part_ == Part::string ? Part::value : Part::string;
 }
 
 void CallParser::add_escaped(std::string_view characters) {
@@ -54,12 +60,13 @@ void CallParser::add(char byte) {
   if (part_ == Part::name && byte != '{') {
     name_ += byte;
   } else if (part_ == Part::bare_key && byte == ':') {
-    json_ += to_json_string(std::exchange(key_, {})) + ':';
-    part_ = Part::value;
+    add_quotation_mark();
+    add_to_value(byte);
   } else if (part_ == Part::bare_key) {
-    key_ += byte;
+    add_to_string({&byte, 1});
   } else if (part_ == Part::before_key && byte != '}' && byte != ' ') {
-    key_ += byte;
+    add_quotation_mark();
+    add_to_string({&byte, 1});
     part_ = Part::bare_key;
   } else if (byte != ' ') {
     add_to_value(byte);

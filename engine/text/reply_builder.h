@@ -23,7 +23,7 @@ class CallParser {
 
   /// Returns the name, which is whole once there are any arguments.
   std::string name() const { return name_.substr(name_.find(':') + 1); }
-  /// The JSON so far. It only grows, and is always valid UTF-8.
+  /// The JSON so far. It grows with each character of a key or a value, and is always valid UTF-8.
   const std::string& arguments() const { return json_; }
 
  private:
@@ -31,12 +31,13 @@ class CallParser {
 
   void add(char byte);
   void add_to_value(char byte);
+  void add_to_string(std::string_view bytes);
+  void add_quotation_mark();
   void add_escaped(std::string_view characters);
 
   Part part_ = Part::name;
   std::string name_;
   std::string json_;
-  std::string key_;   ///< a bare key that has not yet ended
   std::string open_;  ///< the brackets not yet closed
   Utf8Decoder decoder_;
 };

@@ -16,7 +16,7 @@ namespace carat::serve::openai {
 namespace {
 
 /// While a call is held back until it is whole, an empty chunk goes out for this many of its
-/// pieces.
+/// pieces. A piece has at least one character, which takes at most 4 tokens, so that is within 32.
 constexpr int call_pieces_per_chunk = 8;
 
 std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }

@@ -129,6 +129,16 @@ class OpenAITest(unittest.TestCase):
             [chunk["choices"][0]["delta"] for chunk in chunks[1:]], [{}] * len(chunks[1:])
         )
 
+    def test_a_long_key_is_not_silent_either(self):
+        key = "7" * 200  # each digit is a token
+        schema = {"properties": {key: {"const": 1}}, "required": [key]}
+        tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+        fields = {"tools": [tool], "tool_choice": tool}
+        *waiting, whole, _ = self.server.post(CHAT, messages=SUM, stream=True, **fields)
+        (call,) = whole["choices"][0]["delta"]["tool_calls"]
+        self.assertEqual(json.loads(call["function"]["arguments"]), {key: 1})
+        self.assertGreater(len(waiting), 1 + len(key) / 32)
+
     def test_fields_that_the_spec_requires_even_when_they_are_null(self):
         reply = self.server.post(CHAT, messages=SUM, logprobs=True)["choices"][0]
         self.assertEqual((reply["message"]["refusal"], reply["logprobs"]["refusal"]), (None, None))
