@@ -3,7 +3,6 @@
 It lasts a few seconds, or CARAT_SOAK_SECONDS.
 """
 
-import json
 import os
 import random
 import re
@@ -12,7 +11,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from server import CHAT, MESSAGES, RESPONSES, Server, read_all, user
+from server import CHAT, MESSAGES, RESPONSES, Server, user
 
 SECONDS = float(os.environ.get("CARAT_SOAK_SECONDS", 4))
 CLIENTS = 64
@@ -33,8 +32,8 @@ def resident_mib(process):
     )
 
 
-# Each protocol makes a request from a history, and finds in a response the text and the messages
-# that go into the history.
+# For each protocol, these make a request from a history, find the text in a response together with
+# the messages that go into the history, and find the piece of text in an event of a stream.
 
 
 def chat_request(history, thinks):
@@ -46,12 +45,20 @@ def chat_answer(body):
     return message["content"], [message]
 
 
+def chat_piece(event):
+    return event["choices"][0]["delta"].get("content") or ""
+
+
 def responses_request(history, thinks):
     return {"input": history, "reasoning": {"effort": "low" if thinks else "none"}}
 
 
 def responses_answer(body):
     return body["output"][-1]["content"][0]["text"], body["output"]
+
+
+def responses_piece(event):
+    return event["delta"] if event["type"] == "response.output_text.delta" else ""
 
 
 def messages_request(history, thinks):
@@ -63,18 +70,32 @@ def messages_answer(body):
     return body["content"][-1]["text"], [{"role": "assistant", "content": body["content"]}]
 
 
+def messages_piece(event):
+    return event.get("delta", {}).get("text", "")
+
+
 PROTOCOLS = [
-    (CHAT, chat_request, chat_answer),
-    (RESPONSES, responses_request, responses_answer),
-    (MESSAGES, messages_request, messages_answer),
+    (CHAT, chat_request, chat_answer, chat_piece),
+    (RESPONSES, responses_request, responses_answer, responses_piece),
+    (MESSAGES, messages_request, messages_answer, messages_piece),
 ]
+
+
+def abandon(server, path, fields, rng):
+    with server.begin(path, stream=rng.random() < 0.7, **fields) as client:
+        if rng.random() < 0.5:
+            time.sleep(rng.random())
+        else:
+            client.settimeout(None)
+            with client.makefile("rb") as stream:
+                stream.read(rng.randrange(2000))
 
 
 def converse(server, seed, deadline):
     """Returns how many answers were right, how many were abandoned, and the wrong ones."""
     rng = random.Random(seed)
     right, abandoned, wrong = 0, 0, []
-    path, make_request, read_answer = PROTOCOLS[seed % len(PROTOCOLS)]
+    path, make_request, read_answer, read_piece = PROTOCOLS[seed % len(PROTOCOLS)]
     history = []
     while time.monotonic() < deadline:
         if len(history) > 10:
@@ -82,18 +103,14 @@ def converse(server, seed, deadline):
         question = rng.choice(list(ANSWERS))
         fields = make_request(history + user(question), thinks=rng.random() < 0.5)
         if rng.random() < 0.25:
-            with server.begin(path, stream=rng.random() < 0.7, **fields) as client:
-                if rng.random() < 0.5:
-                    time.sleep(rng.random())
-                else:
-                    client.settimeout(None)
-                    with client.makefile("rb") as stream:
-                        stream.read(rng.randrange(2000))
+            abandon(server, path, fields, rng)
             abandoned += 1
             continue
-        client = server.begin(path, **fields)
-        client.settimeout(None)
-        text, messages = read_answer(json.loads(read_all(client).partition("\r\n\r\n")[2]))
+        if rng.random() < 0.5:
+            text = "".join(map(read_piece, server.post(path, stream=True, **fields)))
+            messages = [{"role": "assistant", "content": text}]
+        else:
+            text, messages = read_answer(server.post(path, **fields))
         if text == ANSWERS[question]:
             right += 1
         else:
