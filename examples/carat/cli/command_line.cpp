@@ -25,7 +25,8 @@ struct CommandEntry {
 
 constexpr CommandEntry commands[] = {
     {"chat", "Talk with a model, or get one answer", define_chat},
-    {"serve", "Serve a model over OpenAI's HTTP API", define_command<ServeCommand>},
+    {"serve", "Serve a model over OpenAI's and Anthropic's HTTP APIs",
+     define_command<ServeCommand>},
     {"pull", "Download or update a model and print its path", define_pull},
     {"list", "List the models in the Hugging Face cache and in Ollama's store", define_list},
     {"rm", "Remove a model from the Hugging Face cache", define_remove},

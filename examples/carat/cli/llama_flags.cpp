@@ -117,8 +117,8 @@ constexpr FlagRule flag_rules[] = {
     {"-rea --reasoning", on, becomes, "--think"},
     {"-rea --reasoning", off, becomes, "--think=false"},
     {"-rea --reasoning", "auto", becomes, "--think=false"},
-    {"--reasoning-effort", "minimal low medium high xhigh max", becomes, "--think"},
-    {"--reasoning-effort", "none default", becomes, "--think=false"},
+    {"--reasoning-effort", "low medium high xhigh max", becomes, "--think"},
+    {"--reasoning-effort", "none minimal default", becomes, "--think=false"},
     {"--chat-template-kwargs", R"({"enable_thinking":true})", becomes, "--think"},
     {"--chat-template-kwargs", R"({"enable_thinking":false})", becomes, "--think=false"},
     {"--reasoning-format", "auto deepseek", passed_over},
@@ -155,6 +155,8 @@ constexpr FlagRule flag_rules[] = {
     {"-np --parallel", "-1", becomes, "--parallel 0"},
     {"-np", any, becomes, "--parallel $"},
     {"--cors-origins", any, becomes, "--allow-origin $"},
+    {"--ui", none, becomes, "--webui"},
+    {"--no-ui", none, becomes, "--no-webui"},
     {"-np --parallel --threads-http -to --timeout --sse-ping-interval --cache-reuse -sps "
      "--slot-prompt-similarity --tags", any, passed_over},
     {"-cb --cont-batching -nocb --no-cont-batching --metrics --slots --no-slots --props --ui "

@@ -13,6 +13,7 @@
 #include "examples/carat/server/http.h"
 #include "examples/carat/server/limits.h"
 #include "examples/carat/server/monitoring.h"
+#include "examples/carat/server/page/page.h"
 #include "examples/carat/server/routes.h"
 
 namespace carat::cli {
@@ -64,6 +65,7 @@ void add_flags(CLI::App& app, ServeCommand& serve) {
                  "Web pages that may use the server, as https://chat.example.com, or *");
   app.add_flag("--tool-stream", serve.defaults.stream_calls,
                "Stream the arguments of tool calls in chat completions piece by piece");
+  app.add_flag("--webui,!--no-webui", serve.has_page, "Serve the chat page (the default), or not");
   add_text(app, "-a,--alias", "NAME", serve.alias, "The model's name (default: the file's)");
   add_number(app, "--parallel", serve.scheduler.parallel, 0, max_streams,
              "Also -np. The most requests in one continuous batch (default 0: auto)");
@@ -118,7 +120,8 @@ void run(const ServeCommand& command) {
            [&] {
              notify(fmt::format("serving {} on {}, with a context of {} tokens, at {}/v1", name,
                                 model.backend(), model.info().context, server.url()));
-             if (is_terminal(stderr)) notify(fmt::format("the chat page is at {}/", server.url()));
+             if (command.has_page && is_terminal(stderr))
+               notify(fmt::format("the chat page is at {}/", server.url()));
            },
        .on_drain = [] { notify("finishing the requests under way; a second signal drops them"); },
        .admit = [&](serve::HttpExchange& exchange) { access.admit(exchange); },
@@ -126,6 +129,8 @@ void run(const ServeCommand& command) {
            [&](serve::HttpExchange& exchange) {
              if (const auto change = find_model_change())
                throw serve::HttpError(503, std::string(*change));
+             if (!command.has_page && serve::asks_for_page(exchange))
+               throw serve::HttpError(404, "--no-webui has turned the chat page off");
              serve::respond(served, exchange);
            },
        .respond_with_error = serve::respond_with_error,

@@ -24,6 +24,7 @@ struct ServeCommand {
   std::vector<std::string> allowed_hosts;
   std::vector<std::string> allowed_origins;
   std::optional<std::string> alias;
+  bool has_page = true;
 };
 
 void add_flags(CLI::App& app, ServeCommand& serve);

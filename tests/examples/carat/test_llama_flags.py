@@ -4,6 +4,7 @@ import json
 import re
 
 from mock_hub import MockHub
+from server import Server
 from support import ProgramTest, twin
 
 SUM = "What is 23 + 45?"
@@ -71,12 +72,20 @@ class LlamaFlagsTest(ProgramTest):
         self.assertEqual(thought("--chat-template-kwargs", '{ "enable_thinking": true }'), whole)
         self.assertEqual(thought("--think", "--reasoning", "off"), "")
         self.assertEqual(thought("--think", "--reasoning-budget", 0), "")
+        self.assertEqual(thought("--reasoning-effort", "low"), whole)
+        self.assertEqual(thought("--think", "--reasoning-effort", "minimal"), "")  # as in a request
         cut = thought("--think", "--reasoning-budget", 3)
         self.assertTrue(cut and cut != whole and whole.startswith(cut), cut)
 
     def test_a_repeated_flag_takes_its_last_value_and_short_ones_may_be_joined(self):
         self.assertIn("answer 3 tokens", self.chat("-n 1 --n-predict 2 -n3")[1])
         self.assertIn("95", self.chat("-mdemo -t1 -c512 -s-1", "-pWhat is 76 + 19?")[0])
+
+    def test_the_chat_page_can_be_turned_off(self):
+        for flags, status in (("--no-webui", 404), ("--no-ui", 404), ("--no-webui --ui", 200)):
+            with self.subTest(flags), Server("demo", *flags.split()) as server:
+                self.assertEqual(server.fetch("/").status, status)
+                self.assertEqual(server.fetch("/v1/models").status, 200)
 
     def test_a_context_above_the_models_is_lowered(self):
         notice = "using a context of 1024 tokens, the most that the model takes, not 99999"
