@@ -123,11 +123,11 @@ std::vector<std::string_view> names_in(const Json& list) {
 
 class SchemaReader {
  public:
-  SchemaReader(const Json& document, SchemaPool& pool)
+  SchemaReader(const Json& document, bool is_strict, SchemaPool& pool)
       : document_(document),
         pool_(pool),
         draft_(draft_of(document)),
-        has_draft_(document.find("$schema") != nullptr),
+        is_strict_(is_strict),
         references_(document, draft_ <= 4 ? "id" : "$id") {}
 
   const Schema& read_all() {
@@ -240,8 +240,8 @@ class SchemaReader {
   void read_general(const Json& keyword, const Json& json, Schema& schema) {
     const std::string& key = keyword.key;
     if (key == "type") {
-      // OpenAPI has `nullable` and no `$schema`. The chat template shows it to the model.
-      schema.types = named_types(keyword) | (!has_draft_ && json["nullable"].is_true() ? nulls : 0);
+      // `nullable` is OpenAPI's. A validator of JSON Schema ignores it, and rejects the null.
+      schema.types = named_types(keyword) | (!is_strict_ && json["nullable"].is_true() ? nulls : 0);
     } else if (key == "const" || key == "enum") {
       ValueSet values;
       for (const Json& value : key == "enum" ? std::span(keyword.items) : std::span(&keyword, 1)) {
@@ -364,7 +364,7 @@ class SchemaReader {
   const Json& document_;
   SchemaPool& pool_;
   int draft_;
-  bool has_draft_;
+  bool is_strict_;
   References references_;
   std::unordered_map<const Json*, Entry> entries_;
   std::vector<const Json*> unread_;
@@ -404,8 +404,8 @@ std::string canonical_spelling(const Json& value) {
   return spelling + ")";
 }
 
-const Schema& read_schema(const Json& document, SchemaPool& pool) {
-  return SchemaReader(document, pool).read_all();
+const Schema& read_schema(const Json& document, bool is_strict, SchemaPool& pool) {
+  return SchemaReader(document, is_strict, pool).read_all();
 }
 
 }  // namespace carat

@@ -140,6 +140,6 @@ class SchemaPool {
 
 /// Reads all that the document's root refers to. What is malformed or cannot be enforced becomes
 /// `Schema::unsupported`, so it never throws. The schemas point into the document.
-const Schema& read_schema(const Json& document, SchemaPool& pool);
+const Schema& read_schema(const Json& document, bool is_strict, SchemaPool& pool);
 
 }  // namespace carat

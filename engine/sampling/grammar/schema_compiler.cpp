@@ -78,7 +78,7 @@ class SchemaCompiler::Document {
     const Rule root = grammar_.never();
     try {
       const Schema* type = &pool_.add({.types = options_.is_object ? objects : all});
-      jobs_.push_back({root, conjunction({type, &read_schema(json_, pool_)})});
+      jobs_.push_back({root, conjunction({type, &read_schema(json_, options_.strict, pool_)})});
     } catch (const TooComplex&) {
       refuse(nullptr, too_large);
     }

@@ -136,7 +136,8 @@ TEST_CASE_METHOD(Constraints, "numbers keep to their ranges") {
 TEST_CASE_METHOD(Constraints, "alternatives and references are followed") {
   check(R"({"type":["string","null"],"enum":["a",null,1]})", {"\"a\"", "null"}, {"1", "\"b\""});
   check(R"({"const":{"a":[1,"x"]}})", {R"({"a": [1, "x"]})"}, {R"({"a":[1]})"});
-  check(R"({"type":"integer","nullable":true})", {"null", "1"}, {"true"});
+  check(R"({"type":"integer","nullable":true})", {"1"}, {"null", "true"});
+  check_lax(R"({"type":"integer","nullable":true})", {"null", "1"}, {"true"});
   check(R"({"anyOf":[{"$ref":"#"},{"type":"null"},{"type":"array","items":{"$ref":"#"}}]})",
         {"null", "[[[null]],[]]"}, {"[1]"});
   check(R"({"allOf":[{"$ref":"#/$defs/a~1b"}],"maximum":5,"$defs":{"a/b":{"type":"integer"}}})",
