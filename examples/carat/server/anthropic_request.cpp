@@ -61,7 +61,8 @@ void read_block(const JsonField& block, MediaReader& media, Message& message) {
 }
 
 void read_blocks(const JsonField& content, MediaReader& media, Message& message) {
-  if (!content.is_array()) return append_paragraph(message, content.string_or(""));
+  if (!has_parts(content, message.role))
+    return append_paragraph(message, plain_content(content, message.role));
   for (const JsonField& block : content.items()) read_block(block, media, message);
 }
 
@@ -82,7 +83,8 @@ void read_turn(const JsonField& turn, MediaReader& media, std::vector<Message>& 
     return messages.back();
   };
   const JsonField content = turn["content"];
-  if (!content.is_array()) return read_blocks(content, media, own_message());
+  if (!content.is_array() || content.items().empty())
+    return read_blocks(content, media, own_message());
 
   std::vector<JsonField> others;
   for (const JsonField& block : content.items()) {

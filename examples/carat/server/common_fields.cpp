@@ -100,8 +100,7 @@ void refuse_fields(const JsonField& object, std::initializer_list<const char*> k
                    std::string_view reason) {
   for (const char* key : keys) {
     const std::string value = object[key].text();
-    if (!value.empty() && value != "[]" && value != "false")
-      object[key].refuse(fmt::format("none: {}", reason));
+    if (!value.empty() && value != "[]" && value != "false") object[key].fail(reason);
   }
 }
 
@@ -135,6 +134,18 @@ Role read_role(const JsonField& role) {
                             {"system", Role::system},
                             {"tool", Role::tool},
                             {"user", Role::user}});
+}
+
+bool has_parts(const JsonField& content, Role role) {
+  const auto is_part = [](const JsonField& item) {
+    return item.is_object() && item["type"].is_string();
+  };
+  return content.is_array() &&
+         (role != Role::tool || std::ranges::all_of(content.items(), is_part));
+}
+
+std::string plain_content(const JsonField& content, Role role) {
+  return role == Role::tool ? content.text() : content.string_or("");
 }
 
 void append_paragraph(Message& message, std::string_view text) {

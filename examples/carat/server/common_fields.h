@@ -23,7 +23,7 @@ void check_messages(const RequestSource& source, const InferenceRequest& request
 /// Unknown fields are ignored, as clients send many. This refuses those that the server knows and
 /// cannot honour, if they ask for anything, because to ignore them would answer another question.
 void refuse_fields(const JsonField& object, std::initializer_list<const char*> keys,
-                   std::string_view reason = "it is not supported");
+                   std::string_view reason = "this field is not supported");
 
 /// Reads a number of tokens, where a negative one means no limit.
 void read_token_limit(const JsonField& field, std::optional<int>& limit);
@@ -32,6 +32,10 @@ std::vector<std::string> read_stops(const JsonField& field);
 bool is_thinking_effort(const JsonField& effort);
 Role read_role(const JsonField& role);
 
+/// Whether the content of a message is a list of parts. A tool's result may be any other JSON.
+bool has_parts(const JsonField& content, Role role);
+/// Reads content that has no parts.
+std::string plain_content(const JsonField& content, Role role);
 /// Adds a block of text to a message, as a paragraph of its own.
 void append_paragraph(Message& message, std::string_view text);
 /// Throws unless the message's role allows a part of this `type`, which is not text.

@@ -71,10 +71,10 @@ void read_parts(const JsonField& content, MediaReader& media, Message& message) 
 Message read_message(const JsonField& field, MediaReader& media) {
   Message message = {.role = read_role(field["role"])};
   const JsonField content = field["content"];
-  if (content.is_array()) {
+  if (has_parts(content, message.role)) {
     read_parts(content, media, message);
   } else {
-    message.text = message.role == Role::tool ? content.text() : content.string_or("");
+    message.text = plain_content(content, message.role);
   }
   message.call_id = field["tool_call_id"].text();
   if (message.role != Role::assistant) return message;
@@ -174,9 +174,9 @@ InferenceRequest read_completion(const RequestSource& source) {
   InferenceRequest request = read_common(source);
   ChatOptions& options = request.options;
   read_format(body["response_format"], options);
-  if (options.schema) body["response_format"].refuse("none: only chat takes it");
+  if (options.schema) body["response_format"].fail("only chat takes it");
   if (const JsonField schema = bare_schema_field(body); !schema.text().empty())
-    schema.refuse("none: only chat takes it");
+    schema.fail("only chat takes it");
 
   options.max_tokens = options.max_tokens.value_or(default_completion_tokens);
   read_token_limit(max_tokens_field(body), options.max_tokens);

@@ -21,9 +21,8 @@ Audio read_clip(const JsonField& part, MediaReader& media) {
 }
 
 void read_content(const JsonField& content, MediaReader& media, Message& message) {
-  if (!content.is_array())
-    return append_paragraph(message,
-                            message.role == Role::tool ? content.text() : content.string_or(""));
+  if (!has_parts(content, message.role))
+    return append_paragraph(message, plain_content(content, message.role));
   for (const JsonField& part : content.items()) {
     const std::string type = part["type"].string_or("");
     if (type == "input_text" || type == "output_text" || type == "text" || type == "refusal") {

@@ -125,6 +125,27 @@ class HistoryTest(DemoServerTest):
                     response = self.server.post(RESPONSES, input=[*question, *items[start:], *SUM])
                     self.assertEqual(response["output"][0]["content"][0]["text"], ANSWER)
 
+    def test_a_result_that_is_data_is_shown_as_json(self):
+        for data in ({"height": 4.2}, [{"height": 4.2}], ["a", 1], 4.2):
+            sizes = set()
+            for result in (data, json.dumps(data, separators=(",", ":"))):
+                chat = [{"role": "tool", "content": result}]
+                items = [{"type": "function_call_output", "output": result}]
+                turns = user([{"type": "tool_result", "content": result}])
+                sizes |= {
+                    len(self.server.post("/apply-template", messages=chat)["tokens"]),
+                    self.server.post(f"{RESPONSES}/input_tokens", input=items)["input_tokens"],
+                    self.server.post(f"{MESSAGES}/count_tokens", messages=turns)["input_tokens"],
+                }
+            self.assertEqual(len(sizes), 1, data)
+
+    def test_an_empty_turn_does_not_make_the_answer_before_it_a_prefill(self):
+        def size(content):
+            turns = [*SUM, {"role": "assistant", "content": ANSWER}, *user(content)]
+            return self.server.post(f"{MESSAGES}/count_tokens", messages=turns)["input_tokens"]
+
+        self.assertEqual(size([]), size(""))
+
     def test_only_half_a_surrogate_pair_is_replaced(self):
         for given, read in [
             ("\ud83c", "\ufffd"),
