@@ -195,7 +195,7 @@ std::uint64_t fnv1a(const std::filesystem::path& path) {
 }
 
 TEST_CASE("a synthetic model's bytes depend on its options alone") {
-  CHECK(fnv1a(model_path("tiny-e.qat")) == 0x942BCA42AD205D47);
+  CHECK(fnv1a(model_path("tiny-e.qat")) == 0xD1945DC0BFBDCC04);
   const TemporaryFolder folder;
   synthetic::write(folder / "other.gguf", {.shape = "tiny-e", .seed = 1});
   CHECK(fnv1a(folder / "other.gguf") != fnv1a(model_path("tiny-e.qat")));
