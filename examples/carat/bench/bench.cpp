@@ -8,6 +8,7 @@
 #include <random>
 
 #include "carat/chat.h"
+#include "carat/gguf.h"
 #include "examples/carat/bench/comparison.h"
 #include "examples/carat/bench/provenance.h"
 #include "examples/carat/cli/flags.h"
@@ -175,7 +176,8 @@ void bench_models(const BenchCommand& command) {
   std::vector<ModelChoice> models = command.earlier_models;
   models.push_back(command.model);
   // A misspelt name should not be found out only after the models before it have run.
-  for (const ModelChoice& model : std::span(models).subspan(1)) locate(model);
+  for (const ModelChoice& model : std::span(models).subspan(1))
+    const gguf::File file(locate(model));
 
   std::vector<Measurement> measurements;
   for (const ModelChoice& model : models)
