@@ -28,8 +28,7 @@ kernels::Rounding rounding_of(cuda::Form form) {
   return form == cuda::Form::bf16 ? Rounding::bf16 : Rounding::int8_blocks;
 }
 
-kernels::test::Target target_for(const std::string& name, cuda::Hardware hardware) {
-  hardware.least_wgmma_work = 0;  // so that small shapes reach that kernel too
+kernels::test::Target target_for(const std::string& name, const cuda::Hardware& hardware) {
   const auto make = [hardware](const kernels::Program& program) {
     return cuda::make_backend(program, hardware, {});
   };
@@ -50,6 +49,10 @@ std::vector<kernels::test::Target> kernels::test::targets() {
   for (const std::string& family : families()) {
     cuda::Hardware hardware = cuda::find_hardware({family});
     all.push_back(target_for(family, hardware));
+    if (hardware.has_wgmma) {
+      hardware.least_wgmma_work = 0;
+      all.push_back(target_for(family + " with wgmma even for small shapes", hardware));
+    }
     if (hardware.family == cuda::Family::persistent) continue;
     if (hardware.has_bf16) {
       cuda::Hardware data_centre = hardware;

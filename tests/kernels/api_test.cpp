@@ -8,10 +8,18 @@
 namespace carat::kernels::test {
 namespace {
 
+/// Leaves out the targets that pretend to be other hardware, which the public API cannot do.
+std::vector<Target> public_targets() {
+  std::vector<Target> all = targets();
+  std::erase_if(all,
+                [](const Target& target) { return target.name.find(' ') != std::string::npos; });
+  return all;
+}
+
 Options options_for(const Target& target, int max_rows, Copies copies = {}) {
   const std::vector<std::string> cpu_sets = cpu_instruction_sets();
   const bool gpu = std::ranges::find(cpu_sets, target.name) == cpu_sets.end();
-  return {gpu, target.name.substr(0, target.name.find(' ')), 2, max_rows, copies};
+  return {gpu, target.name, 2, max_rows, copies};
 }
 
 Weights public_weights(gguf::TensorType type, const Matrix& matrix) {
@@ -48,7 +56,7 @@ std::string refusal(Call call) {
 }
 
 TEST_CASE("a Product agrees with the reference and says how it rounded", "[public]") {
-  const Target target = GENERATE(from_range(targets()));
+  const Target target = GENERATE(from_range(public_targets()));
   const auto [type, format] = GENERATE(std::pair(gguf::TensorType::q4_k, Format::q4_k),
                                        std::pair(gguf::TensorType::f16, Format::f16));
   Random random;
@@ -66,7 +74,7 @@ TEST_CASE("a Product agrees with the reference and says how it rounded", "[publi
 }
 
 TEST_CASE("Experts agree with the reference, and refuse matrices that do not match", "[public]") {
-  const Target target = GENERATE(from_range(targets()));
+  const Target target = GENERATE(from_range(public_targets()));
   Random random;
   const auto matrix = [&](int rows, int columns) {
     return public_weights(gguf::TensorType::f32, random.matrix(Format::f32, rows, columns));
@@ -107,7 +115,7 @@ TEST_CASE("the reference and cuBLAS round operands to f16", "[public]") {
 }
 
 TEST_CASE("a Lookup gives the rows asked for, whatever was timed before", "[public]") {
-  const Target target = GENERATE(from_range(targets()));
+  const Target target = GENERATE(from_range(public_targets()));
   Random random;
   const Weights table =
       public_weights(gguf::TensorType::q6_k, random.matrix(Format::q6_k, 64, 256));
@@ -120,7 +128,7 @@ TEST_CASE("a Lookup gives the rows asked for, whatever was timed before", "[publ
 }
 
 TEST_CASE("an Attention follows its sequence past the window", "[public]") {
-  const Target target = GENERATE(from_range(targets()));
+  const Target target = GENERATE(from_range(public_targets()));
   const Heads heads = small_heads(GENERATE(0, 70));
   Random random;
   const std::vector<float> keys = floats_of(random.table(400, 512));
@@ -146,7 +154,7 @@ TEST_CASE("an Attention follows its sequence past the window", "[public]") {
 }
 
 TEST_CASE("a Selection ranks NaN first, and the lower token among equals", "[public]") {
-  const Target target = GENERATE(from_range(targets()));
+  const Target target = GENERATE(from_range(public_targets()));
   Selection selection(4096, 4, options_for(target, 3, {2, 2}));
   std::vector<float> logits(4096, -1);
   logits[4000] = NAN;
