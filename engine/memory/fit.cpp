@@ -176,7 +176,7 @@ std::optional<std::size_t> share_gpu(const Weights& weights, const LoadOptions& 
     const bool is_slower = shared.sizes.batch < placement.sizes.batch ||
                            shared.sizes.held_checkpoints < placement.sizes.held_checkpoints ||
                            (shared.sizes.swaps_checkpoints && !placement.sizes.swaps_checkpoints);
-    if (is_slower && companion.name.empty()) return {};
+    if (is_slower && companion.is_optional) return {};
     placement = std::move(shared);
     return bytes;
   } catch (const Error&) {
@@ -209,7 +209,7 @@ PlacementOption fit_and_notify(const Weights& weights, const LoadOptions& option
   }
   for (const Companion& companion : companions) {
     const bool is_on_host = info.host_memory.*companion.part > 0;
-    if (machine.gpu && on_cpu.empty() && is_on_host && !companion.name.empty()) {
+    if (machine.gpu && on_cpu.empty() && is_on_host && !companion.is_optional) {
       notify(options, fmt::format("using the CPU for {}: {} has no room beside the model",
                                   companion.name, machine.gpu->name));
     }

@@ -101,12 +101,13 @@ int measure_op_offload_batch(const kernels::Program& program, const Machine& mac
 /// before a companion.
 inline constexpr int ample_context = 32768;
 
-/// Something that runs beside the model on one device: a draft model or a vision encoder.
+/// Something that runs beside the model on one device: a draft model or an encoder.
 struct Companion {
-  std::string name;  ///< for a notice; empty if it may never be needed
+  std::string name;  ///< for a notice
   std::size_t MemoryPlan::*part = nullptr;
   /// The memory that it would take on a device of the machine. It may throw Error if it cannot fit.
   std::function<std::size_t(Device, const Machine&)> bytes_on;
+  bool is_optional = false;  ///< it may never be needed, so it must not slow the model down
 };
 
 /// Chooses what is offloaded to the GPU, the batch size and the context. Throws Error, with the

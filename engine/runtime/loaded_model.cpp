@@ -56,10 +56,10 @@ void LoadedModel::place_with_companions(const std::function<void(PlacementOption
   }
   if (!options_.mmproj.empty() || options_.find_mmproj) {
     for (const auto& [modality, part] : encoder_parts) {
-      companions.push_back({options_.mmproj.empty() ? "" : name_of(modality), part,
-                            [this, kind = modality](Device device, const Machine&) {
-                              return encoder_.bytes_on(kind, device);
-                            }});
+      const auto bytes_on = [this, kind = modality](Device device, const Machine&) {
+        return encoder_.bytes_on(kind, device);
+      };
+      companions.push_back({name_of(modality), part, bytes_on, options_.mmproj.empty()});
     }
   }
   place(weights_, options_, use, gpu_device, companions);

@@ -56,8 +56,8 @@ Outcome place_on(const Tiny& tiny, double mebibytes, LoadOptions options = {}) {
 TEST_CASE("a companion gets the GPU only if the whole model and its context still fit") {
   const Tiny tiny("tiny-e.qat");
   const std::array companions = {
-      Companion{"", &MemoryPlan::drafter, [](auto...) { return 300 * mebibyte; }},
-      Companion{"", &MemoryPlan::vision, [](auto...) { return 100 * mebibyte; }}};
+      Companion{"", &MemoryPlan::drafter, [](auto...) { return 300 * mebibyte; }, true},
+      Companion{"", &MemoryPlan::vision, [](auto...) { return 100 * mebibyte; }, true}};
   for (std::size_t mebibytes = 40; mebibytes < 1000; mebibytes += 60) {
     CAPTURE(mebibytes);
     const Machine machine = {host_device({}), card_with(mebibytes * mebibyte)};
@@ -76,14 +76,15 @@ TEST_CASE("a companion gets the GPU only if the whole model and its context stil
 TEST_CASE("only a companion that is sure to be needed may shrink the batch") {
   const Tiny tiny("tiny-e.qat");
   const Machine machine = {host_device({}), card_with(200 * mebibyte)};
-  const auto beside = [&](const std::string& name) {
-    const Companion companion = {name, &MemoryPlan::vision, [](auto...) { return 50 * mebibyte; }};
+  const auto beside = [&](bool is_optional) {
+    const Companion companion = {"images", &MemoryPlan::vision,
+                                 [](auto...) { return 50 * mebibyte; }, is_optional};
     const PlacementOption placement =
         fit(tiny.weights, {.context = 4096}, machine, {&companion, 1});
     return std::pair(placement.graph.batch, placement.info.gpu_memory.vision > 0);
   };
-  CHECK(beside("") == std::pair(2048, false));
-  CHECK(beside("images") == std::pair(1024, true));
+  CHECK(beside(/*is_optional=*/true) == std::pair(2048, false));
+  CHECK(beside(/*is_optional=*/false) == std::pair(1024, true));
 }
 
 TEST_CASE("the batch does not shrink below the rows that an image needs anyway") {
