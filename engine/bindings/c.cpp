@@ -178,6 +178,8 @@ Model load_by_name(const char* name, const carat_load_options& options) {
                       .drafter = or_empty(options.drafter),
                       .mmproj = or_empty(options.mmproj)};
   if (options.gpu_layers != 0) load.gpu_layers = options.gpu_layers;
+  load.vram = options.vram;
+  load.cache_type = enumerated(options.cache_type, {CacheType::f16, CacheType::q8_0}, "cache_type");
   const auto on_notice = [options](std::string_view message) {
     if (options.on_notice != nullptr) options.on_notice(options.user, std::string(message).c_str());
   };

@@ -245,6 +245,8 @@ static void test_mistakes(const carat_model* model) {
   FAILS(carat_model_load("demo", NULL, NULL), CARAT_INVALID_ARGUMENT, "NULL");
   FAILS(carat_model_load("demo", &(carat_load_options){.context = 64}, &other),
         CARAT_INVALID_ARGUMENT, "options.size");
+  const carat_load_options odd_cache = {.size = sizeof odd_cache, .cache_type = 2};
+  FAILS(carat_model_load("demo", &odd_cache, &other), CARAT_INVALID_ARGUMENT, "cache_type");
   CHECK(other == NULL);
   FAILS(carat_chat_set_seed(NULL, 1), CARAT_INVALID_ARGUMENT, "chat is NULL");
   carat_model_free(NULL);

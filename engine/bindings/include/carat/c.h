@@ -40,15 +40,19 @@ typedef int32_t carat_token;
 
 typedef enum carat_device { CARAT_DEVICE_AUTO, CARAT_DEVICE_CPU, CARAT_DEVICE_CUDA } carat_device;
 
+typedef enum carat_cache_type { CARAT_CACHE_F16, CARAT_CACHE_Q8_0 } carat_cache_type;
+
 /// Zero or NULL in any field but `size` takes the default.
 typedef struct carat_load_options {
   size_t size;  ///< sizeof(carat_load_options), by which a later release knows the fields you have
   carat_device device;
-  int context;          ///< in tokens
-  int threads;          ///< CPU threads
-  int gpu_layers;       ///< how many layers to offload; the default is what fits
-  const char* drafter;  ///< the path of a draft model; the default is the model's own
-  const char* mmproj;   ///< the path of a multimodal projector; the default is the model's own
+  int context;     ///< in tokens
+  int threads;     ///< CPU threads
+  int gpu_layers;  ///< how many layers to offload; the default is what fits
+  size_t vram;     ///< the most GPU memory to use, in bytes; the default is what is free
+  carat_cache_type cache_type;  ///< of the KV cache
+  const char* drafter;          ///< the path of a draft model; the default is the model's own
+  const char* mmproj;  ///< the path of a multimodal projector; the default is the model's own
 
   /// The model keeps these three, since its mmproj is downloaded only when it is first needed.
   void* user;
