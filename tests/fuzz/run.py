@@ -1,7 +1,7 @@
 """Fuzz the code that reads files, text and requests under ASan and UBSan, one target at a time.
 
     CXX=clang++ cmake -B build/fuzz -DCARAT_TESTS=ON -DCARAT_FUZZ=ON -DCARAT_CUDA=OFF
-    cmake --build build/fuzz --target fuzz_parser fuzz_tokenizer fuzz_loader fuzz_requests fuzz_session
+    cmake --build build/fuzz --target fuzz_{parser,tokenizer,loader,requests,session}
     python tests/fuzz/run.py build/bin/carat build/fuzz
 
 Needs gguf. The inputs that reached new code stay in the folder for the next run, as do findings.

@@ -147,7 +147,8 @@ class BenchTest(ProgramTest):
     def test_csv_has_a_row_for_each_model_and_test(self):
         odd = self.folder / 'a "b", c.gguf'
         odd.symlink_to(twin("tiny-moe"))
-        out = self.carat("bench", "-m", twin(), "-m", odd, *"-p 8 -n 2 -t 1 -r 2 -o csv".split())[0]
+        flags = ["-p", "8", "-n", "2", "-t", "1", "-r", "2", "-o", "csv"]
+        out = self.carat("bench", "-m", twin(), "-m", odd, *flags)[0]
         rows = list(csv.DictReader(out.splitlines()))
         self.assertEqual(
             [(row["model_filename"], row["n_prompt"], row["n_gen"]) for row in rows],

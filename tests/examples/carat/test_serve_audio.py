@@ -193,7 +193,8 @@ class TranscriptionTest(AudioServerTest):
         self.assertEqual(self.transcribe().text, self.transcribe(language="").text)
         choices = [{}, {"language": "de"}, {"prompt": "1.50"}, {"prompt": "1.5"}]
         choices += [{"languages": ["de", "fr"]}, {"keywords": ["1984", "Ann"]}]
-        self.assertEqual(len({self.transcribe(**fields).text for fields in choices}), 6)
+        prompt_sizes = {self.transcribe(**fields).usage.input_tokens for fields in choices}
+        self.assertEqual(len(prompt_sizes), 6)
         warm = [self.transcribe(temperature=1.5, extra_body={"seed": n}).text for n in (1, 1, 2)]
         self.assertEqual(warm[0], warm[1])
         self.assertNotEqual(warm[0], warm[2])

@@ -63,7 +63,13 @@ class Chat:
             raise TypeError(f"model: expected what carat.Model.load returns, found {model!r}")
         self._state = _native.Chat(model)
 
-    def send(self, message: str | Message, *, images: Iterable[ImageSource] = (), audio: Iterable[AudioSource] = ()) -> Reply:
+    def send(
+        self,
+        message: str | Message,
+        *,
+        images: Iterable[ImageSource] = (),
+        audio: Iterable[AudioSource] = (),
+    ) -> Reply:
         """Adds a message and the answer to it to the history. The images come before the text, and
         the audio clips after it.
 
@@ -76,7 +82,11 @@ class Chat:
         return self._answer(None)
 
     def stream(
-        self, message: str | Message | None = None, *, images: Iterable[ImageSource] = (), audio: Iterable[AudioSource] = ()
+        self,
+        message: str | Message | None = None,
+        *,
+        images: Iterable[ImageSource] = (),
+        audio: Iterable[AudioSource] = (),
     ) -> "Stream":
         """As `send`, or without a message as `respond`, but gives the answer piece by piece."""
         images, audio = _as_list(images, "images"), _as_list(audio, "audio")

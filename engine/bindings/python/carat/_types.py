@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ._native import Audio, Image
 
 Role = Literal["system", "user", "assistant", "tool", "developer"]
-Finish = Literal["end_of_turn", "stop_string", "tool_calls", "length", "context", "stopped"]
+FinishReason = Literal["end_of_turn", "stop_string", "tool_calls", "length", "context", "stopped"]
 Schema = dict[str, Any] | str
 
 
@@ -108,7 +108,7 @@ class Statistics:
 @dataclass(slots=True, frozen=True)
 class Reply:
     message: Message
-    reason: Finish
+    reason: FinishReason
     stop_string: str  # the one that ended the answer, if any did
     statistics: Statistics
     logprobs: list[Logprobs]
