@@ -31,8 +31,6 @@ struct Chat::State {
 
   std::vector<Message> recent_turns() const;
   int num_reusable_tokens() const;
-  std::vector<Token> with_media_tokens(std::span<const Message> messages,
-                                       const ChatOptions& asked) const;
 
   std::shared_ptr<LoadedModel> model;
   SequenceState sequence;
@@ -64,18 +62,12 @@ std::vector<Message> Chat::State::recent_turns() const {
   }));
 }
 
-/// Returns the prompt as a sequence holds it.
-std::vector<Token> Chat::State::with_media_tokens(std::span<const Message> messages,
-                                                  const ChatOptions& asked) const {
-  const std::vector<Token> prompt = model->chat_format().prompt(messages, asked);
-  return model->find_media(messages, prompt).with_media_tokens(prompt);
-}
-
 /// Returns how many of the sequence's tokens serve the history as it now is, or the last answer's
 /// prompt. The others have been edited away, and so must not be saved.
 int Chat::State::num_reusable_tokens() const {
   const auto num_shared_with = [&](std::span<const Message> messages) {
-    const std::vector<Token> prompt = with_media_tokens(messages, options);
+    std::vector<Token> prompt = model->chat_format().prompt(messages, options);
+    prompt = model->find_media(messages, prompt).with_media_tokens(prompt);
     return static_cast<int>(std::ranges::mismatch(prompt, sequence.tokens()).in1 - prompt.begin());
   };
   if (history.empty()) return num_shared_with({});
@@ -98,10 +90,10 @@ Chat& Chat::operator=(Chat&& other) noexcept = default;
 Chat::~Chat() = default;
 
 Reply Chat::send(std::string_view text, const OnDelta& on_delta, const Control& control) {
-  return send(Message{.role = Role::user, .text = std::string(text)}, on_delta, control);
+  return send_message({.role = Role::user, .text = std::string(text)}, on_delta, control);
 }
 
-Reply Chat::send(Message message, const OnDelta& on_delta, const Control& control) {
+Reply Chat::send_message(Message message, const OnDelta& on_delta, const Control& control) {
   history().push_back(std::move(message));
   try {
     return respond(on_delta, control);
@@ -180,13 +172,15 @@ void Chat::load(const std::filesystem::path& path) {
 
   // The attachments in the cache are the first of those in the history, in the same order.
   restore_cache(*state_->model, file, state_->sequence, [&](std::vector<Token> cached) {
-    const auto is_media = [](Token token) { return token < 0; };
-    if (std::ranges::none_of(cached, is_media)) return cached;
-    const std::vector<Token> own = state_->with_media_tokens(messages, {});
+    if (std::ranges::none_of(cached, is_media_token)) return cached;
+    const std::vector<Token> prompt = state_->model->chat_format().prompt(messages, {});
+    const MediaSpans media = state_->model->find_media(messages, prompt);
+    media.open_encoders();  // since the cache must come from the same mmproj
+    const std::vector<Token> own = media.with_media_tokens(prompt);
     auto next = own.begin();
     for (Token& token : cached) {
-      if (!is_media(token)) continue;
-      next = std::find_if(next, own.end(), is_media);
+      if (!is_media_token(token)) continue;
+      next = std::find_if(next, own.end(), is_media_token);
       if (next == own.end())
         throw Error(fmt::format("{}: the KV cache is of other attachments", path.string()));
       token = *next++;

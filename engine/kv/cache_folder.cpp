@@ -88,8 +88,9 @@ bool CacheFolder::add(const CacheIndex& index, std::span<const fs::path> keep,
 
 void CacheFolder::touch(std::span<const fs::path> files) {
   std::error_code is_gone;
-  for (auto file = files.rbegin(); file != files.rend(); ++file)
-    fs::last_write_time(*file, fs::file_time_type::clock::now(), is_gone);
+  std::for_each(files.rbegin(), files.rend(), [&](const fs::path& file) {
+    fs::last_write_time(file, fs::file_time_type::clock::now(), is_gone);
+  });
 }
 
 void CacheFolder::discard(const fs::path& file, const DamagedFile& damage) const {

@@ -31,6 +31,7 @@ struct KvBlock {
   std::int32_t pool = 0;
   std::int32_t number = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0
   auto operator<=>(const KvBlock&) const = default;
 };
 

@@ -8,6 +8,9 @@
 
 namespace carat {
 
+/// The tokens of an image or a clip are negative; see multimodal/media_spans.h.
+inline bool is_media_token(std::int32_t token) { return token < 0; }
+
 /// One sequence's part of a batch: consecutive tokens, and the buffers for their outputs. A prefill
 /// chunk has many tokens; a decode chunk has one, and those of its draft.
 struct Chunk {

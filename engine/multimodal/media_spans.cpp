@@ -35,11 +35,14 @@ void MediaSpans::add_spans(std::vector<Media> all, std::span<const Token> prompt
     const auto opening = std::find(end, prompt.end(), markers.begin);
     end = std::find(opening, prompt.end(), markers.end);
     if (end == prompt.end()) throw Error("the prompt has no place for an image or a clip");
-    encoder_->open(media.modality());
     const int begin = static_cast<int>(opening - prompt.begin()) + 1;
     media.tokens = static_cast<int>(end - opening) - 1;
     if (media.tokens > 0) spans_.push_back({media, begin, begin + media.tokens});
   }
+}
+
+void MediaSpans::open_encoders() const {
+  for (const Span& span : spans_) encoder_->open(span.media.modality());
 }
 
 std::vector<Token> MediaSpans::with_media_tokens(std::span<const Token> prompt) const {

@@ -26,10 +26,14 @@ class MediaSpans {
  public:
   MediaSpans() = default;
 
-  /// Finds the messages' images and clips in `prompt`, where each is a run of placeholders. Throws
-  /// Error if the model lacks an encoder that they need. `encoder` outlives the spans.
+  /// Finds the messages' images and clips in `prompt`, where each is a run of placeholders.
+  /// `encoder` outlives the spans.
   MediaSpans(EncoderCache& encoder, std::span<const Message> messages,
              std::span<const Token> prompt, const ChatMarkers& markers);
+
+  /// Must precede the prompt's first chunk. It may download the mmproj, and throws Error if the
+  /// model lacks an encoder that the spans need.
+  void open_encoders() const;
 
   /// Returns the prompt with the media's tokens in place of the placeholders.
   std::vector<Token> with_media_tokens(std::span<const Token> prompt) const;

@@ -60,7 +60,7 @@ struct PageEvicted {};
 
 /// An attachment's tokens mean nothing to another process, so a prompt is cached up to the first.
 std::span<const Token> before_media(std::span<const Token> tokens) {
-  return {tokens.begin(), std::ranges::find_if(tokens, [](Token token) { return token < 0; })};
+  return {tokens.begin(), std::ranges::find_if(tokens, is_media_token)};
 }
 
 const PageGeometry& paged_geometry(const ModelRunner& runner) {
@@ -258,9 +258,10 @@ void DiskCache::store_now(std::span<const Token> tokens, std::vector<int> checkp
   };
 
   std::vector<std::filesystem::path> used;  // those of the shortest prefix first
-  const auto note_files = [&](const std::vector<KvBlock>& blocks) {
-    for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
-      const std::optional<CacheFolder::Place> place = prompt.on_disk(*block);
+  const auto note_files = [&](std::vector<KvBlock> blocks) {
+    std::ranges::reverse(blocks);
+    for (const KvBlock block : blocks) {
+      const std::optional<CacheFolder::Place> place = prompt.on_disk(block);
       if (place && std::ranges::find(used, place->file) == used.end()) used.push_back(place->file);
     }
   };

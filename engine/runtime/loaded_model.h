@@ -32,11 +32,10 @@ class LoadedModel {
   std::unique_ptr<Drafter> make_drafter(SequenceState& sequence);
 
   /// Finds the messages' images and clips in `prompt`, which is those messages in the chat format.
-  /// Throws Error if the model lacks an encoder that they need.
   MediaSpans find_media(std::span<const Message> messages, std::span<const Token> prompt);
 
   /// These identify the weights that a KV cache comes from. Each is computed when it is first
-  /// needed. The mmproj must have been opened by `find_media`.
+  /// needed. The mmproj must have been opened by `MediaSpans::open_encoders`.
   Fingerprint fingerprint();
   Fingerprint mmproj_fingerprint();
 

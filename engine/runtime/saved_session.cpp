@@ -9,8 +9,6 @@
 namespace carat {
 namespace {
 
-bool is_media(Token token) { return token < 0; }
-
 /// Returns the blocks that one page holds of the first `size` tokens. There is one, unless the
 /// model is unpaged.
 std::vector<KvBlock> blocks_in(const PageGeometry& geometry, int pool, int page, int size) {
@@ -41,7 +39,7 @@ void read_cache(LoadedModel& model, SessionReader& file, SequenceState& sequence
   if (index.tokens.empty()) return;
   check_origin(file, index.origin, cache_origin(model));
   std::vector<Token> tokens = resolve(index.tokens);
-  if (std::ranges::any_of(tokens, is_media) && index.mmproj != model.mmproj_fingerprint())
+  if (std::ranges::any_of(tokens, is_media_token) && index.mmproj != model.mmproj_fingerprint())
     refuse_cache(file, "is from another mmproj");
   const int size = std::min(static_cast<int>(tokens.size()), geometry.context);
   tokens.resize(size);
@@ -87,8 +85,8 @@ void save_session(LoadedModel& model, const std::filesystem::path& path, Session
 
   CacheIndex index = {cache_origin(model)};
   for (const Token token : sequence.tokens().first(size))
-    index.tokens.push_back(is_media(token) ? media_token : token);
-  if (std::ranges::any_of(index.tokens, is_media)) index.mmproj = model.mmproj_fingerprint();
+    index.tokens.push_back(is_media_token(token) ? media_token : token);
+  if (std::ranges::any_of(index.tokens, is_media_token)) index.mmproj = model.mmproj_fingerprint();
   for (const int held : sequence.pages().held_checkpoints())
     index.checkpoints.push_back(std::min(held, size));
   for (const int pool : {global_pool, sliding_pool}) {

@@ -54,6 +54,7 @@ void SequenceState::truncate_and_append(int keep, std::span<const Token> tokens)
 void SequenceState::set_prompt(std::span<const Token> prompt, MediaSpans media) {
   if (prompt.empty()) throw Error("the prompt is empty: it needs at least the BOS token");
   check_tokens(0, prompt);
+  media.open_encoders();
   const std::vector<Token> marked = media.with_media_tokens(prompt);
   const std::span<const Token> reusable = std::span(marked).first(marked.size() - 1);
   const auto common = std::ranges::mismatch(reusable, tokens()).in1 - reusable.begin();

@@ -30,6 +30,13 @@ TEST_CASE("a chat has exactly one BOS, whatever the file says") {
   CHECK(std::ranges::count(prompt, model.tokenizer().bos()) == 1);
 }
 
+TEST_CASE("empty braces are sent as an empty text") {
+  Chat chat(Model::load(model_path("tiny-e.qat"), targets().front()), greedy(1));
+  chat.send({});
+  CHECK(chat.history().front().role == Role::user);
+  CHECK(chat.history().front().text.empty());
+}
+
 TEST_CASE("each turn of a chat computes only what follows the last prompt") {
   CARAT_FOR_EACH_TARGET(options);
   for (const std::string name : {"tiny-e.qat", "tiny-dense.qat"}) {

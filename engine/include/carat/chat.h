@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "carat/audio.h"
@@ -120,8 +121,12 @@ class CARAT_EXPORT Chat {
   /// the history is as it was.
   Reply send(std::string_view text, const OnDelta& on_delta = {}, const Control& control = {});
 
-  /// The same for any message, such as one with images, audio or a tool's result.
-  Reply send(Message message, const OnDelta& on_delta = {}, const Control& control = {});
+  /// The same for any message, such as one with images, audio or a tool's result. It is a
+  /// template only so that `send({})` means an empty text.
+  template <typename = void>
+  Reply send(Message message, const OnDelta& on_delta = {}, const Control& control = {}) {
+    return send_message(std::move(message), on_delta, control);
+  }
 
   /// Adds the assistant's answer to the history as it stands.
   Reply respond(const OnDelta& on_delta = {}, const Control& control = {});
@@ -142,6 +147,8 @@ class CARAT_EXPORT Chat {
   void load(const std::filesystem::path& path);
 
  private:
+  Reply send_message(Message message, const OnDelta& on_delta, const Control& control);
+
   struct CARAT_HIDDEN State;
   std::unique_ptr<State> state_;
 };

@@ -44,8 +44,7 @@ DraftEstimate NgramDrafter::estimate(std::span<const Token> tokens, int /*num_se
 std::optional<Token> NgramDrafter::next_token(std::span<const Token> tokens,
                                               const Chunk& /*chunk*/) {
   const Token token = tokens[match_.end + tokens.size() - num_indexed_];
-  const bool is_image_token = token < 0;
-  return is_image_token ? std::nullopt : std::optional(token);
+  return is_media_token(token) ? std::nullopt : std::optional(token);
 }
 
 void NgramDrafter::add_last_token(std::span<const Token> tokens) {
