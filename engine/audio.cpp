@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "carat/error.h"
+#include "engine/multimodal/audio_frames.h"
 
 namespace carat {
 namespace {
@@ -18,7 +19,7 @@ constexpr std::size_t longest_piece = Audio::piece_seconds * second;
 /// Returns where the first piece of a long clip ends: in the quietest 160 ms of its last five
 /// seconds, which is most likely a pause between words. It leaves at least a second for the rest.
 std::size_t end_of_piece(std::span<const float> samples) {
-  constexpr std::size_t token = second / 25;
+  constexpr std::size_t token = multimodal::token_samples;
   const std::size_t latest = std::min(longest_piece, (samples.size() - second) / token * token);
   std::size_t best = latest;
   float least = std::numeric_limits<float>::infinity();

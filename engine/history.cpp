@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "engine/multimodal/image_data.h"
+#include "engine/text/base64.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/json.h"
 
@@ -20,38 +21,27 @@ namespace {
 constexpr std::array<std::string_view, 5> role_names = {"system", "user", "assistant", "tool",
                                                         "developer"};
 
-constexpr std::string_view base64_digits =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-std::string to_base64(std::span<const std::uint8_t> bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '=');
-  for (std::size_t bit = 0; bit < 8 * bytes.size(); bit += 6) {
-    const std::size_t at = bit / 8;
-    const unsigned pair = bytes[at] << 8 | (at + 1 < bytes.size() ? bytes[at + 1] : 0);
-    text[bit / 6] = base64_digits[pair >> (10 - bit % 8) & 63];
-  }
-  return text;
+template <typename T>
+std::string_view bytes_of(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
 std::string image_to_json(const Image& image) {
   const ImageData& data = ImageData::of(image);
   return fmt::format(R"({{"type":"image","width":{},"height":{},"rgb":"{}"}})",
                      data.columns * ImageData::cell, data.rows * ImageData::cell,
-                     to_base64(data.rgb));
+                     to_base64(bytes_of(std::span(data.rgb))));
 }
 
 std::string audio_to_json(const Audio& audio) {
-  const std::span<const float> samples = audio.samples();
-  return fmt::format(
-      R"({{"type":"audio","samples":"{}"}})",
-      to_base64({reinterpret_cast<const std::uint8_t*>(samples.data()), samples.size_bytes()}));
+  return fmt::format(R"({{"type":"audio","samples":"{}"}})", to_base64(bytes_of(audio.samples())));
 }
 
 /// A message with attachments is a list of parts, whose order gives the offsets.
 std::string content_to_json(const Message& message) {
   const std::string_view text = message.text;
-  const std::vector<Inset> insets = insets_of(message);
-  if (insets.empty()) return to_json_string(text);
+  const std::vector<PlacedAttachment> attachments = attachments_of(message);
+  if (attachments.empty()) return to_json_string(text);
 
   std::vector<std::string> parts;
   std::size_t at = 0;
@@ -61,10 +51,10 @@ std::string content_to_json(const Message& message) {
         fmt::format(R"({{"type":"text","text":{}}})", to_json_string(text.substr(at, end - at))));
     at = end;
   };
-  for (const Inset& inset : insets) {
-    add_text_up_to(inset.offset);
-    parts.push_back(inset.image != nullptr ? image_to_json(*inset.image)
-                                           : audio_to_json(*inset.audio));
+  for (const PlacedAttachment& attachment : attachments) {
+    add_text_up_to(attachment.offset);
+    parts.push_back(attachment.image != nullptr ? image_to_json(*attachment.image)
+                                                : audio_to_json(*attachment.audio));
   }
   add_text_up_to(text.size());
   return fmt::format("[{}]", fmt::join(parts, ","));
@@ -125,25 +115,10 @@ class HistoryField {
     return number;
   }
 
-  std::vector<std::uint8_t> base64() const {
-    static constexpr auto values = [] {
-      std::array<int, 256> table = {};
-      table.fill(-1);
-      for (int value = 0; value < 64; ++value) table[base64_digits[value]] = value;
-      return table;
-    }();
-    const std::string_view text = string();
-    std::vector<std::uint8_t> bytes;
-    bytes.reserve(text.size() / 4 * 3);
-    unsigned bits = 0;
-    int num_bits = 0;
-    for (const unsigned char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
-      if (values[digit] < 0) refuse("base64");
-      bits = bits << 6 | values[digit];
-      num_bits += 6;
-      if (num_bits >= 8) bytes.push_back(bits >> (num_bits -= 8));
-    }
-    return bytes;
+  std::string base64() const {
+    std::optional<std::string> bytes = from_base64(string());
+    if (!bytes) refuse("base64");
+    return std::move(*bytes);
   }
 
   [[noreturn]] void refuse(std::string_view expected) const {
@@ -166,17 +141,18 @@ Image image_from_json(const HistoryField& part) {
       part[side].refuse(fmt::format("a multiple of {} up to {}", ImageData::cell, Image::max_side));
     return pixels / ImageData::cell;
   };
-  ImageData data = {cells_along("width"), cells_along("height"), part["rgb"].base64()};
+  ImageData data = {cells_along("width"), cells_along("height"), {}};
   if (data.tokens() > ImageData::max_tokens)
     part.refuse(fmt::format("an image of at most {} tokens", ImageData::max_tokens));
-  const std::size_t bytes = std::size_t{3} * ImageData::cell * ImageData::cell * data.tokens();
-  if (data.rgb.size() != bytes)
-    part["rgb"].refuse(fmt::format("{} bytes, found {}", bytes, data.rgb.size()));
+  const std::string rgb = part["rgb"].base64();
+  const std::size_t bytes = ImageData::bytes_per_token * data.tokens();
+  if (rgb.size() != bytes) part["rgb"].refuse(fmt::format("{} bytes, found {}", bytes, rgb.size()));
+  data.rgb.assign(rgb.begin(), rgb.end());
   return std::move(data).into_image();
 }
 
 Audio audio_from_json(const HistoryField& part) {
-  const std::vector<std::uint8_t> bytes = part["samples"].base64();
+  const std::string bytes = part["samples"].base64();
   if (bytes.empty() || bytes.size() % sizeof(float) != 0)
     part["samples"].refuse(fmt::format("floats of 4 bytes, found {} bytes", bytes.size()));
   std::vector<float> samples(bytes.size() / sizeof(float));

@@ -47,25 +47,21 @@ Digest digest_of_pixels(const ImageData& image) {
                    {static_cast<std::uint32_t>(image.columns)});
 }
 
-}  // namespace
-
-Image::Image(int width, int height, std::span<const std::uint8_t> rgb, int budget) {
-  const Extent size = {width, height};
+ImageData resized(Extent size, std::span<const std::uint8_t> rgb, int budget) {
   check_image(size, rgb.size(), budget);
   const auto [columns, rows] = grid_of_cells(size, budget);
-  ImageData image = {
-      columns, rows,
-      resize_bicubic(rgb, size, {ImageData::cell * columns, ImageData::cell * rows})};
-  image.digest = digest_of_pixels(image);
-  std::move(image).move_into(*this);
+  return {columns, rows,
+          resize_bicubic(rgb, size, {ImageData::cell * columns, ImageData::cell * rows})};
 }
 
-Image ImageData::into_image() && {
-  static const Image stand_in(1, 1, std::array<std::uint8_t, 3>(), Image::budgets.front());
-  Image image = stand_in;
-  digest = digest_of_pixels(*this);
-  std::move(*this).move_into(image);
-  return image;
+}  // namespace
+
+Image::Image(int width, int height, std::span<const std::uint8_t> rgb, int budget)
+    : Image(resized({width, height}, rgb, budget)) {}
+
+Image::Image(ImageData&& data) : tokens_(data.tokens()) {
+  data.digest = digest_of_pixels(data);
+  data_ = std::make_shared<const ImageData>(std::move(data));
 }
 
 }  // namespace carat

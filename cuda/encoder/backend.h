@@ -1,4 +1,4 @@
-// Runs the vision encoder's programs on the GPU.
+// Runs the vision and audio encoders' programs on the GPU.
 #pragma once
 
 #include <memory>

@@ -15,6 +15,7 @@ namespace carat {
 /// The pixels of an Image after resizing: a grid of square cells, each of which becomes a token.
 struct ImageData {
   static constexpr int cell = 48;  ///< pixels along a side
+  static constexpr std::size_t bytes_per_token = 3 * cell * cell;
   static constexpr int max_tokens = Image::budgets.back();
 
   int columns = 0;
@@ -27,12 +28,7 @@ struct ImageData {
   static const ImageData& of(const Image& image) { return *image.data_; }
 
   /// Returns an image of exactly these pixels. This sets the digest.
-  Image into_image() &&;
-
-  void move_into(Image& image) && {
-    image.tokens_ = tokens();
-    image.data_ = std::make_shared<const ImageData>(std::move(*this));
-  }
+  Image into_image() && { return Image(std::move(*this)); }
 };
 
 struct Extent {

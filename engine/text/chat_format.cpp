@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/multimodal/audio_frames.h"
 #include "engine/text/tool_format.h"
 #include "engine/text/utf8.h"
 
@@ -112,20 +113,20 @@ void write_placeholders(PromptWriter& out, const std::optional<MediaMarkers>& ma
   out.marker(markers->end);
 }
 
-void write_inset(PromptWriter& out, const Inset& inset) {
-  if (inset.image != nullptr)
-    return write_placeholders(out, out.markers().image, "image", inset.image->tokens());
-  for (const Audio& piece : inset.audio->pieces())
+void write_attachment(PromptWriter& out, const PlacedAttachment& attachment) {
+  if (attachment.image != nullptr)
+    return write_placeholders(out, out.markers().image, "image", attachment.image->tokens());
+  for (const Audio& piece : attachment.audio->pieces())
     write_placeholders(out, out.markers().audio, "audio", out.format().audio_tokens(piece));
 }
 
 void write_content(PromptWriter& out, const Message& message) {
   const std::string_view text = message.text;
   std::size_t at = 0;
-  for (const Inset& inset : insets_of(message)) {
-    out.text(trim_white_space(text.substr(at, inset.offset - at)));
-    write_inset(out, inset);
-    at = inset.offset;
+  for (const PlacedAttachment& attachment : attachments_of(message)) {
+    out.text(trim_white_space(text.substr(at, attachment.offset - at)));
+    write_attachment(out, attachment);
+    at = attachment.offset;
   }
   out.text(trim_white_space(text.substr(at)));
 }
@@ -159,7 +160,8 @@ void write_results(PromptWriter& out, std::span<const ToolCall> calls,
       if (named != calls.end()) call = named;
     }
     write_result(out, call != calls.end() ? call->name : "", result.text);
-    for (const Inset& inset : insets_of(result)) write_inset(out, inset);
+    for (const PlacedAttachment& attachment : attachments_of(result))
+      write_attachment(out, attachment);
   }
 }
 
@@ -230,15 +232,16 @@ void begin_answer(PromptWriter& out, const Message& so_far, bool has_thought, bo
 
 }  // namespace
 
-std::vector<Inset> insets_of(const Message& message) {
+std::vector<PlacedAttachment> attachments_of(const Message& message) {
   check_offsets(message.images, message.text, "an image");
   check_offsets(message.audio, message.text, "a clip");
-  std::vector<Inset> insets;
-  insets.reserve(message.images.size() + message.audio.size());
-  for (const auto& [image, offset] : message.images) insets.push_back({offset, &image});
-  for (const auto& [audio, offset] : message.audio) insets.push_back({offset, nullptr, &audio});
-  std::ranges::stable_sort(insets, {}, &Inset::offset);
-  return insets;
+  std::vector<PlacedAttachment> attachments;
+  attachments.reserve(message.images.size() + message.audio.size());
+  for (const auto& [image, offset] : message.images) attachments.push_back({offset, &image});
+  for (const auto& [audio, offset] : message.audio)
+    attachments.push_back({offset, nullptr, &audio});
+  std::ranges::stable_sort(attachments, {}, &PlacedAttachment::offset);
+  return attachments;
 }
 
 ChatFormat::ChatFormat(const gguf::File& file, std::shared_ptr<const Vocabulary> vocabulary)
@@ -286,10 +289,10 @@ std::string ChatFormat::text_so_far(std::span<const Token> prompt) const {
 }
 
 int ChatFormat::audio_tokens(const Audio& clip) const {
-  // A token is 40 ms. The conformer's spectrogram has no frame for the last 10 ms.
-  constexpr int token = Audio::sample_rate / 25;
-  const int heard = static_cast<int>(clip.samples().size()) - (conformer_audio_ ? token / 4 : 0);
-  return (heard + token - 1) / token;
+  // The conformer's spectrogram has no frame for the last 10 ms.
+  const int unheard = conformer_audio_ ? multimodal::mel_hop : 0;
+  const int heard = static_cast<int>(clip.samples().size()) - unheard;
+  return (heard + multimodal::token_samples - 1) / multimodal::token_samples;
 }
 
 bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {

@@ -25,7 +25,7 @@ inline bool continues_message(std::span<const Message> history, const ChatOption
 }
 
 /// An image or a clip, and where it stands in its message's text.
-struct Inset {
+struct PlacedAttachment {
   std::size_t offset = 0;
   const Image* image = nullptr;
   const Audio* audio = nullptr;
@@ -33,7 +33,7 @@ struct Inset {
 
 /// Returns a message's images and clips in the order in which a prompt has them. Throws Error for
 /// an offset that is out of order, outside the text or inside a character.
-std::vector<Inset> insets_of(const Message& message);
+std::vector<PlacedAttachment> attachments_of(const Message& message);
 
 /// An image or an audio clip is `begin`, a `placeholder` for each of its tokens, and `end`.
 struct MediaMarkers {

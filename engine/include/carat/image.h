@@ -29,6 +29,8 @@ class CARAT_EXPORT Image {
 
  private:
   friend struct ImageData;
+  explicit Image(ImageData&& data);
+
   std::shared_ptr<const ImageData> data_;
   int tokens_ = 0;
 };

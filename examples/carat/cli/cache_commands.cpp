@@ -23,7 +23,8 @@ struct PullCommand {
 void add_flags(CLI::App& app, PullCommand& pull) {
   add_repository(app, "model", pull.repository,
                  fmt::format("A Hugging Face repository, {} (default e2b)", short_names));
-  app.add_flag("--mmproj", pull.mmproj, "Also download the multimodal projector, for images");
+  app.add_flag("--mmproj", pull.mmproj,
+               "Also download the multimodal projector, for images and audio");
   app.add_flag("--no-drafter", pull.no_drafter, "Leave out the MTP drafter");
 }
 

@@ -123,10 +123,11 @@ void add_companion_flags(CLI::App& app, Companions& companions) {
   };
   add_value(app, "--draft", "auto|off|N", take_draft,
             "Draft tokens in each step of speculative decoding (default auto: the fastest)");
-  auto* mmproj = add_text(
-      app, "--mmproj", "FILE", companions.mmproj,
-      "The multimodal projector, for images (default: from the model's repository or folder)");
-  app.add_flag("--no-mmproj", companions.no_mmproj, "Refuse images, and never fetch an mmproj")
+  auto* mmproj =
+      add_text(app, "--mmproj", "FILE", companions.mmproj,
+               "The multimodal projector, for images and audio (default: the model's own)");
+  app.add_flag("--no-mmproj", companions.no_mmproj,
+               "Refuse images and audio, and never fetch an mmproj")
       ->excludes(mmproj);
 }
 

@@ -66,7 +66,7 @@ class MessageWriter : public BlockWriter {
   }
 
   std::string fail_stream(const std::exception& error) override {
-    return named_event("error", error_body(error));
+    return server_sent_event(error_body(error), "error");
   }
 
   std::string keep_alive() override { return event("ping"); }
@@ -118,7 +118,7 @@ class MessageWriter : public BlockWriter {
   static std::string event(const char* type, const JsonValue& members = JsonValue::object()) {
     JsonValue data = {{"type", type}};
     data.update(members);
-    return named_event(type, serialize(data));
+    return server_sent_event(serialize(data), type);
   }
 
   std::string id_ = random_id("msg_");

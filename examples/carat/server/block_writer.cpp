@@ -40,10 +40,6 @@ std::string BlockWriter::end_choice(const Reply& reply) {
   return close_block();
 }
 
-std::string BlockWriter::named_event(std::string_view name, std::string_view data) {
-  return fmt::format("event: {}\ndata: {}\n\n", name, data);
-}
-
 AnswerBlock& BlockWriter::add_block(AnswerBlock::Kind kind, const std::string& name) {
   blocks_.push_back({.kind = kind, .index = static_cast<int>(blocks_.size()), .name = name});
   return blocks_.back();

@@ -45,9 +45,6 @@ class BlockWriter : public ResponseWriter {
   /// Is empty until the answer has ended.
   const Reply& reply() const { return reply_; }
 
-  /// Returns an event that has a name as well as data.
-  static std::string named_event(std::string_view name, std::string_view data);
-
  private:
   AnswerBlock& add_block(AnswerBlock::Kind kind, const std::string& name = {});
   std::string write(AnswerBlock::Kind kind, const std::string& name, std::string_view piece,

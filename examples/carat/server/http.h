@@ -54,6 +54,8 @@ class HttpError : public Error {
   std::string parameter;  ///< the field of the request that is at fault
 };
 
+inline HttpError client_hung_up() { return {client_closed_request, "the client has hung up"}; }
+
 struct HttpHandlers {
   std::function<void()> on_start;
   /// Is called if connections are still open at the first signal.

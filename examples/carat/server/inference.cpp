@@ -19,8 +19,6 @@ using std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds queue_retry_time(20);
 
-HttpError client_hung_up() { return {client_closed_request, "the client has hung up"}; }
-
 /// Sends a writer's events. The connection's thread is blocked for as long as a request waits in
 /// the queue or in prefill, so a second thread sends keep-alives when nothing else has been sent.
 class EventStream {
@@ -247,6 +245,11 @@ void check_text_size(std::size_t bytes) {
   if (bytes <= limits::text_bytes) return;
   throw HttpError(413, fmt::format("the body is over the limit of {} MiB, images and audio apart",
                                    limits::text_bytes >> 20));
+}
+
+std::string server_sent_event(std::string_view data, std::string_view name) {
+  if (name.empty()) return fmt::format("data: {}\n\n", data);
+  return fmt::format("event: {}\ndata: {}\n\n", name, data);
 }
 
 std::string random_id(std::string_view prefix) {

@@ -88,6 +88,9 @@ int status_of(const std::exception& error);
 /// Throws a 413 if a body has too many bytes that are not images or audio.
 void check_text_size(std::size_t bytes);
 
+/// Frames one line of data as a server-sent event, which may have a name.
+std::string server_sent_event(std::string_view data, std::string_view name = {});
+
 /// Returns a new id for a response or a part of one.
 std::string random_id(std::string_view prefix);
 

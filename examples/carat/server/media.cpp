@@ -2,46 +2,18 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <optional>
 
 #include "carat/media.h"
 #include "carat/scheduler.h"
 #include "engine/hub/hub.h"
+#include "engine/multimodal/image_data.h"
+#include "engine/text/base64.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/server/http.h"
 
 namespace carat::serve {
 namespace {
-
-/// Takes the standard or the URL-safe alphabet, with or without padding and line breaks.
-std::optional<std::string> from_base64(std::string_view text) {
-  static constexpr auto values = [] {
-    constexpr std::string_view digits =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    std::array<int, 256> table = {};
-    table.fill(-1);
-    for (int value = 0; value < 64; ++value) table[digits[value]] = value;
-    table['-'] = table['+'];
-    table['_'] = table['/'];
-    return table;
-  }();
-  std::string bytes;
-  bytes.reserve(text.size() / 4 * 3);
-  unsigned bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of("= \r\n") + 1)) {
-    const int value = values[static_cast<unsigned char>(digit)];
-    if (value < 0 && cli::is_one_of(digit, " \r\n")) continue;
-    if (value < 0) return std::nullopt;
-    bits = bits << 6 | value;
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes += static_cast<char>(bits >> count);
-  }
-  return bytes;
-}
 
 /// The media type is ignored, since the content tells the format. Errors give `type` as an example.
 std::string read_data_url(const JsonField& field, std::string_view url, std::string_view type) {
@@ -71,7 +43,7 @@ class SemaphoreLease {
   ~SemaphoreLease() { semaphore_.release(units_); }
 
   void acquire(std::int64_t units, const std::stop_token& disconnected) {
-    if (!semaphore_.acquire(units, disconnected)) throw Error("the client has hung up");
+    if (!semaphore_.acquire(units, disconnected)) throw client_hung_up();
     units_ += units;
   }
 
@@ -113,6 +85,7 @@ auto MediaReader::admit(cli::MediaKind kind, const JsonField& part, const JsonFi
   } catch (const hub::CompanionError& error) {
     throw HttpError(503, error.what());
   } catch (const Error& error) {
+    if (disconnected_.stop_requested()) throw client_hung_up();
     source.fail(error.what());
   }
 }
@@ -156,8 +129,7 @@ Image MediaReader::decode_image(std::string_view file, int budget) {
     lease.acquire(pixels, disconnected_);
   });
   Image image(bitmap.width, bitmap.height, bitmap.rgb, budget);
-  constexpr std::size_t bytes_per_token = 48 * 48 * 3;
-  hold(image.tokens() * bytes_per_token);
+  hold(image.tokens() * ImageData::bytes_per_token);
   return image;
 }
 

@@ -20,7 +20,9 @@ InferenceRequest read_common(const RequestSource& source) {
   refuse_fields(body, {"functions", "function_call", "audio", "suffix", "grammar", "guided_choice",
                        "guided_grammar", "guided_regex"});
   refuse_fields(body["structured_outputs"], {"choice", "grammar", "regex", "structural_tag"});
-  if (body["best_of"] && body["best_of"].json() != body["n"].json()) body["best_of"].integer(1, 1);
+  if (const JsonField best_of = body["best_of"];
+      best_of && best_of.json() != "1" && best_of.json() != body["n"].json())
+    best_of.refuse("1 or the same as n, since answers are not ranked");
 
   InferenceRequest request = begin_request(source);
   request.options.stop = read_stops(body["stop"]);

@@ -19,8 +19,6 @@ namespace {
 /// pieces. A piece has at least one character, which takes at most 4 tokens, so that is within 32.
 constexpr int call_pieces_per_chunk = 8;
 
-std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
-
 const char* finish_reason(const Reply& reply) {
   if (reply.finish != Finish::end) return "length";
   return reply.message.calls.empty() ? "stop" : "tool_calls";
@@ -162,15 +160,18 @@ class CompletionWriter : public ResponseWriter {
              ? whole_choice_json(echo(reply))
              : choice_json(is_chat_ ? JsonValue::object() : "", nullptr, finish_reason(reply))}));
     json["timings"] = timings_json(reply.statistics);
-    return event(serialize(json));
+    return server_sent_event(serialize(json));
   }
 
   std::string end_stream(const Statistics& usage) override {
-    return (streams_usage_ ? event(serialize(summary_json(JsonValue::array(), usage))) : "") +
-           event("[DONE]");
+    return (streams_usage_ ? server_sent_event(serialize(summary_json(JsonValue::array(), usage)))
+                           : "") +
+           server_sent_event("[DONE]");
   }
 
-  std::string fail_stream(const std::exception& error) override { return event(error_body(error)); }
+  std::string fail_stream(const std::exception& error) override {
+    return server_sent_event(error_body(error));
+  }
 
  private:
   /// The choice that is being written.
@@ -223,7 +224,7 @@ class CompletionWriter : public ResponseWriter {
   }
 
   std::string chunk(JsonValue message, JsonValue logprobs = nullptr) const {
-    return event(serialize(response_json(
+    return server_sent_event(serialize(response_json(
         JsonValue::array({choice_json(std::move(message), std::move(logprobs), nullptr)}))));
   }
 

@@ -207,7 +207,7 @@ class ItemWriter : public BlockWriter {
   std::string event(const std::string& type, const JsonValue& members) {
     JsonValue data = {{"type", type}, {"sequence_number", sequence_number_++}};
     data.update(members);
-    return named_event(type, serialize(data));
+    return server_sent_event(serialize(data), type);
   }
 
   std::string id_ = random_id("resp_");

@@ -65,11 +65,11 @@ class TranscriptWriter : public ResponseWriter {
   std::string end_stream(const Statistics& usage) override {
     JsonValue json = {{"type", "transcript.text.done"}};
     json.update(result_json(usage));
-    return event(serialize(json)) + event("[DONE]");
+    return server_sent_event(serialize(json)) + server_sent_event("[DONE]");
   }
 
   std::string fail_stream(const std::exception& error) override {
-    return event(openai::error_body(error));
+    return server_sent_event(openai::error_body(error));
   }
 
  private:
@@ -140,11 +140,9 @@ class TranscriptWriter : public ResponseWriter {
     return file;
   }
 
-  static std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
-
   static std::string delta_event(const std::string& text) {
     if (text.empty()) return "";
-    return event(serialize({{"type", "transcript.text.delta"}, {"delta", text}}));
+    return server_sent_event(serialize({{"type", "transcript.text.delta"}, {"delta", text}}));
   }
 
   Format format_;

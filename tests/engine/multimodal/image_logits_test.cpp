@@ -3,16 +3,10 @@
 
 #include "tests/engine/multimodal/samples.h"
 #include "tests/engine/runtime/support.h"
+#include "tests/support/temporary_folder.h"
 
 namespace carat::test {
 namespace {
-
-/// No budget gives the samples' sizes, so a picture takes the place of another image's.
-Image image_of(ImageData picture) {
-  Image image(1, 1, std::array<std::uint8_t, 3>(), 70);
-  std::move(picture).move_into(image);
-  return image;
-}
 
 Image striped(int period, int budget) {
   std::vector<std::uint8_t> rgb(40 * 28 * 3);
@@ -66,7 +60,7 @@ TEST_CASE("logits after an image equal transformers, for both encoders and both 
     const std::vector<Token> prompt = picture_prompt();
     Floats rows((prompt.size() - text_rows) * vocabulary_size);
     std::ranges::copy(
-        logits_after(*model, sequence, showing({image_of(sample_picture())}), prompt, text_rows),
+        logits_after(*model, sequence, showing({sample_picture().into_image()}), prompt, text_rows),
         back_inserter(rows));
     constexpr int count = text_rows * stored_columns;
     CHECK(is_within(worst_row_error(std::span<const float>(stored_part(rows)).last(count),
@@ -167,8 +161,9 @@ TEST_CASE("the mmproj is looked for when the first image comes, and again if tha
   };
   Chat chat(Model::load(model_path("tiny-e.qat"), options), {.max_tokens = 2});
   chat.send("Hello");
-  CHECK(asked == 0);
   chat.history().push_back(showing({striped(9, 70)}).front());
+  chat.save(TemporaryFolder() / "unanswered");
+  CHECK(asked == 0);
   CHECK_THROWS_WITH(chat.respond(), "no network");
   CHECK(chat.history().size() == 3);
   const int with_image = chat.respond().statistics.prompt_tokens;
