@@ -8,7 +8,7 @@ find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # Everything between text and tokens. It needs no weights and no backend.
 carat_library(text
-  audio.cpp  # the chat format divides a long clip
+  text/audio_pieces.cpp
   text/bpe.cpp
   text/chat_format.cpp
   text/json.cpp
@@ -36,6 +36,7 @@ target_link_libraries(carat_text
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 carat_library(engine
+  audio.cpp
   chat.cpp
   history.cpp
   image.cpp

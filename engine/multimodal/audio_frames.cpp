@@ -94,7 +94,7 @@ std::vector<float> log_mel_frames(std::span<const float> samples, int threads) {
 }
 
 std::vector<float> raw_frames(std::span<const float> samples) {
-  std::vector<float> frames((samples.size() + token_samples - 1) / token_samples * token_samples);
+  std::vector<float> frames((samples.size() + frame_samples - 1) / frame_samples * frame_samples);
   std::ranges::copy(samples, frames.begin());
   return frames;
 }

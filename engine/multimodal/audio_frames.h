@@ -4,11 +4,13 @@
 #include <span>
 #include <vector>
 
+#include "engine/text/audio_pieces.h"
+
 namespace carat::multimodal {
 
 inline constexpr int mel_bins = 128;
 inline constexpr int mel_hop = 160;  ///< samples from one frame of the spectrogram to the next
-inline constexpr int token_samples = 640;  ///< a token is 40 ms, and so is a raw frame
+inline constexpr int frame_samples = audio_token_samples;  ///< a raw frame becomes one token
 
 /// Returns the log-mel spectrogram that the conformer of E2B and E4B reads: a row of `mel_bins` for
 /// every 10 ms. A clip of 10 ms or less has none.

@@ -25,10 +25,10 @@ class AudioGraph : GraphBuilder {
   encoder::Program build() && {
     // 12B has no conformer: each frame of samples is projected straight to an embedding.
     const bool has_conformer = config_.layers > 0;
-    const Buffer x = has_conformer ? conformer() : frames(token_samples);
+    const Buffer x = has_conformer ? conformer() : frames(frame_samples);
     linear(wide, "mm.a.input_projection", norm(branch, x), config_.text_width);
     constexpr int max_samples = Audio::piece_seconds * Audio::sample_rate;
-    return finish({1, max_samples / (has_conformer ? mel_hop : token_samples)});
+    return finish({1, max_samples / (has_conformer ? mel_hop : frame_samples)});
   }
 
  private:

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "engine/multimodal/audio_frames.h"
+#include "engine/text/audio_pieces.h"
 #include "engine/text/tool_format.h"
 #include "engine/text/utf8.h"
 
@@ -116,7 +116,7 @@ void write_placeholders(PromptWriter& out, const std::optional<MediaMarkers>& ma
 void write_attachment(PromptWriter& out, const PlacedAttachment& attachment) {
   if (attachment.image != nullptr)
     return write_placeholders(out, out.markers().image, "image", attachment.image->tokens());
-  for (const Audio& piece : attachment.audio->pieces())
+  for (const auto piece : divide_into_pieces(attachment.audio->samples()))
     write_placeholders(out, out.markers().audio, "audio", out.format().audio_tokens(piece));
 }
 
@@ -288,11 +288,11 @@ std::string ChatFormat::text_so_far(std::span<const Token> prompt) const {
   return text;
 }
 
-int ChatFormat::audio_tokens(const Audio& clip) const {
+int ChatFormat::audio_tokens(std::span<const float> samples) const {
   // The conformer's spectrogram has no frame for the last 10 ms.
-  const int unheard = conformer_audio_ ? multimodal::mel_hop : 0;
-  const int heard = static_cast<int>(clip.samples().size()) - unheard;
-  return (heard + multimodal::token_samples - 1) / multimodal::token_samples;
+  const int unheard = conformer_audio_ ? audio_token_samples / 4 : 0;
+  const int heard = static_cast<int>(samples.size()) - unheard;
+  return (heard + audio_token_samples - 1) / audio_token_samples;
 }
 
 bool ChatFormat::ends_in_thought(std::span<const Token> prompt) const {

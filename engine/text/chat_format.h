@@ -88,7 +88,7 @@ class ChatFormat {
   bool ends_in_thought(std::span<const Token> prompt) const;
 
   /// How many tokens a clip of up to 30 seconds takes, not counting the two markers around them.
-  int audio_tokens(const Audio& clip) const;
+  int audio_tokens(std::span<const float> samples) const;
 
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   const ChatMarkers& markers() const { return markers_; }

@@ -35,9 +35,15 @@ LAYERS = (
     "examples",
     "tests",
 )
-# What the program may include besides the installed headers: the two optional libraries, and the
-# table of published sizes, which is only a header and gives synthetic models their shapes.
-OPEN_TO_THE_PROGRAM = ("examples/", "engine/hub/", "engine/media/", "engine/model/sizes.h")
+# What the program may include besides the installed headers: the two optional libraries, and two
+# headers that need no linking: the table of published sizes, and base64.
+OPEN_TO_THE_PROGRAM = (
+    "examples/",
+    "engine/hub/",
+    "engine/media/",
+    "engine/model/sizes.h",
+    "engine/text/base64.h",
+)
 
 
 def layer_of(path):

@@ -7,7 +7,6 @@
 #include "carat/media.h"
 #include "carat/scheduler.h"
 #include "engine/hub/hub.h"
-#include "engine/multimodal/image_data.h"
 #include "engine/text/base64.h"
 #include "examples/carat/cli/strings.h"
 #include "examples/carat/server/http.h"
@@ -129,7 +128,8 @@ Image MediaReader::decode_image(std::string_view file, int budget) {
     lease.acquire(pixels, disconnected_);
   });
   Image image(bitmap.width, bitmap.height, bitmap.rgb, budget);
-  hold(image.tokens() * ImageData::bytes_per_token);
+  constexpr std::size_t bytes_per_token = 48 * 48 * 3;
+  hold(image.tokens() * bytes_per_token);
   return image;
 }
 
