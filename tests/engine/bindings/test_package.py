@@ -36,6 +36,8 @@ def endless():
 
 
 def press_ctrl_c_when(condition):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores SIGINT
+
     def press():
         while not condition():
             time.sleep(0.001)
