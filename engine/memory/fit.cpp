@@ -78,9 +78,16 @@ class Fitter {
     return offload_more(shrink_to_fit(with_layers(1)), 1, layers_, with_layers);
   }
 
+  int desired_context(OffloadSplit offload) const {
+    if (options_.vram == 0 || offload.gpu_layers == 0) return min_context_;
+    // Half the batch would stream the weights twice as often, so the context gives way further.
+    if (offload.op_offload) return std::clamp(ample_context / 2, min_context_, max_context_);
+    return ample_context_;
+  }
+
   /// The batch shrinks to make room for the desired context. Checkpoints go only for the minimum.
   PlacementOption shrink_to_fit(OffloadSplit offload) const {
-    const int desired = options_.vram > 0 && offload.gpu_layers > 0 ? ample_context_ : min_context_;
+    const int desired = desired_context(offload);
     std::vector<BatchSizes> list = sizes_to_try(offload);
     // A model that is split anyway has a better use for the memory of the checkpoints.
     if (offload.gpu_layers > 0 && !options_.unpaged) {

@@ -181,6 +181,18 @@ TEST_CASE("op offload keeps every KV cache on the GPU, unless that does not fit 
   CHECK_THROWS_WITH(streamed_ops(100, -1), contains("op_offload_batch"));
 }
 
+TEST_CASE(
+    "under a budget, a batch that streams weights shrinks only to keep half as much context") {
+  const Tiny tiny("tiny-dense.qat");
+  int least_context = ample_context;
+  for (int mebibytes = 60; mebibytes < 200; mebibytes += 4) {
+    const Outcome outcome = place_on(tiny, mebibytes, {.vram = 1, .gpu_layers = 1});
+    if (outcome.batch() == 1024) least_context = std::min(least_context, outcome.info().context);
+  }
+  CHECK(least_context >= ample_context / 2);
+  CHECK(least_context < ample_context * 3 / 4);
+}
+
 TEST_CASE("a number of layers is taken as it is, or refused with the numbers") {
   const Tiny tiny("tiny-moe.qat");
   const auto with_layers = [](int layers) {
