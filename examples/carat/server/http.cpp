@@ -487,11 +487,6 @@ class HttpServer::Listener {
   std::list<Connection> connections_;
 };
 
-std::string HttpExchange::header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found == headers.end() ? "" : found->second;
-}
-
 HttpServer::HttpServer(const std::string& host, int port)
     : listener_(std::make_unique<Listener>(host, port)) {}
 

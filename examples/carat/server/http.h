@@ -26,7 +26,10 @@ struct HttpExchange {
   using Send = std::function<void(std::string_view bytes)>;
 
   /// Returns a request header by its lower-case name, or an empty string.
-  std::string header(const std::string& name) const;
+  std::string header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
 
   std::string method;
   std::string path;  ///< percent-decoded, and without the query
