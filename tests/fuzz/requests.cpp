@@ -153,13 +153,13 @@ serve::ServedModel& served_model() {
 bool is_json(std::string_view text) { return serve::JsonValue::accept(text); }
 
 /// Writes an answer with a thought, a text and a call, and checks that all of it is JSON.
-void check_writer(serve::ResponseWriter& writer, bool is_streamed) {
+void check_writer(serve::ResponseWriter& writer, const serve::InferenceRequest& request) {
   const Reply reply = {.message = {Role::assistant, "a", "b", {{"n.f", "{}"}}}, .statistics = {}};
-  if (!is_streamed) return require(is_json(writer.body({&reply, 1}, {})), "a body is JSON");
+  if (!request.is_streamed) return require(is_json(writer.body({&reply, 1}, {})), "a body is JSON");
   const CallDelta piece = {0, "n.f", "{}"};
   std::string events = writer.begin_choice(0);
   events += writer.keep_alive();
-  events += writer.delta({.thought = "b"});
+  if (request.is_chat()) events += writer.delta({.thought = "b"});  // a raw completion has none
   events += writer.delta({.text = "a"});
   events += writer.delta({.calls = reply.message.calls, .call_deltas = {&piece, 1}});
   events += writer.end_choice(reply);
@@ -191,7 +191,7 @@ void fuzz_body(std::string_view input) {
         JsonField::parse(std::string(input)), input.size(), served_model(), {}};
     const InferenceRequest request = read(source);
     if (request.is_chat()) apply_template(source.served, request);
-    check_writer(*make_writer(source, request), request.is_streamed);
+    check_writer(*make_writer(source, request), request);
   } catch (const Error& error) {
     check_refusal(error);
   }
@@ -209,7 +209,7 @@ void fuzz_form(std::string_view input) {
     const InferenceRequest request = transcriptions::read_request(source);
     require(!request.pieces.empty(), "a recording has pieces");
     const auto writer = transcriptions::make_writer(source, request);
-    if (writer->body_type() == "application/json") check_writer(*writer, request.is_streamed);
+    if (writer->body_type() == "application/json") check_writer(*writer, request);
   } catch (const Error& error) {
     check_refusal(error);
   }
