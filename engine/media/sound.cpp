@@ -155,10 +155,10 @@ Samples decode_ogg(std::string_view bytes) {
   // This begins a stream's first page, and libsndfile would read only the first stream.
   if (bytes.find("OggS\0\2"sv, 1) != std::string_view::npos)
     throw Flaw("it holds more than one stream");
-  // A page says how many samples have ended by then. If the last says none, the file is cut within
-  // its headers, and libsndfile would leak memory in refusing it.
-  const std::uint32_t samples = number_at(bytes, bytes.rfind("OggS") + 6, 4);
-  if (samples == 0 || samples == 0xFFFFFFFF) throw Flaw(cut_short);
+  // If the last page's granule position is 0 or -1, the file is cut within its headers or within a
+  // packet. libsndfile would leak memory in refusing the former.
+  const std::uint32_t granule_position = number_at(bytes, bytes.rfind("OggS") + 6, 4);
+  if (granule_position == 0 || granule_position == 0xFFFFFFFF) throw Flaw(cut_short);
   return decode_with_sndfile(bytes, true);
 }
 

@@ -80,7 +80,7 @@ class Fitter {
 
   int desired_context(OffloadSplit offload) const {
     if (options_.vram == 0 || offload.gpu_layers == 0) return min_context_;
-    // Half the batch would stream the weights twice as often, so the context gives way further.
+    // With op offload, halving the batch size halves prefill speed, so less context is kept.
     if (offload.op_offload) return std::clamp(ample_context / 2, min_context_, max_context_);
     return ample_context_;
   }

@@ -96,9 +96,9 @@ int image_rows(const Weights& weights, const LoadOptions& options);
 /// of two so that loads seldom differ. The program has streamed ops.
 int measure_op_offload_batch(const kernels::Program& program, const Machine& machine);
 
-/// Room for this much context is made before a larger batch under a `vram` budget, since whoever
-/// sets one cares for memory first; before one more layer of a model that is split anyway; and
-/// before a companion.
+/// Room for this much context is made before one more layer of a model that is split anyway, and
+/// before a companion. Under a `vram` budget, where memory matters most, it also comes before a
+/// larger batch; with op offload, half as much does.
 inline constexpr int ample_context = 32768;
 
 /// Something that runs beside the model on one device: a draft model or an encoder.

@@ -16,8 +16,8 @@ namespace carat {
 
 struct SchedulerOptions {
   /// The most bytes of KV cache, for running requests and the prefix cache together. It must be at
-  /// least the memory plan's `cache`. 0 takes all that is left if the cache is wholly on a GPU, and
-  /// otherwise a quarter of it.
+  /// least the memory plan's `cache`. 0 takes all spare memory if the cache is wholly on a GPU, and
+  /// otherwise that minimum and a quarter of the spare memory.
   std::size_t cache = 0;
   /// The most requests that run at once. 0 takes as many as one batch has logits for.
   int parallel = 0;

@@ -175,7 +175,7 @@ BenchCommand for_model(BenchCommand command, const ModelChoice& model) {
 void bench_models(const BenchCommand& command) {
   std::vector<ModelChoice> models = command.earlier_models;
   models.push_back(command.model);
-  // A misspelt name should not be found out only after the models before it have run.
+  // Opening the later models now reports a missing or damaged file before any benchmark runs.
   for (const ModelChoice& model : std::span(models).subspan(1))
     const gguf::File file(locate(model));
 
