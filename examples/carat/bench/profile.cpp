@@ -49,7 +49,8 @@ class DeviceCeilings {
     const auto [entry, is_new] = measured_.try_emplace(device);
     if (!is_new) return entry->second;
     const bool is_gpu = device == Device::cuda;
-    const kernels::Options options = {is_gpu, is_gpu ? load_.gpu_isa : load_.isa, load_.threads};
+    kernels::Options options = {is_gpu, is_gpu ? load_.gpu_isa : load_.isa, load_.threads};
+    if (!is_gpu && options.isa == "auto") options.isa = kernels::cpu_instruction_sets().front();
     return entry->second = kernel_bench::measure_processor(options, {.baselines = false}).ceilings;
   }
 

@@ -19,7 +19,7 @@ struct IsaCode {
   EigenMatMul* eigen;
 };
 
-IsaCode code_for([[maybe_unused]] const std::string& isa) {
+IsaCode code_for(const std::string& isa) {
 #if defined(__x86_64__)
   if (isa == "avx512") return {avx512_loops, avx512_eigen};
   if (isa == "avx-vnni") return {avx_vnni_loops, avx2_eigen};
@@ -27,7 +27,8 @@ IsaCode code_for([[maybe_unused]] const std::string& isa) {
 #elif defined(__aarch64__)
   if (isa == "neon") return {neon_loops, portable_eigen};
 #endif
-  return {portable_loops, portable_eigen};
+  if (isa == "portable") return {portable_loops, portable_eigen};
+  throw Error(fmt::format("the instruction set \"{}\" has no loops to measure ceilings with", isa));
 }
 
 /// The best rate that the threads reach together. Each calls `work`, which returns how much it did.
