@@ -81,14 +81,15 @@ class MatMulRunner {
   }
 
  private:
-  /// A large batch is cut into parts, so that a part's input stays in a core's cache and a narrow
-  /// matrix has work for every thread. Each part unpacks the weights again, so none is very small.
+  /// A large batch is cut into parts, so that a part's input stays in the last-level cache and a
+  /// narrow matrix has work for every thread. Each part unpacks the weights again, so none is very
+  /// small.
   int rows_in_part(int runs) const {
     constexpr int units_for_each_thread = 8;
-    constexpr std::size_t cached_bytes = 512 << 10;
     constexpr int least_rows = 2 * band_multiple;
+    constexpr int most_rows = 6 * band_multiple;
     const int parts = std::max(divide_up(units_for_each_thread * thread_.pool.threads(), runs),
-                               static_cast<int>(operands_.bytes() / cached_bytes) + 1);
+                               divide_up(rows_, most_rows));
     return std::max(least_rows, divide_up(rows_, parts * band_multiple) * band_multiple);
   }
 

@@ -29,10 +29,15 @@ class MoEOp {
     pool.parallel_for(1, [&](int /*unit*/) { sort_into_groups(); });
     expand();
     contract();
-    pool.parallel_for(rows_, [&](int row) { mix(row); });
+    // The results lie in many cores' caches, so even one row is worth sharing out.
+    const int runs = divide_up(width_, mixed_columns);
+    pool.parallel_for(rows_ * runs,
+                      [&](int unit) { mix(unit / runs, unit % runs * mixed_columns); });
   }
 
  private:
+  static constexpr int mixed_columns = 256;
+
   std::span<Assignment> assignments(int first_row, int rows) const {
     return {scratch_.assignments + first_row * experts_.used,
             static_cast<std::size_t>(rows * experts_.used)};
@@ -139,11 +144,14 @@ class MoEOp {
     return scratch_.results + static_cast<std::size_t>(place) * width_;
   }
 
-  void mix(int row) const {
-    float* output = thread_.workspace.row(experts_.output, row);
-    std::fill_n(output, width_, 0.0F);
-    for (const Assignment& assignment : assignments(row, 1))
-      thread_.kernels.add(result(assignment.place), assignment.weight, output, 1, width_, output);
+  void mix(int row, int first) const {
+    const int count = std::min(mixed_columns, width_ - first);
+    float* output = thread_.workspace.row(experts_.output, row) + first;
+    std::fill_n(output, count, 0.0F);
+    for (const Assignment& assignment : assignments(row, 1)) {
+      thread_.kernels.add(result(assignment.place) + first, assignment.weight, output, 1, count,
+                          output);
+    }
   }
 
   BatchThread& thread_;

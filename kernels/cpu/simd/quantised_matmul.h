@@ -23,10 +23,9 @@ inline constexpr int tile_columns = tile_blocks * activation_block;
 inline int at_most(int value, int limit) { return value < limit ? value : limit; }
 inline int runs_of(int run, int count) { return (count + run - 1) / run; }
 
-template <int Level = 1>
-void prefetch(const void* start, int bytes) {
+inline void prefetch(const void* start, int bytes) {
   for (int line = 0; line < bytes; line += cache_line)
-    __builtin_prefetch(static_cast<const std::byte*>(start) + line, 0, 4 - Level);
+    __builtin_prefetch(static_cast<const std::byte*>(start) + line);
 }
 
 /// A part of the matrix, unpacked in the order of use: [tiles][rows].
@@ -86,9 +85,11 @@ class TileMatMul {
                                                        RowOperand& operand) {
     const float* input = task.inputs[row] + tile * tile_columns;
     float padded[tile_columns];
+    // The last tile of weights ends with its row, so the zeros come first.
     if (const int left = task.columns - tile * tile_columns; left < tile_columns) {
       std::memset(padded, 0, sizeof padded);
-      input = static_cast<float*>(std::memcpy(padded, input, sizeof(float) * left));
+      std::memcpy(padded + tile_columns - left, input, sizeof(float) * left);
+      input = padded;
     }
     prefetch(task.inputs[row] + (tile + 1) * tile_columns, sizeof padded);
     operand = Tiles::quantise(input);
@@ -114,34 +115,11 @@ class TileMatMul {
     }
   }
 
-  /// Multiplies a tile of each stream by `rows` operands that lie `stride` apart.
-  template <int MaxRows>
-  static void add_streams(const auto& tile_of, const RowOperand* operands, int rows, int stride,
-                          typename Eight::Floats (&sums)[MaxRows][memory_streams]) {
-    if constexpr (MaxRows == 1) {
-      // Unrolled, a load instruction keeps to one stream, and Zen's prefetcher can learn its
-      // stride.
-#pragma GCC unroll 4
-      for (int stream = 0; stream < memory_streams; ++stream)
-        Tiles::add(tile_of(stream), *operands, sums[0][stream]);
-    } else if constexpr (width == 16) {
-      const typename Tiles::TwoTiles weights[] = {Tiles::join(tile_of(0), tile_of(1)),
-                                                  Tiles::join(tile_of(2), tile_of(3))};
-#pragma GCC unroll 1
-      for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i]);
-    } else {
-#pragma GCC unroll 1
-      for (int stream = 0; stream < memory_streams; ++stream) {
-        const Weights weights = tile_of(stream);
-#pragma GCC unroll 1
-        for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i][stream]);
-      }
-    }
-  }
-
   /// Sums the lanes of each stream's vector.
-  static void store_totals(const typename Eight::Floats (&sums)[memory_streams], float* output,
-                           std::size_t stride) {
+  static void store_totals(const auto& vectors, float* output, std::size_t stride) {
+    typename Eight::Floats sums[memory_streams];
+    static_assert(sizeof sums == sizeof vectors);
+    std::memcpy(static_cast<void*>(sums), vectors, sizeof sums);
     typename Eight::Floats lanes[memory_streams];
     transpose_halves(sums, lanes);
     const auto halves = with_bits_of<Pair<float>>((lanes[0] + lanes[1]) + (lanes[2] + lanes[3]));
@@ -231,27 +209,48 @@ class QuantisedMatMul {
   using Tiles = typename Shared::Tiles;
   using Weights = typename Tiles::Weights;
   using RowOperand = typename Tiles::RowOperand;
-  using Sums = typename Isa::Eight::Floats;
+
+  /// Whether the decode loop puts the tiles of two streams in one register. For a single row that
+  /// pays only if they are unpacked so too.
+  template <int MaxRows>
+  static constexpr bool pairs_streams = Shared::width == 16 &&
+                                        (MaxRows > 1 || Tiles::template unpacks_pairs<Block>);
+  /// One input row's sums, with eight lanes for each stream.
+  template <int MaxRows>
+  using Sums =
+      std::conditional_t<pairs_streams<MaxRows>, typename Shared::Floats[memory_streams / 2],
+                         typename Isa::Eight::Floats[memory_streams]>;
 
   static constexpr int tile_bytes = tile_columns / Block::coding.weights * sizeof(Block);
   /// The prefetch distance in each stream. Together the streams cover the latency of memory.
-  static constexpr int prefetch_bytes = 1024;
-  /// Arithmetic on several rows spaces the loads out, so more must wait in the second-level cache.
-  static constexpr int far_prefetch_bytes = 2048;
+  static constexpr int prefetch_bytes = 2048;
 
-  static Weights unpack_ahead(const std::byte* bytes, std::size_t distance) {
-    prefetch(bytes + distance, tile_bytes);
-    return Tiles::template unpack<Block>(bytes);
+  /// Where a tile begins in a row. The last one ends with the row, so it may overlap the one before
+  /// it. The operand has zeros there.
+  static int tile_offset(const MatMulTask& task, int tile) {
+    return at_most(tile * tile_bytes, static_cast<int>(task.weight_stride) - tile_bytes);
   }
 
-  /// Unpacks the end of a row that is not a whole number of tiles. The padding has a scale of zero.
-  [[gnu::noinline]] static Weights unpack_tail(const MatMulTask& task, const std::byte* bytes) {
-    std::byte padded[tile_bytes] = {};
-    std::memcpy(padded, bytes, task.weight_stride % tile_bytes);
-    return Tiles::template unpack<Block>(padded);
+  /// Rows that are shorter than a tile are copied to the ends of whole ones.
+  [[gnu::noinline]] static void multiply_short_rows(const MatMulTask& task) {
+    std::byte padded[weight_row_multiple][tile_bytes] = {};
+    MatMulTask part = task;
+    part.weights = padded[0];
+    part.weight_stride = tile_bytes;
+    part.weight_rows = weight_row_multiple;
+    part.columns = tile_columns;
+    for (int first = 0; first < task.weight_rows; first += weight_row_multiple) {
+      for (int row = 0; row < weight_row_multiple; ++row) {
+        std::memcpy(padded[row] + tile_bytes - task.weight_stride,
+                    task.weights + (first + row) * task.weight_stride, task.weight_stride);
+      }
+      part.output = task.output + first;
+      multiply(part);
+    }
   }
 
   static void multiply(const MatMulTask& task) {
+    if (task.columns < tile_columns) return multiply_short_rows(task);
     if (task.operand_rows == 1) return stream<1>(task);
     if (task.operand_rows <= max_streamed_rows) return stream<max_streamed_rows>(task);
     const int tiles = runs_of(tile_columns, task.columns);
@@ -270,44 +269,72 @@ class QuantisedMatMul {
   /// stream at a time. The sums of an input row never depend on how many other rows there are.
   template <int MaxRows>
   [[gnu::flatten, gnu::noinline]] static void stream(const MatMulTask& task) {
-    const int whole_tiles = task.columns / tile_columns;
     const int tiles = runs_of(tile_columns, task.columns);
     const int rows = MaxRows == 1 ? 1 : task.operand_rows;
     const int stream_rows = task.weight_rows / memory_streams;
     const std::size_t stream_bytes = stream_rows * task.weight_stride;
+    // The loop prefetches only what lies further on.
+    for (int line = 0; line < at_most(prefetch_bytes, stream_bytes); line += cache_line) {
+      for (int stream = 0; stream < memory_streams; ++stream)
+        prefetch(task.weights + stream * stream_bytes + line, cache_line);
+    }
     for (int row = 0; row < stream_rows; ++row) {
-      const std::byte* bytes = task.weights + row * task.weight_stride;
-      const auto* operand = reinterpret_cast<const RowOperand*>(task.operands);
-      alignas(typename Shared::Floats) Sums sums[MaxRows][memory_streams];
-#pragma GCC unroll 32
-      for (int i = 0; i < MaxRows * memory_streams; ++i)
-        sums[i / memory_streams][i % memory_streams] = Sums{};
-      const auto add = [&](const auto& unpack) {
-        const auto tile_of = [&](int stream) { return unpack(bytes + stream * stream_bytes); };
-        Shared::template add_streams<MaxRows>(tile_of, operand, rows, tiles, sums);
-      };
-      for (int tile = 0; tile < whole_tiles; ++tile, ++operand, bytes += tile_bytes) {
-        add([](const std::byte* at) {
-          if (MaxRows > 1) prefetch<2>(at + far_prefetch_bytes, tile_bytes);
-          return unpack_ahead(at, prefetch_bytes);
-        });
+      const std::byte* const bytes = task.weights + row * task.weight_stride;
+      const auto* const operands = reinterpret_cast<const RowOperand*>(task.operands);
+      Sums<MaxRows> sums[MaxRows];
+#pragma GCC unroll 8
+      for (auto& of_row : sums) {
+        for (auto& sum : of_row) sum = std::remove_reference_t<decltype(sum)>{};
       }
-      if (whole_tiles < tiles) add([&](const std::byte* at) { return unpack_tail(task, at); });
+      for (int tile = 0; tile < tiles; ++tile) {
+        const std::byte* const first = bytes + tile_offset(task, tile);
+        const auto tile_of = [&](int stream) {
+          const std::byte* const at = first + stream * stream_bytes;
+          prefetch(at + prefetch_bytes, tile_bytes);
+          return at;
+        };
+        add_streams<MaxRows>(tile_of, operands + tile, rows, tiles, sums);
+      }
 #pragma GCC unroll 1
       for (int i = 0; i < rows; ++i)
         Shared::store_totals(sums[i], task.output + i * task.output_stride + row, stream_rows);
     }
   }
 
+  /// Multiplies a tile of each stream by `rows` operands that lie `stride` apart.
+  template <int MaxRows>
+  static void add_streams(const auto& tile_of, const RowOperand* operands, int rows, int stride,
+                          Sums<MaxRows> (&sums)[MaxRows]) {
+    const auto unpack = [](auto... bytes) { return Tiles::template unpack<Block>(bytes...); };
+    if constexpr (pairs_streams<MaxRows>) {
+      const typename Tiles::TwoTiles weights[] = {unpack(tile_of(0), tile_of(1)),
+                                                  unpack(tile_of(2), tile_of(3))};
+#pragma GCC unroll 1
+      for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i]);
+    } else if constexpr (MaxRows == 1) {
+      // Unrolled, a load instruction keeps to one stream, and Zen's prefetcher can learn its
+      // stride.
+#pragma GCC unroll 4
+      for (int stream = 0; stream < memory_streams; ++stream)
+        Tiles::add(unpack(tile_of(stream)), *operands, sums[0][stream]);
+    } else {
+#pragma GCC unroll 1
+      for (int stream = 0; stream < memory_streams; ++stream) {
+        const Weights weights = unpack(tile_of(stream));
+#pragma GCC unroll 1
+        for (int i = 0; i < rows; ++i) Tiles::add(weights, operands[i * stride], sums[i][stream]);
+      }
+    }
+  }
+
   [[gnu::flatten]] static void fill(const MatMulTask& task, const Panel& panel) {
-    const int whole_tiles = task.columns / tile_columns;
     for (int row = 0; row < panel.rows; ++row) {
       Weights* weights = reinterpret_cast<Weights*>(task.panel) + row;
       for (int tile = panel.first_tile; tile < panel.first_tile + panel.tiles; ++tile) {
         const std::byte* bytes =
-            task.weights + (panel.first_row + row) * task.weight_stride + tile * tile_bytes;
-        *weights = tile < whole_tiles ? unpack_ahead(bytes, 4 * task.weight_stride)
-                                      : unpack_tail(task, bytes);
+            task.weights + (panel.first_row + row) * task.weight_stride + tile_offset(task, tile);
+        prefetch(bytes + 4 * task.weight_stride, tile_bytes);
+        *weights = Tiles::template unpack<Block>(bytes);
         weights += panel.rows;
       }
     }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/unpack.h"
+#include "kernels/cpu/simd/unpack_pairs.h"
 
 namespace carat::kernels::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see eight.h
@@ -83,24 +84,33 @@ class TileArithmetic {
   }
 
   /// Two tiles side by side, where registers have sixteen lanes.
-  struct TwoTiles {
-    Simd<std::int32_t, 16> values[8];
-    Simd<float, 16> factors[std::extent_v<decltype(Weights::factors)>];
-  };
+  using TwoTiles = WeightTile<Widest<Isa>, layout>;
 
-  static TwoTiles join(const Weights& low, const Weights& high) {
+  template <class Block>
+  static constexpr bool unpacks_pairs = lanes<Isa> == 16 && (std::is_same_v<Block, BlockQ4_0> ||
+                                                             std::is_same_v<Block, BlockQ6_K>);
+
+  template <class Block>
+  static TwoTiles unpack(const std::byte* first, const std::byte* second) {
     TwoTiles tiles;
-    const auto join_all = []<int Count>(const auto& low, const auto& high, auto(&both)[Count]) {
-      for (int i = 0; i < Count; ++i) both[i] = Isa::join(low[i], high[i]);
-    };
-    join_all(low.values, high.values, tiles.values);
-    join_all(low.factors, high.factors, tiles.factors);
+    if constexpr (unpacks_pairs<Block>) {
+      UnpackPair<Isa>::read(reinterpret_cast<const Block*>(first),
+                            reinterpret_cast<const Block*>(second), tiles);
+    } else {
+      const Weights low = unpack<Block>(first);
+      const Weights high = unpack<Block>(second);
+      const auto join_all = []<int Count>(const auto& low, const auto& high, auto(&both)[Count]) {
+        for (int i = 0; i < Count; ++i) both[i] = Isa::join(low[i], high[i]);
+      };
+      join_all(low.values, high.values, tiles.values);
+      join_all(low.factors, high.factors, tiles.factors);
+    }
     return tiles;
   }
 
   /// Four tiles share each load of the operand, and get the bits that each would get alone.
   static void add(const TwoTiles (&weights)[2], const RowOperand& operand,
-                  typename Eight::Floats (&sums)[4]) {
+                  typename Widest<Isa>::Floats (&sums)[2]) {
     BlockOperand doubled;
     const auto double_all = []<int Count>(const auto& once, auto(&twice)[Count]) {
       for (int i = 0; i < Count; ++i) twice[i] = Isa::twice(once[i]);
@@ -108,12 +118,8 @@ class TileArithmetic {
     double_all(operand.values, doubled.values);
     double_all(operand.starts, doubled.starts);
     double_all(operand.factors, doubled.factors);
-    using Floats = Simd<float, 16>;
-    Floats pairs[] = {load_as<Floats>(sums), load_as<Floats>(sums + 2)};
     accumulate<2, 1>(
-        weights, [](const auto& vector) { return vector; }, &doubled, pairs);
-    std::memcpy(sums, &pairs[0], sizeof(Floats));
-    std::memcpy(sums + 2, &pairs[1], sizeof(Floats));
+        weights, [](const auto& vector) { return vector; }, &doubled, sums);
   }
 
   /// Multiplies one lane of each of some tiles by every lane of some operands.
