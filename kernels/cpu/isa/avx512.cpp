@@ -29,6 +29,7 @@ struct Avx512 {
       asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
       return sum;
     }
+    static auto widen(auto sum) { return sum; }
   };
 
   static Ints16 join(Ints8 low, Ints8 high) {

@@ -12,6 +12,7 @@ struct AvxVnni : X86 {
     static Ints8 add(Ints8 sum, Ints8 weights, Ints8 inputs) {
       return ints(_mm256_dpbusd_avx_epi32(raw(sum), raw(weights), raw(inputs)));
     }
+    static Ints8 widen(Ints8 sum) { return sum; }
   };
 };
 

@@ -22,6 +22,7 @@ struct Neon {
     static Ints4 add(Ints4 sum, Ints4 weights, Ints4 inputs) {
       return vdotq_s32(sum, vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(inputs));
     }
+    static Ints4 widen(Ints4 sum) { return sum; }
   };
 
   static Floats load_f16(const Half* halves) {

@@ -2,7 +2,7 @@
 // has:
 //
 //   add(sum, weights, inputs)   adds four byte products to each lane, in a form of its own choice
-//   widen(sum)                  that form as 32-bit integers, unless it always is
+//   widen(sum)                  that form as 32-bit integers
 //   bias                        what it wants added to signed weights, if it takes only unsigned
 #pragma once
 
@@ -23,14 +23,6 @@ class TileArithmetic {
   static constexpr int group_vectors = 8 / groups;
   static constexpr int zero = layout.zero + Dot::bias;
 
-  /// Sums of 32 bits start from the bits of `float_bias`, so they read as that float plus the dot
-  /// product. One fused multiply-add then both converts and scales them.
-  static constexpr bool is_biased = !requires(Simd<std::int32_t, lanes<Isa>> sum) {
-    Dot::widen(sum);
-  };
-  static constexpr float float_bias = 0x1.8p23F;
-  static constexpr int factor_count = 1 + (layout.offsets ? groups : 0) + (is_biased ? 1 : 0);
-
  public:
   using Weights = WeightTile<Eight, layout>;
 
@@ -41,8 +33,8 @@ class TileArithmetic {
     /// Minus the dot product with the weights' zero point. A sum that starts from here needs no
     /// correction.
     Ints starts[groups];
-    /// The scale; each group's sum, if the weights have offsets; and minus the scaled float_bias.
-    Floats factors[factor_count];
+    /// The scale, and then each group's sum, which the weights' offsets multiply.
+    Floats factors[layout.offsets ? 1 + groups : 1];
   };
   /// Eight consecutive blocks of one row.
   using RowOperand = Activations<typename Eight::Ints, typename Eight::Floats>;
@@ -72,13 +64,8 @@ class TileArithmetic {
     RowOperand operand;
     load_square<Eight>(blocks, sizeof(Ints), operand.values);
     operand.factors[0] = load_as<typename Eight::Floats>(scales);
-    if constexpr (is_biased) {
-      // With its last two bits clear, a scale times the bias is exact.
-      operand.factors[0] = with_bits_of<typename Eight::Floats>(load_as<Ints>(scales) & ~3);
-      operand.factors[factor_count - 1] = operand.factors[0] * -float_bias;
-    }
     for (int group = 0; group < groups; ++group) {
-      Ints start = splat<Ints>(is_biased ? with_bits_of<std::int32_t>(float_bias) : 0);
+      Ints start{};
       Ints sum{};
       for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
         start = dot(start, splat<Ints>(in_each_byte(zero)), negate_bytes(operand.values[v]));
@@ -173,8 +160,7 @@ class TileArithmetic {
     return each([](auto... v) { return Dot::add(v...); }, sum, weights, inputs);
   }
   static auto total(auto sum) {
-    if constexpr (!is_biased) sum = each([](auto v) { return Dot::widen(v); }, sum);
-    return to_floats(sum);
+    return to_floats(each([](auto v) { return Dot::widen(v); }, sum));
   }
   static auto fma(auto a, auto b, auto c) {
     return each([](auto... v) { return Isa::fma(v...); }, a, b, c);
@@ -189,7 +175,7 @@ class TileArithmetic {
       Ints dots[Rows * Count];
 #pragma GCC unroll 12
       for (int i = 0; i < Rows * Count; ++i)
-        dots[i] = zero == 0 && !is_biased ? Ints{} : operands[i % Count].starts[group];
+        dots[i] = zero == 0 ? Ints{} : operands[i % Count].starts[group];
 #pragma GCC unroll 8
       for (int v = group * group_vectors; v < (group + 1) * group_vectors; ++v) {
 #pragma GCC unroll 12
@@ -200,13 +186,7 @@ class TileArithmetic {
       for (int i = 0; i < Rows * Count; ++i) {
         const auto& factors = weights[i / Count].factors;
         const Floats* inputs = operands[i % Count].factors;
-        if constexpr (is_biased) {
-          const Floats scaled =
-              fma(with_bits_of<Floats>(dots[i]), inputs[0], inputs[factor_count - 1]);
-          sums[i] = fma(scaled, read(factors[group]), sums[i]);
-        } else {
-          sums[i] = fma(total(dots[i]), read(factors[group]) * inputs[0], sums[i]);
-        }
+        sums[i] = fma(total(dots[i]), read(factors[group]) * inputs[0], sums[i]);
         if constexpr (layout.offsets)
           sums[i] = fma(read(factors[groups + group]), inputs[1 + group], sums[i]);
       }
