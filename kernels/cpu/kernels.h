@@ -15,7 +15,7 @@ namespace carat::kernels::cpu {
 struct MatMulTask {
   const std::byte* weights;
   std::size_t weight_stride;  ///< in bytes
-  int weight_rows;            ///< a multiple of product_rows
+  int weight_rows;            ///< a multiple of weight_row_multiple
   int columns;
   const std::byte* operands;  ///< as FormatKernels::prepare left them
   int operand_rows;

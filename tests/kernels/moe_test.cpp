@@ -19,22 +19,22 @@ struct Formats {
 
 /// A program of one MoE op. A gate and an up of one format share a tensor, as in most files.
 struct Mixture {
-  Mixture(Random& random, const Formats& formats, int hidden, int used) {
+  Mixture(Random& random, const Formats& formats, int hidden, int used, int model_width = width) {
     const auto stack = [&](Format format, int rows, int columns, int stride) {
       const Matrix all = random.matrix(format, expert_count * stride, columns, 2);
       return ExpertMatrices{all.row_range(0, rows), stride};
     };
     const bool fused = formats.gate == formats.up;
-    step = {.source = program.add_buffer(width),
-            .norm = random.block_norm(width),
+    step = {.source = program.add_buffer(model_width),
+            .norm = random.block_norm(model_width),
             .scores = program.add_buffer(expert_count),
             .score_scale = 0.5F,
             .used = used,
-            .gate = stack(formats.gate, hidden, width, fused ? 2 * hidden : hidden),
-            .up = stack(formats.up, hidden, width, hidden),
-            .down = stack(formats.down, width, hidden, width),
+            .gate = stack(formats.gate, hidden, model_width, fused ? 2 * hidden : hidden),
+            .up = stack(formats.up, hidden, model_width, hidden),
+            .down = stack(formats.down, model_width, hidden, model_width),
             .scales = random.norm(expert_count),
-            .output = program.add_buffer(width)};
+            .output = program.add_buffer(model_width)};
     if (fused) step.up = {step.gate.first.row_range(hidden, hidden), 2 * hidden};
     program.ops.push_back({step});
   }
@@ -60,7 +60,7 @@ struct Mixture {
       results.push_back(product(
           reference::gate(product(input, step.gate[e]), product(input, step.up[e])), step.down[e]));
     }
-    Table output(source.rows, width);
+    Table output(source.rows, source.columns);
     for (int row = 0; row < source.rows; ++row) {
       std::vector<int> order(expert_count);
       std::iota(order.begin(), order.end(), 0);
@@ -71,7 +71,7 @@ struct Mixture {
       double total = 0;
       for (const int e : order) total += weight(e);
       for (const int e : order) {
-        for (int i = 0; i < width; ++i)
+        for (int i = 0; i < source.columns; ++i)
           output(row, i) += weight(e) / total * step.scales[e] * results[e](row, i);
       }
     }
@@ -132,6 +132,20 @@ TEST_CASE("Experts match the reference when each has several groups of rows", "[
   const Table scores = random_scores(random, rows);
   mixture.run(rig, Table(rows, width, not_a_number), Table(rows, expert_count, not_a_number));
   CAPTURE(target.name, format_info(formats.gate).name);
+  CHECK(worst_row_error(mixture.run(rig, source, scores),
+                        mixture.expected(target, source, scores)) < 1.0 / 127);
+}
+
+TEST_CASE("Experts match the reference when a row is wider than one unit of work", "[moe]") {
+  const Target target = GENERATE(from_range(targets()));
+  const int rows = GENERATE(1, 5, 40);
+  constexpr int columns = 2 * width + 64;
+  Random random;
+  const Mixture mixture(random, {Format::q4_0, Format::q4_0, Format::q4_0}, 96, 8, columns);
+  Rig rig(target, mixture.program);
+  const Table source = random.exact_table(rows, columns);
+  const Table scores = random_scores(random, rows);
+  CAPTURE(target.name, rows);
   CHECK(worst_row_error(mixture.run(rig, source, scores),
                         mixture.expected(target, source, scores)) < 1.0 / 127);
 }

@@ -1,5 +1,5 @@
-// AVX-512 with VNNI: Intel since Ice Lake, AMD since Zen 4. Decode unpacks Q4_0 and Q6_K in the
-// full width. Otherwise weights are unpacked in 256 bits, and one row is multiplied so too.
+// AVX-512 with VNNI: Intel since Ice Lake, AMD since Zen 4. Decode unpacks Q4_0 and Q6_K in 512
+// bits. All other unpacking, and one-row matmuls of the other formats, use 256.
 #include "kernels/cpu/isa/x86.h"
 #include "kernels/cpu/simd/table.h"
 

@@ -85,7 +85,8 @@ class TileMatMul {
                                                        RowOperand& operand) {
     const float* input = task.inputs[row] + tile * tile_columns;
     float padded[tile_columns];
-    // The last tile of weights ends with its row, so the zeros come first.
+    // A partial last tile is aligned to the end of the row (see tile_offset), so the padding goes
+    // in front.
     if (const int left = task.columns - tile * tile_columns; left < tile_columns) {
       std::memset(padded, 0, sizeof padded);
       std::memcpy(padded + tile_columns - left, input, sizeof(float) * left);
@@ -211,7 +212,7 @@ class QuantisedMatMul {
   using RowOperand = typename Tiles::RowOperand;
 
   /// Whether the decode loop puts the tiles of two streams in one register. For a single row that
-  /// pays only if they are unpacked so too.
+  /// pays only if the format is also unpacked in pairs.
   template <int MaxRows>
   static constexpr bool pairs_streams = Shared::width == 16 &&
                                         (MaxRows > 1 || Tiles::template unpacks_pairs<Block>);
@@ -273,7 +274,7 @@ class QuantisedMatMul {
     const int rows = MaxRows == 1 ? 1 : task.operand_rows;
     const int stream_rows = task.weight_rows / memory_streams;
     const std::size_t stream_bytes = stream_rows * task.weight_stride;
-    // The loop prefetches only what lies further on.
+    // Prefetch the start of each stream, which the loop's look-ahead skips.
     for (int line = 0; line < at_most(prefetch_bytes, stream_bytes); line += cache_line) {
       for (int stream = 0; stream < memory_streams; ++stream)
         prefetch(task.weights + stream * stream_bytes + line, cache_line);

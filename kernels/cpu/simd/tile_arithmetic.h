@@ -94,6 +94,7 @@ class TileArithmetic {
   static TwoTiles unpack(const std::byte* first, const std::byte* second) {
     TwoTiles tiles;
     if constexpr (unpacks_pairs<Block>) {
+      static_assert(Dot::bias == 0, "UnpackPair does not add the dot product's bias");
       UnpackPair<Isa>::read(reinterpret_cast<const Block*>(first),
                             reinterpret_cast<const Block*>(second), tiles);
     } else {

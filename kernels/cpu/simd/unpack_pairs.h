@@ -24,7 +24,8 @@ class UnpackPair {
 
  public:
   static void read(const BlockQ4_0* first, const BlockQ4_0* second, Tiles<BlockQ4_0>& tiles) {
-    // Four blocks take 72 bytes, so a register holds one half of the nibbles of each.
+    // Four blocks take 72 bytes and a register holds 64, so the first and the last 8 bytes of each
+    // block's nibbles come from separate loads.
     const auto load = [](const BlockQ4_0* blocks, int half) {
       return load_as<Ints>(reinterpret_cast<const std::byte*>(blocks) + 8 * half);
     };
@@ -77,9 +78,9 @@ class UnpackPair {
     (std::make_integer_sequence<int, count>());
   }
 
-  template <int Half>
+  template <int Part>
   static Ints join_halves(Ints a, Ints b) {
-    return permute<std::int32_t>(a, b, [](int i) { return i / 8 * 16 + Half * 8 + i % 8; });
+    return permute<std::int32_t>(a, b, [](int i) { return i / 8 * 16 + Part * 8 + i % 8; });
   }
 
   /// Takes every other run of 16 bytes, from run `First` on.
@@ -88,28 +89,28 @@ class UnpackPair {
     return permute<std::int32_t>(a, b, [](int i) { return i / 4 * 8 + First * 4 + i % 4; });
   }
 
-  /// Widens the first sixteen halves.
-  static Floats widen(const Ints& halves) {
-    return Isa::load_f16(reinterpret_cast<const Half*>(&halves));
+  /// Widens the first sixteen f16 values.
+  static Floats widen(const Ints& bits) {
+    return Isa::load_f16(reinterpret_cast<const Half*>(&bits));
   }
 
   /// Reads the first or the last 16 columns of every block of 32.
-  template <int Half>
+  template <int Part>
   static void read_half(const BlockQ6_K* first, const BlockQ6_K* second, Tiles<BlockQ6_K>& tiles) {
     // Each 16 bytes of these registers belong to four blocks. Those share one run of high bits, and
     // two runs of nibbles.
-    const auto runs_of = [](const BlockQ6_K* block) {
-      return alternate_runs<Half>(load_as<Ints>(block->nibbles),
+    const auto load_runs = [](const BlockQ6_K* block) {
+      return alternate_runs<Part>(load_as<Ints>(block->nibbles),
                                   load_as<Ints>(block->nibbles + 64));
     };
-    const Ints runs[] = {runs_of(first), runs_of(second)};
+    const Ints runs[] = {load_runs(first), load_runs(second)};
     const Ints nibbles[] = {alternate_runs<0>(runs[0], runs[1]),
                             alternate_runs<1>(runs[0], runs[1])};
-    const Ints high = alternate_runs<Half>(load_as<Ints>(first->high), load_as<Ints>(second->high));
+    const Ints high = alternate_runs<Part>(load_as<Ints>(first->high), load_as<Ints>(second->high));
     const auto codes = [](Ints low, Ints top) { return (low & 0x0F0F0F0F) | (top & 0x30303030); };
     transpose_halves<Ints>({codes(nibbles[0], high << 4), codes(nibbles[1], high << 2),
                             codes(nibbles[0] >> 4, high), codes(nibbles[1] >> 4, high >> 2)},
-                           tiles.values + 4 * Half);
+                           tiles.values + 4 * Part);
   }
 };
 
