@@ -136,10 +136,11 @@ TEST_CASE("Experts match the reference when each has several groups of rows", "[
                         mixture.expected(target, source, scores)) < 1.0 / 127);
 }
 
-TEST_CASE("Experts match the reference when a row is wider than one unit of work", "[moe]") {
+TEST_CASE("Experts match the reference for wide rows", "[moe]") {
   const Target target = GENERATE(from_range(targets()));
   const int rows = GENERATE(1, 5, 40);
-  constexpr int columns = 2 * width + 64;
+  // The CPU sums the experts' outputs 256 columns at a time, so this ends with a partial chunk.
+  constexpr int columns = 2 * 256 + 64;
   Random random;
   const Mixture mixture(random, {Format::q4_0, Format::q4_0, Format::q4_0}, 96, 8, columns);
   Rig rig(target, mixture.program);
