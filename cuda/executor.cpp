@@ -16,14 +16,9 @@ constexpr std::size_t kept_plans = 48;
 /// the weights in flight.
 constexpr int longest_segment = 320;
 
-PersistentTask to_persistent(const Kernel& kernel) {
-  const Task& task = kernel.task;
+PersistentTask to_persistent(const Task& task) {
   PersistentTask persistent{};
   persistent.kind = static_cast<std::int16_t>(task.index());
-  // Matmuls fill the grid from the bottom and all other tasks from the top, so that a block tends
-  // to be idle, and early, just before it is needed.
-  persistent.fills_from_top =
-      !std::holds_alternative<MatMulTask>(task) || kernel.runs_beside_previous;
   std::visit(
       [&](const auto& any) {
         static_assert(sizeof(any) <= sizeof(persistent.payload));
@@ -84,6 +79,7 @@ void Executor::find_segments(Stage& stage, std::vector<PersistentTask>& tasks) c
            std::max(run.task_shared_bytes, shared_bytes) + list_bytes <= hardware_.shared_bytes;
   };
   int counted_blocks = 0;  // by the latest counter
+  int next_block = 0;
   for (std::size_t i = 0; i < stage.plan.steps.size(); ++i) {
     const auto* kernel = std::get_if<Kernel>(&stage.plan.steps[i]);
     if (kernel == nullptr || !kernel->latency_bound) continue;
@@ -95,7 +91,7 @@ void Executor::find_segments(Stage& stage, std::vector<PersistentTask>& tasks) c
           {workspace_.persistent_tasks + tasks.size(),
            workspace_.persistent_counters + tasks.size(), 0, 0, 0, stage.time_after(i + 1)}});
     }
-    PersistentTask task = to_persistent(*kernel);
+    PersistentTask task = to_persistent(kernel->task);
     if (last->run.count == 0) {
       counted_blocks = 0;
     } else if (kernel->runs_beside_previous) {
@@ -105,7 +101,10 @@ void Executor::find_segments(Stage& stage, std::vector<PersistentTask>& tasks) c
       task.counter = static_cast<std::int16_t>(tasks.back().counter + 1);
       task.awaited_blocks = std::exchange(counted_blocks, 0);
     }
-    counted_blocks += std::min(task.blocks, hardware_.multiprocessors);
+    // A task takes the blocks that have been idle the longest, as they have its weights in time.
+    const int blocks = std::min(task.blocks, hardware_.multiprocessors);
+    task.first_block = std::exchange(next_block, (next_block + blocks) % hardware_.multiprocessors);
+    counted_blocks += blocks;
     tasks.push_back(task);
     ++last->run.count;
     last->run.task_shared_bytes = std::max(last->run.task_shared_bytes, shared_bytes);

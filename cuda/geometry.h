@@ -105,9 +105,9 @@ inline constexpr int wgmma_attention_ring_bytes = 3 * key_run * 512 * 4;
 inline constexpr int wgmma_attention_shared_bytes =
     wgmma_attention_ring_bytes + prefill_attention_threads * 16 * 4 + swizzle_alignment;
 
-/// A multiprocessor loads this many keys in about the time that combining splits takes, so smaller
-/// splits gain nothing, and neither does splitting a single pass.
-inline constexpr int smallest_split = 128;
+/// Smaller splits lose in combining what they gain in loading keys, and so does splitting a single
+/// pass.
+inline constexpr int smallest_split = 64;
 
 /// The keys that a row sees, and how they are split among blocks. This depends on that row alone,
 /// which keeps its bits the same in any small batch.

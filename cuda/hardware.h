@@ -35,7 +35,7 @@ struct Hardware {
   double launch_work = 16e9;
   /// The least arithmetic for each multiprocessor at which the wgmma matmul beats the int8 one. It
   /// is twice as fast, but takes some 9 microseconds longer to start and to end.
-  double least_wgmma_work = 30e6;
+  double least_wgmma_work = 20e6;
 
   bool tensor_cores() const { return family != Family::dp4a; }
   Form q8_form() const { return tensor_cores() ? Form::q8_mma : Form::q8_dp4a; }

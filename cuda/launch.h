@@ -34,8 +34,8 @@ struct PersistentTask {
   std::int16_t kind;  ///< the index in Task
   /// Tasks that run side by side share a counter. A task waits for the counter before its own.
   std::int16_t counter;
-  int awaited_blocks;   ///< how many that one counts in a launch
-  bool fills_from_top;  ///< of the grid
+  int awaited_blocks;  ///< how many that one counts in a launch
+  int first_block;     ///< of the grid, around whose end the task's blocks wrap
   alignas(16) std::byte payload[240];
 };
 

@@ -19,17 +19,13 @@ struct PersistentBlock {
   int index;
   std::byte* shared;
   const PersistentRun& list;
-  int task;
-
-  __device__ PersistentTask* tasks() const {
-    return reinterpret_cast<PersistentTask*>(shared + list.task_shared_bytes);
-  }
+  const PersistentTask& task;
 
   __device__ void wait() const {
     // The last warp may still be publishing the previous task; the first have the most to set up.
-    if (thread() == block_threads - 64 && tasks()[task].counter > 0) {
-      const unsigned target = list.repeat * tasks()[task].awaited_blocks;
-      const unsigned* const finished = &list.counters[tasks()[task].counter - 1].finished;
+    if (thread() == block_threads - 64 && task.counter > 0) {
+      const unsigned target = list.repeat * task.awaited_blocks;
+      const unsigned* const finished = &list.counters[task.counter - 1].finished;
       while (relaxed_load(finished) != target) {
       }
       acquire_fence();
@@ -60,7 +56,8 @@ __device__ const AnyTask* get_if(const PersistentTask& task) {
 }
 
 template <class... Tasks>
-__device__ __forceinline__ void run_one_of(const PersistentTask& task, PersistentBlock& block) {
+__device__ __forceinline__ void run_one_of(PersistentBlock& block) {
+  const PersistentTask& task = block.task;
   (... || (get_if<Tasks>(task) != nullptr && (run(*get_if<Tasks>(task), block), true)));
 }
 #endif
@@ -69,30 +66,26 @@ __global__ __launch_bounds__(block_threads, 1) void persistent_kernel(
     [[maybe_unused]] const __grid_constant__ PersistentRun list) {
 #if __CUDA_ARCH__ >= 900
   extern __shared__ __align__(16) std::byte shared[];
-  PersistentBlock block{0, shared, list, 0};
+  auto* const tasks = reinterpret_cast<PersistentTask*>(shared + list.task_shared_bytes);
   const int vectors = list.count * sizeof(PersistentTask) / sizeof(uint4);
 #pragma unroll 4
-  for (int i = thread(); i < vectors; i += block_threads) {
-    reinterpret_cast<uint4*>(block.tasks())[i] =
-        __ldg(reinterpret_cast<const uint4*>(list.tasks) + i);
-  }
-
+  for (int i = thread(); i < vectors; i += block_threads)
+    reinterpret_cast<uint4*>(tasks)[i] = __ldg(reinterpret_cast<const uint4*>(list.tasks) + i);
   __syncthreads();
 
-  for (; list.count > block.task; ++block.task) {
-    const PersistentTask& task = block.tasks()[block.task];
-    block.index = task.fills_from_top ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-    if (block.index >= task.blocks) continue;
+  for (const PersistentTask* task = tasks; task != tasks + list.count; ++task) {
+    PersistentBlock block{static_cast<int>(blockIdx.x) - task->first_block, shared, list, *task};
+    if (block.index < 0) block.index += gridDim.x;
+    if (block.index >= task->blocks) continue;
     do {
       run_one_of<MatMulTask, AttentionTask, CombineTask, PrepareTask, StoreTask, GatherTask,
-                 CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask, SelectTask>(task,
-                                                                                           block);
+                 CosSinTask, NormAddTask, RouteTask, MixTask, PartialTopKTask, SelectTask>(block);
       __syncthreads();
       block.index += gridDim.x;
-    } while (task.blocks > block.index);
+    } while (task->blocks > block.index);
     if (thread() != block_threads - 1) continue;
-    release_increment(&list.counters[task.counter].finished);
-    if (list.ends != nullptr) atomicMax(list.ends + block.task, now());
+    release_increment(&list.counters[task->counter].finished);
+    if (list.ends != nullptr) atomicMax(list.ends + (task - tasks), now());
   }
 #endif
 }

@@ -35,15 +35,20 @@ void count_blocks(TiledMatMulTask& task, int row_groups, int splits) {
       row_groups * divide_up(task.weights.strips, task.warpgroups * tiled_strips) * task.splits;
 }
 
+/// What a tiled matmul loses by waiting for one more task, in the units of estimate_time.
+double extra_task_time(const TiledMatMulTask& task, const Hardware& hardware) {
+  return uses_wgmma(task) ? 3.5 : hardware.tensor_cores() ? 5 : 1.7;
+}
+
 /// Estimates a tiled matmul's time, in units of what a block takes for one chunk.
 double estimate_time(const TiledMatMulTask& task, const Hardware& hardware) {
   const double start_and_end = uses_wgmma(task) ? 3 : 1.5;
   // An int8 block that is alone cannot keep a multiprocessor busy.
   const double least_blocks = uses_wgmma(task) ? 1 : 1.7;
-  const double extra_task = uses_wgmma(task) ? 3.5 : hardware.tensor_cores() ? 5 : 1.7;
   const double blocks =
       std::max<double>(divide_up(task.blocks, hardware.multiprocessors), least_blocks);
-  return blocks * (task.split_chunks + start_and_end) + (task.splits > 1 ? extra_task + blocks : 0);
+  const double adding_up = task.splits > 1 ? extra_task_time(task, hardware) + blocks : 0;
+  return blocks * (task.split_chunks + start_and_end) + adding_up;
 }
 
 /// A block must finish whole runs of 32 outputs if it gates or quantises them.
@@ -126,6 +131,33 @@ void spread_matmul(TiledMatMulTask& task, const Hardware& hardware) {
     count_blocks(other, row_groups, splits);
     if (estimate_time(other, hardware) < estimate_time(task, hardware)) task = other;
   }
+}
+
+std::vector<int> divide_rows(const TiledMatMulTask& task, const Hardware& hardware) {
+  const int tokens = block_tokens(task);
+  const int row_groups = divide_up(task.rows, tokens);
+  // For each number of row groups: their time in one task, their least time, and how many of them
+  // the first task then takes.
+  std::vector<double> whole(row_groups + 1);
+  std::vector<double> least(row_groups + 1);
+  std::vector<int> first(row_groups + 1);
+  for (int groups = 1; groups <= row_groups; ++groups) {
+    TiledMatMulTask part = task;
+    part.rows = std::min(task.rows, groups * tokens);
+    spread_matmul(part, hardware);
+    least[groups] = whole[groups] = estimate_time(part, hardware);
+    first[groups] = groups;
+    for (int taken = groups - 1; taken > 0; --taken) {
+      const double time = whole[taken] + extra_task_time(task, hardware) + least[groups - taken];
+      if (time >= least[groups]) continue;
+      least[groups] = time;
+      first[groups] = taken;
+    }
+  }
+  std::vector<int> parts;
+  for (int left = task.rows; left > 0; left -= parts.back())
+    parts.push_back(std::min(left, first[divide_up(left, tokens)] * tokens));
+  return parts;
 }
 
 int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware) {

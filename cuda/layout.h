@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "cuda/hardware.h"
 #include "cuda/tasks.h"
@@ -18,6 +19,10 @@ bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware);
 
 /// Splits the columns among blocks too, if there would otherwise be too few to fill the card.
 void spread_matmul(TiledMatMulTask& task, const Hardware& hardware);
+
+/// Returns the row counts of the tasks in which a tiled matmul ends soonest. If its last wave of
+/// blocks would leave much of the card idle, those rows get a task that splits its columns.
+std::vector<int> divide_rows(const TiledMatMulTask& task, const Hardware& hardware);
 
 /// The most rows of one expert that a block takes, in a batch of `rows`.
 int expert_group_rows(const kernels::MoE& experts, int rows, const Hardware& hardware);

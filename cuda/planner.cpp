@@ -31,6 +31,16 @@ Destination destination(const Operand& operand, int width) {
   return {{reinterpret_cast<float*>(operand.data), width}, {}, width};
 }
 
+/// Makes the task begin that many rows later.
+void skip_rows(TiledMatMulTask& task, std::size_t rows) {
+  for (Floats* floats : {&task.epilogue.factor, &task.epilogue.output.floats}) {
+    if (floats->data != nullptr) floats->data += rows * floats->stride;
+  }
+  for (Operand* operand : {&task.operand, &task.epilogue.output.operand}) {
+    if (operand->data != nullptr) operand->data += rows * operand->row_bytes;
+  }
+}
+
 class Planner : Resources {
  public:
   Planner(const Resources& resources, const BatchShape& shape)
@@ -293,7 +303,8 @@ class Planner : Resources {
     }
     if (result != nullptr) task.epilogue.output = result_to(*result);
     fetch(tiles);
-    if (has_blas && rows_ >= blas_rows(tiles.format, hardware))
+    if (has_blas && rows_ >= blas_rows(tiles.format, hardware) &&
+        !avoids_blas(program.ops[op_], tiles, hardware))
       return multiply_with_blas(tiles, task.operand, task.epilogue);
     if (form == Form::bf16 || is_tiled(tiles, rows_, hardware))
       return multiply_tiled(tiles, task.operand, task.epilogue);
@@ -304,22 +315,32 @@ class Planner : Resources {
   }
 
   void multiply_tiled(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
-    TiledMatMulTask task = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
+    TiledMatMulTask rest = matmul_task<TiledMatMulTask>(tiles, operand, epilogue);
+    for (const int rows : divide_rows(rest, hardware)) {
+      TiledMatMulTask task = rest;
+      task.rows = rows;
+      add_tiled(task);
+      skip_rows(rest, rows);
+    }
+  }
+
+  void add_tiled(TiledMatMulTask task) {
     spread_matmul(task, hardware);
-    if (task.splits == 1) return add(task, shared_bytes(task), matmul_work(tiles, rows_));
-    const int width = tiles.strips * strip_rows;
+    if (task.splits == 1)
+      return add(task, shared_bytes(task), matmul_work(task.weights, task.rows));
+    const int width = task.weights.strips * strip_rows;
     const Floats sums = {workspace.partial_values, width};
-    task.epilogue = no_epilogue({sums, {}, width});
+    const Epilogue epilogue = std::exchange(task.epilogue, no_epilogue({sums, {}, width}));
     add(task, shared_bytes(task));
-    add_epilogue(sums, 0, epilogue, task.splits);
+    add_epilogue(sums, task.rows, 0, epilogue, task.splits);
   }
 
   /// `sums` are those of the weight rows from `first` on.
-  void add_epilogue(Floats sums, int first, const Epilogue& epilogue, int splits = 1) {
+  void add_epilogue(Floats sums, int rows, int first, const Epilogue& epilogue, int splits = 1) {
     const int halving = epilogue.kind == EpilogueKind::gate_pair ? 2 : 1;
     const int width = sums.stride / halving;
-    add(EpilogueTask{divide_up(rows_ * (width / 4), block_threads), sums, first / halving, width,
-                     rows_, epilogue, splits});
+    add(EpilogueTask{divide_up(rows * (width / 4), block_threads), sums, first / halving, width,
+                     rows, epilogue, splits});
   }
 
   void multiply_with_blas(const Tiles& tiles, const Operand& operand, const Epilogue& epilogue) {
@@ -337,7 +358,7 @@ class Planner : Resources {
                                        : Floats{output.data + first * strip_rows, output.stride};
       plan_.steps.emplace_back(
           Gemm{workspace.dequantised_weights, width, operand.data, rows_, slab.columns, sums});
-      if (has_epilogue) add_epilogue(sums, first * strip_rows, epilogue);
+      if (has_epilogue) add_epilogue(sums, rows_, first * strip_rows, epilogue);
     }
   }
 

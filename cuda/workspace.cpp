@@ -54,7 +54,7 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
         const Form form = operand_form(tiles, rows, hardware, has_blas);
         if (form == Form::f32 && is_plain(*matmul_input(op))) continue;
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
-        if (rows < blas_rows(tiles.format, hardware)) continue;
+        if (rows < blas_rows(tiles.format, hardware) || avoids_blas(op, tiles, hardware)) continue;
         needs.least_blas_rows = std::min(needs.least_blas_rows, blas_rows(tiles.format, hardware));
         raise(needs.dequantised_weights, blas_slab_rows(tiles), 2 * tiles.columns);
         if (!std::holds_alternative<kernels::MatMul>(op.kind)) {
@@ -87,6 +87,12 @@ int blas_rows(Format format, const Hardware& hardware) {
   if (!is_quantised(format)) return 128;
   if (hardware.has_wgmma) return 2048;
   return hardware.has_fast_bf16 ? 640 : never;
+}
+
+bool avoids_blas(const kernels::Op& op, const Tiles& weights, const Hardware& hardware) {
+  // After cuBLAS, GeGLU is a pass of its own, which costs more than short sums gain.
+  return hardware.has_wgmma && is_quantised(weights.format) && weights.columns <= 2048 &&
+         std::holds_alternative<kernels::GeGLU>(op.kind);
 }
 
 Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas) {

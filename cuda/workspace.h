@@ -43,6 +43,9 @@ std::size_t partial_floats(const Hardware& hardware);
 /// saves.
 int blas_rows(Format format, const Hardware& hardware);
 
+/// Whether an op's matrix stays with the wgmma matmul however many rows there are.
+bool avoids_blas(const kernels::Op& op, const Tiles& weights, const Hardware& hardware);
+
 /// How the activations of a matmul over `rows` rows are quantised. cuBLAS and wgmma take bf16.
 Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas);
 Form expert_operand_form(const kernels::MoE& experts, Format format, int rows,

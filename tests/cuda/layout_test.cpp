@@ -1,6 +1,9 @@
 // What can be checked without a GPU: the choice of kernels, and that they would fit each card.
 #include "cuda/layout.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "carat/error.h"
 #include "cuda/geometry.h"
 #include "cuda/workspace.h"
@@ -74,6 +77,28 @@ TEST_CASE("a tiled matmul covers every column, and its partial sums fit", "[layo
           CHECK(std::size_t{1} * task.splits * rows * outputs <= partial_floats(card));
       }
     }
+  }
+}
+
+TEST_CASE("the rows of a nearly empty last wave get a task of their own", "[layout]") {
+  const Hardware& card = cards.back();
+  const auto parts = [&](Form form, int outputs, int columns, int rows) {
+    TiledMatMulTask task{};
+    task.rows = rows;
+    task.weights = {nullptr, outputs / strip_rows, columns, Format::q4_0};
+    task.operand.form = form;
+    return divide_rows(task, card);
+  };
+  CHECK(parts(Form::bf16, 3840, 15360, 1024) == std::vector{1024});
+  CHECK(parts(Form::bf16, 3840, 15360, 1200) == std::vector{1024, 176});
+  // This is the shape with which the kernel tests check the results of such tasks.
+  for (const Form form : {Form::bf16, Form::q8_mma})
+    CHECK(parts(form, 2048, 8192, 1080).size() > 1);
+
+  for (int rows = 9; rows <= 4096; rows += 61) {
+    const std::vector<int> sizes = parts(Form::q8_mma, 3840, 4096, rows);
+    CHECK(std::reduce(sizes.begin(), sizes.end()) == rows);
+    CHECK(std::ranges::min(sizes) > 0);
   }
 }
 

@@ -330,6 +330,45 @@ TEST_CASE("a wide GeGLU feeds a MatMul", "[matmul]") {
   CHECK(worst_row_error(rig.read(output, rows), expected) < float_tolerance);
 }
 
+TEST_CASE("a batch whose rows are divided among tasks keeps them in order", "[matmul]") {
+  const Target target = GENERATE(from_range(targets()));
+  // An H100 divides this shape. The rows repeat, so that the reference has few to compute.
+  constexpr int columns = 8192;
+  constexpr int width = 2048;
+  constexpr int period = 27;
+  constexpr int rows = 40 * period;
+  Random random;
+  const Matrix gate = random.matrix(Format::q4_0, width, columns);
+  const Matrix down = random.matrix(Format::q4_0, 32, width);
+  Program program;
+  program.max_rows = rows;
+  const Buffer input = program.add_buffer(columns);
+  const Buffer factors = program.add_buffer(width);
+  const Buffer gated = program.add_buffer(width);
+  const Buffer output = program.add_buffer(32);
+  program.ops = {{GeGLU{{input}, gate, factors, gated}}, {MatMul{{gated}, {down}, output}}};
+  const auto repeated = [](const Table& table) {
+    Table all(rows, table.columns);
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < table.columns; ++i) all(row, i) = table(row % period, i);
+    }
+    return all;
+  };
+  const Table values = random.exact_table(period, columns);
+  const Table factor_values = random.table(period, width, 1);
+  Rig rig(target, program);
+  rig.write(input, repeated(values));
+  rig.write(factors, repeated(factor_values));
+  rig.run(rows);
+
+  CAPTURE(target.name);
+  const Table hidden =
+      reference::gate(reference::product(values, gate, Rounding::none), factor_values);
+  const Table expected = repeated(reference::product(hidden, down, Rounding::none));
+  // This leaves room for rounding both inputs. A row in the wrong place is off by about 1.
+  CHECK(worst_row_error(rig.read(output, rows), expected) < 0.05);
+}
+
 TEST_CASE("an op for the output rows computes those alone", "[matmul]") {
   const Target target = GENERATE(from_range(targets()));
   Random random;
