@@ -85,7 +85,7 @@ int blas_rows(Format format, const Hardware& hardware) {
   // F32 weights are there for their precision, and are rare in published files.
   if (!hardware.has_bf16 || format == Format::f32) return never;
   if (!is_quantised(format)) return 128;
-  if (hardware.has_wgmma) return 2048;
+  if (hardware.has_wgmma) return 3072;
   return hardware.has_fast_bf16 ? 640 : never;
 }
 
@@ -98,8 +98,9 @@ bool avoids_blas(const kernels::Op& op, const Tiles& weights, const Hardware& ha
 Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas) {
   if (has_blas && rows >= blas_rows(weights.format, hardware)) return Form::bf16;
   if (!is_quantised(weights.format)) return Form::f32;
+  // Half an int8 tile is faster than the smallest tile of wgmma.
   const bool uses_wgmma =
-      hardware.has_wgmma && rows > tiled_tokens &&
+      hardware.has_wgmma && rows > tiled_tokens / 2 &&
       matmul_work(weights, rows) >= hardware.least_wgmma_work * hardware.multiprocessors;
   return uses_wgmma ? Form::bf16 : hardware.q8_form();
 }

@@ -11,13 +11,19 @@ namespace carat::cuda {
 template <Format format>
 __device__ float4 dequantise(const typename Tile<format>::Share& share, int side, int i) {
   using Share = typename Tile<format>::Share;
-  if constexpr (Quantised<BlockOf<format>>) {
+  using Block = BlockOf<format>;
+  if constexpr (Quantised<Block>) {
     const std::uint32_t word = share.word(side, i) ^ 0x80808080;
     const int group = 16 * i / Share::group;
     const float scale = share.scale(side, group) * Share::unit;
     float offset = 0;
     if constexpr (Share::has_offsets) offset = share.offset(side, group);
-    const auto weight = [&](int byte) { return fmaf(biased_byte(word, byte), scale, offset); };
+    constexpr bool has_only_f16_scale =
+        !Share::has_offsets && !Grouped<Block> && !ScaledByExponent<Block>;
+    const auto weight = [&](int byte) {
+      return has_only_f16_scale ? scaled_byte(word, byte, scale)
+                                : fmaf(biased_byte(word, byte), scale, offset);
+    };
     return {weight(0), weight(1), weight(2), weight(3)};
   } else {
     return share.values(side, i);

@@ -9,6 +9,7 @@ namespace carat::cuda {
 
 using kernels::Asymmetric;
 using kernels::BlockOf;
+using kernels::Grouped;
 using kernels::OnGrid;
 using kernels::Quantised;
 using kernels::ScaledByExponent;

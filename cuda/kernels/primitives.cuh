@@ -149,6 +149,14 @@ __device__ inline float biased_byte(std::uint32_t four, int index) {
   return __uint_as_float(__byte_perm(four, 0x4B000000, 0x7440 + index)) - (8388608.0F + 128);
 }
 
+/// Returns `biased_byte(four, index) * scale` with one addition less. The scale must have the
+/// precision and range of an f16, so that the bias times the scale is exact.
+__device__ inline float scaled_byte(std::uint32_t four, int index, float scale) {
+  // In the second byte of 2^15, a byte reads as that float plus itself.
+  const float biased = __uint_as_float(__byte_perm(four, 0x47000000, 0x7404 + 16 * index));
+  return fmaf(biased, scale, -(32768.0F + 128) * scale);
+}
+
 /// Component `index` of a vector; free when the index is known at compile time.
 template <class Vector>
 __device__ auto component(const Vector& v, int index) {
@@ -243,14 +251,20 @@ __device__ inline void prefetch_by_thread(const void* data, int bytes) {
 }
 #endif
 
+inline constexpr int cache_line_bytes = 128;
+
+/// Asks for the line at an address to be brought into L2, and does not wait for it.
+__device__ inline void prefetch_line(const std::byte* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Asks for a range to be brought into L2, and does not wait for it.
 __device__ inline void prefetch_by_warp(const void* data, int bytes) {
 #if __CUDA_ARCH__ >= 900
   if (lane() == 0) prefetch_by_thread(data, bytes);
 #else
-  for (int offset = 128 * lane(); offset < bytes; offset += 128 * 32) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(data) + offset));
-  }
+  for (int offset = cache_line_bytes * lane(); offset < bytes; offset += cache_line_bytes * 32)
+    prefetch_line(static_cast<const std::byte*>(data) + offset);
 #endif
 }
 

@@ -155,7 +155,7 @@ struct alignas(16) Tile<format, TileKind::codes> {
   static constexpr int other_bits = bits - top_bits;
   static constexpr bool codebook = static_cast<bool>(Block::coding.codebook);
   static constexpr int shift = codebook || Asymmetric<Block> ? 0 : 8 - bits;
-  static constexpr bool grouped = kernels::Grouped<Block>;
+  static constexpr bool grouped = Grouped<Block>;
   /// TQ2_0's levels run from -1 to 2, which fit in two signed bits only when they are negated.
   static constexpr int sign = shift > 0 && Block::coding.zero < 1 << (bits - 1) ? -1 : 1;
   static constexpr int group_weights = std::min(Block::coding.group, 32);

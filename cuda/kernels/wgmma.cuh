@@ -50,7 +50,7 @@ struct RowFragment {
                : CARAT_SIXTEEN(0), CARAT_SIXTEEN(4), CARAT_SIXTEEN(8), CARAT_SIXTEEN(12)  \
                : CARAT_OPERANDS)
 
-// These start sums += a @ b^T over 16 columns, for a `b` of 32 or 128 rows. A sum is a fragment
+// These start sums += a @ b^T over 16 columns, for a `b` of 32, 64 or 128 rows. A sum is a fragment
 // for eight of those rows.
 __device__ __forceinline__ void wgmma_f16_32(float4* sums, const RowFragment& a, std::uint64_t b) {
   asm volatile(
@@ -62,8 +62,17 @@ __device__ __forceinline__ void wgmma_f16_32(float4* sums, const RowFragment& a,
 __device__ __forceinline__ void wgmma_f16_128(float4* sums, const RowFragment& a, std::uint64_t b) {
   CARAT_WGMMA_128("f16");
 }
-__device__ __forceinline__ void wgmma_bf16_128(float4* sums, const RowFragment& a,
-                                               std::uint64_t b) {
+__device__ __forceinline__ void wgmma_bf16(float4 (&sums)[64 / 8], const RowFragment& a,
+                                           std::uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,"
+      "%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
+      "{%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+      : CARAT_SIXTEEN(0), CARAT_SIXTEEN(4)
+      : CARAT_OPERANDS);
+}
+__device__ __forceinline__ void wgmma_bf16(float4 (&sums)[128 / 8], const RowFragment& a,
+                                           std::uint64_t b) {
   CARAT_WGMMA_128("bf16");
 }
 

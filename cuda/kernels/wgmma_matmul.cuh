@@ -1,4 +1,4 @@
-// The tiled matmul on Hopper. A warpgroup computes 128 outputs of 128 tokens in bf16. It
+// The tiled matmul on Hopper. A warpgroup computes 128 outputs of up to 128 tokens in bf16. It
 // dequantises its weights in registers while the tensor cores multiply the ones before them, so the
 // weights are read as they are stored and no dequantised copy is ever written.
 #pragma once
@@ -11,6 +11,7 @@ namespace carat::cuda {
 
 /// Copies a block's tokens to a ring of stages in shared memory, a chunk at a time. A stage holds
 /// two swizzled matrices of 64 columns.
+template <int tokens>
 class SwizzledTokenFeed {
  public:
   static constexpr int half_bytes = wgmma_stage_bytes / 2;
@@ -27,7 +28,7 @@ class SwizzledTokenFeed {
   /// Starts one of the next chunk's `parts`. Columns past the end become zeros. The places of
   /// absent rows keep stale values, which reach only sums that are never stored.
   __device__ __forceinline__ void start_part(int part, int parts, int stage, bool has_next) {
-    const int copies = wgmma_tokens / (tiled_threads / 16) / parts;
+    const int copies = tokens / (tiled_threads / 16) / parts;
     const int step = blockDim.x / 16;
     const int rows = has_next ? rows_left_ : 0;
     const int bytes = columns_left_ > 0 ? 16 : 0;
@@ -58,12 +59,25 @@ __device__ __forceinline__ RowFragment bf16_fragment(const typename Tile<format>
           pack_bf16(dequantise<format>(share, 1, word))};
 }
 
-template <Format format, class Block>
-__device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Block& block) {
+/// Asks for a tile of each of a warp's two strips to be brought into L2. Half a warp takes each.
+template <class AnyTile>
+__device__ __forceinline__ void prefetch_tiles(const AnyTile* tiles, int row_chunks, int lane) {
+  constexpr int bytes = sizeof(AnyTile);
+  const auto* const tile = reinterpret_cast<const std::byte*>(tiles + lane / 16 * row_chunks);
+#pragma unroll
+  for (int first = 0; first < bytes; first += 16 * cache_line_bytes) {
+    const int offset = first + lane % 16 * cache_line_bytes;
+    if (offset < bytes) prefetch_line(tile + offset);
+  }
+}
+
+/// Computes a part that has at most `tokens` rows.
+template <Format format, int tokens, class Block>
+__device__ __forceinline__ void multiply_part(const TiledMatMulTask& task, TiledPart part,
+                                              Block& block) {
   using Share = typename Tile<format>::Share;
+  using Feed = SwizzledTokenFeed<tokens>;
   const int warpgroup = threadIdx.x / tiled_threads;
-  TiledPart part = TiledPart::of(task, task.warpgroups * tiled_strips, wgmma_tokens, block);
-  if (part.rows == 0) return;
   const int row_chunks = chunk_count(task.weights.columns);
   const int first_chunk = part.split * task.split_chunks;
   const int chunks = min(task.split_chunks, row_chunks - first_chunk);
@@ -76,33 +90,31 @@ __device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Bl
   block.wait();
   std::byte* const stages = align_for_swizzle(block.shared);
   const int first_column = first_chunk * tile_columns;
-  SwizzledTokenFeed feed(
-      task.operand.data + static_cast<std::size_t>(part.first_row) * task.operand.row_bytes +
-          2 * first_column,
-      task.operand.row_bytes, part.rows, task.weights.columns - first_column, stages);
+  Feed feed(task.operand.data + static_cast<std::size_t>(part.first_row) * task.operand.row_bytes +
+                2 * first_column,
+            task.operand.row_bytes, part.rows, task.weights.columns - first_column, stages);
   feed.start_part(0, 1, 0, true);
   feed.start_part(0, 1, 1, chunks > 1);
   await_copies_for_wgmma<1>();
 
-  float4 sums[warp_strips][wgmma_tokens / 8] = {};
+  float4 sums[warp_strips][tokens / 8] = {};
   pin(sums[0]);
   pin(sums[1]);
   int stage = 0;
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const Share shares[warp_strips] = {next[0], next[1]};
-    const std::uint64_t tokens = Swizzled<128>::descriptor(stages + stage * wgmma_stage_bytes);
+    const std::uint64_t operand = Swizzled<128>::descriptor(stages + stage * wgmma_stage_bytes);
 
     // Each turn dequantises 16 columns while the 16 before them are being multiplied.
 #pragma unroll
     for (int word = 0; word < 8; ++word) {
       const RowFragment weights[warp_strips] = {bf16_fragment<format>(shares[0], word),
                                                 bf16_fragment<format>(shares[1], word)};
-      const int offset = word / 4 * SwizzledTokenFeed::half_bytes + word % 4 * 32;
+      const int offset = word / 4 * Feed::half_bytes + word % 4 * 32;
       begin_wgmma_group();
 #pragma unroll
-      for (int s = 0; s < warp_strips; ++s)
-        wgmma_bf16_128(sums[s], weights[s], tokens + offset / 16);
+      for (int s = 0; s < warp_strips; ++s) wgmma_bf16(sums[s], weights[s], operand + offset / 16);
       end_wgmma_group();
       await_wgmmas<1>();
       if (word == 0) {
@@ -113,6 +125,8 @@ __device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Bl
 #pragma unroll
         for (int s = 0; s < warp_strips; ++s) next[s] = tiles[s * row_chunks].load(own_lane);
       }
+      // One chunk's time is too short for weights to come from DRAM.
+      if (word == 1 && chunk + 2 < chunks) prefetch_tiles(tiles + 1, row_chunks, own_lane);
       // Starting all the copies at once would leave the tensor cores idle.
       if (word < 4)
         feed.start_part(word, 4, stage == 0 ? wgmma_stages - 1 : stage - 1, chunk + 2 < chunks);
@@ -125,6 +139,14 @@ __device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Bl
   part.first_strip += warpgroup * tiled_strips;
   if (part.first_strip >= task.weights.strips) return;
   store_sums(task, part, sums, 1, reinterpret_cast<float*>(stages + warpgroup * wgmma_stage_bytes));
+}
+
+/// A part whose rows fit in half a tile multiplies only that half.
+template <Format format, class Block>
+__device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Block& block) {
+  const TiledPart part = TiledPart::of(task, task.warpgroups * tiled_strips, wgmma_tokens, block);
+  if (part.rows > wgmma_tokens / 2) return multiply_part<format, wgmma_tokens>(task, part, block);
+  if (part.rows > 0) multiply_part<format, wgmma_tokens / 2>(task, part, block);
 }
 
 }  // namespace carat::cuda

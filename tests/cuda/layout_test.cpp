@@ -61,7 +61,7 @@ TEST_CASE("a tiled matmul covers every column, and its partial sums fit", "[layo
   const Hardware card = GENERATE(from_range(cards));
   for (const int columns : {256, 704, 1536, 21504}) {
     for (const int outputs : {32, 1536, 5376, 262144}) {
-      for (const int rows : {9, 64, 65, 2048}) {
+      for (const int rows : {9, 32, 33, 64, 65, 2048}) {
         CAPTURE(card.name, columns, outputs, rows);
         TiledMatMulTask task{};
         task.rows = rows;

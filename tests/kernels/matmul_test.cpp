@@ -10,7 +10,7 @@ namespace carat::kernels::test {
 namespace {
 
 /// Either side of every count at which a backend changes its path or its tiles.
-const std::vector<int> row_counts = {300, 130, 64, 33, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
+const std::vector<int> row_counts = {300, 130, 64, 33, 32, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
 /// Enough rows for cuBLAS, and for a second band of the tiled matmul's blocks.
 constexpr int long_batch = 650;
 
@@ -77,9 +77,9 @@ TEST_CASE("matmuls match the reference for wide and for tall matrices", "[matmul
   for (const Format format : all_formats) {
     for (const int columns : {2112, 3840, 21504}) {
       if (columns % format_info(format).weights == 0)
-        check_matmuls(target, random.matrix(format, 32, columns), {67, 9, 8, 1}, random);
+        check_matmuls(target, random.matrix(format, 32, columns), {67, 40, 9, 8, 1}, random);
     }
-    check_matmuls(target, random.matrix(format, 2112, 256), {67, 9, 3, 1}, random);
+    check_matmuls(target, random.matrix(format, 2112, 256), {67, 40, 9, 3, 1}, random);
     check_matmuls(target, random.matrix(format, 160, 256), {long_batch}, random);
   }
 }
