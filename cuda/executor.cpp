@@ -101,9 +101,9 @@ void Executor::find_segments(Stage& stage, std::vector<PersistentTask>& tasks) c
       task.counter = static_cast<std::int16_t>(tasks.back().counter + 1);
       task.awaited_blocks = std::exchange(counted_blocks, 0);
     }
-    // A task takes the blocks that have been idle the longest, as they have its weights in time.
+    // Tasks take blocks round-robin, which gives a block the most time to prefetch its weights.
     const int blocks = std::min(task.blocks, hardware_.multiprocessors);
-    task.first_block = std::exchange(next_block, (next_block + blocks) % hardware_.multiprocessors);
+    task.grid_offset = std::exchange(next_block, (next_block + blocks) % hardware_.multiprocessors);
     counted_blocks += blocks;
     tasks.push_back(task);
     ++last->run.count;

@@ -105,8 +105,8 @@ inline constexpr int wgmma_attention_ring_bytes = 3 * key_run * 512 * 4;
 inline constexpr int wgmma_attention_shared_bytes =
     wgmma_attention_ring_bytes + prefill_attention_threads * 16 * 4 + swizzle_alignment;
 
-/// Smaller splits lose in combining what they gain in loading keys, and so does splitting a single
-/// pass.
+/// Smaller splits lose in combining what they gain in loading keys. For the same reason, keys that
+/// fit in one pass are never split.
 inline constexpr int smallest_split = 64;
 
 /// The keys that a row sees, and how they are split among blocks. This depends on that row alone,

@@ -34,7 +34,7 @@ struct Hardware {
   /// that.
   double launch_work = 16e9;
   /// The least arithmetic for each multiprocessor at which the wgmma matmul beats the int8 one. It
-  /// is twice as fast, but takes some 9 microseconds longer to start and to end.
+  /// is twice as fast, but takes longer to start and to end.
   double least_wgmma_work = 20e6;
 
   bool tensor_cores() const { return family != Family::dp4a; }

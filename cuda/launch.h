@@ -35,7 +35,8 @@ struct PersistentTask {
   /// Tasks that run side by side share a counter. A task waits for the counter before its own.
   std::int16_t counter;
   int awaited_blocks;  ///< how many that one counts in a launch
-  int first_block;     ///< of the grid, around whose end the task's blocks wrap
+  /// The block of the grid that runs the task's block 0. The others follow, and wrap around.
+  int grid_offset;
   alignas(16) std::byte payload[240];
 };
 

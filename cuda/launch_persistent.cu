@@ -74,7 +74,7 @@ __global__ __launch_bounds__(block_threads, 1) void persistent_kernel(
   __syncthreads();
 
   for (const PersistentTask* task = tasks; task != tasks + list.count; ++task) {
-    PersistentBlock block{static_cast<int>(blockIdx.x) - task->first_block, shared, list, *task};
+    PersistentBlock block{static_cast<int>(blockIdx.x) - task->grid_offset, shared, list, *task};
     if (block.index < 0) block.index += gridDim.x;
     if (block.index >= task->blocks) continue;
     do {

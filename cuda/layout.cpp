@@ -136,27 +136,27 @@ void spread_matmul(TiledMatMulTask& task, const Hardware& hardware) {
 std::vector<int> divide_rows(const TiledMatMulTask& task, const Hardware& hardware) {
   const int tokens = block_tokens(task);
   const int row_groups = divide_up(task.rows, tokens);
-  // For each number of row groups: their time in one task, their least time, and how many of them
-  // the first task then takes.
-  std::vector<double> whole(row_groups + 1);
-  std::vector<double> least(row_groups + 1);
-  std::vector<int> first(row_groups + 1);
+  // These are indexed by a number of row groups.
+  std::vector<double> single_task_time(row_groups + 1);
+  std::vector<double> best_time(row_groups + 1);
+  std::vector<int> first_task_groups(row_groups + 1);
   for (int groups = 1; groups <= row_groups; ++groups) {
     TiledMatMulTask part = task;
     part.rows = std::min(task.rows, groups * tokens);
     spread_matmul(part, hardware);
-    least[groups] = whole[groups] = estimate_time(part, hardware);
-    first[groups] = groups;
+    best_time[groups] = single_task_time[groups] = estimate_time(part, hardware);
+    first_task_groups[groups] = groups;
     for (int taken = groups - 1; taken > 0; --taken) {
-      const double time = whole[taken] + extra_task_time(task, hardware) + least[groups - taken];
-      if (time >= least[groups]) continue;
-      least[groups] = time;
-      first[groups] = taken;
+      const double time =
+          single_task_time[taken] + extra_task_time(task, hardware) + best_time[groups - taken];
+      if (time >= best_time[groups]) continue;
+      best_time[groups] = time;
+      first_task_groups[groups] = taken;
     }
   }
   std::vector<int> parts;
   for (int left = task.rows; left > 0; left -= parts.back())
-    parts.push_back(std::min(left, first[divide_up(left, tokens)] * tokens));
+    parts.push_back(std::min(left, first_task_groups[divide_up(left, tokens)] * tokens));
   return parts;
 }
 

@@ -20,8 +20,8 @@ bool is_tiled(const Tiles& weights, int rows, const Hardware& hardware);
 /// Splits the columns among blocks too, if there would otherwise be too few to fill the card.
 void spread_matmul(TiledMatMulTask& task, const Hardware& hardware);
 
-/// Returns the row counts of the tasks in which a tiled matmul ends soonest. If its last wave of
-/// blocks would leave much of the card idle, those rows get a task that splits its columns.
+/// Divides a tiled matmul's rows among tasks so that it ends soonest, and returns their row counts.
+/// Each task splits its columns in its own way, so that no wave leaves much of the card idle.
 std::vector<int> divide_rows(const TiledMatMulTask& task, const Hardware& hardware);
 
 /// The most rows of one expert that a block takes, in a batch of `rows`.

@@ -303,8 +303,7 @@ class Planner : Resources {
     }
     if (result != nullptr) task.epilogue.output = result_to(*result);
     fetch(tiles);
-    if (has_blas && rows_ >= blas_rows(tiles.format, hardware) &&
-        !avoids_blas(program.ops[op_], tiles, hardware))
+    if (has_blas && uses_blas(program.ops[op_], tiles, rows_, hardware))
       return multiply_with_blas(tiles, task.operand, task.epilogue);
     if (form == Form::bf16 || is_tiled(tiles, rows_, hardware))
       return multiply_tiled(tiles, task.operand, task.epilogue);

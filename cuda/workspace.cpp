@@ -54,7 +54,7 @@ MatMulNeeds matmul_needs(const kernels::Program& program, const DeviceWeights& w
         const Form form = operand_form(tiles, rows, hardware, has_blas);
         if (form == Form::f32 && is_plain(*matmul_input(op))) continue;
         raise(needs.operand, rows, operand_row_bytes(form, tiles.columns));
-        if (rows < blas_rows(tiles.format, hardware) || avoids_blas(op, tiles, hardware)) continue;
+        if (!uses_blas(op, tiles, rows, hardware)) continue;
         needs.least_blas_rows = std::min(needs.least_blas_rows, blas_rows(tiles.format, hardware));
         raise(needs.dequantised_weights, blas_slab_rows(tiles), 2 * tiles.columns);
         if (!std::holds_alternative<kernels::MatMul>(op.kind)) {
@@ -89,16 +89,18 @@ int blas_rows(Format format, const Hardware& hardware) {
   return hardware.has_fast_bf16 ? 640 : never;
 }
 
-bool avoids_blas(const kernels::Op& op, const Tiles& weights, const Hardware& hardware) {
-  // After cuBLAS, GeGLU is a pass of its own, which costs more than short sums gain.
-  return hardware.has_wgmma && is_quantised(weights.format) && weights.columns <= 2048 &&
-         std::holds_alternative<kernels::GeGLU>(op.kind);
+bool uses_blas(const kernels::Op& op, const Tiles& weights, int rows, const Hardware& hardware) {
+  // With few columns, cuBLAS saves less time than a separate GeGLU pass costs.
+  const bool stays_with_wgmma = hardware.has_wgmma && is_quantised(weights.format) &&
+                                weights.columns <= 2048 &&
+                                std::holds_alternative<kernels::GeGLU>(op.kind);
+  return rows >= blas_rows(weights.format, hardware) && !stays_with_wgmma;
 }
 
 Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas) {
   if (has_blas && rows >= blas_rows(weights.format, hardware)) return Form::bf16;
   if (!is_quantised(weights.format)) return Form::f32;
-  // Half an int8 tile is faster than the smallest tile of wgmma.
+  // Up to 32 rows the int8 matmul is faster, because wgmma always computes at least 64.
   const bool uses_wgmma =
       hardware.has_wgmma && rows > tiled_tokens / 2 &&
       matmul_work(weights, rows) >= hardware.least_wgmma_work * hardware.multiprocessors;

@@ -43,8 +43,8 @@ std::size_t partial_floats(const Hardware& hardware);
 /// saves.
 int blas_rows(Format format, const Hardware& hardware);
 
-/// Whether an op's matrix stays with the wgmma matmul however many rows there are.
-bool avoids_blas(const kernels::Op& op, const Tiles& weights, const Hardware& hardware);
+/// Whether cuBLAS, if it is available, multiplies that many rows by one of an op's matrices.
+bool uses_blas(const kernels::Op& op, const Tiles& weights, int rows, const Hardware& hardware);
 
 /// How the activations of a matmul over `rows` rows are quantised. cuBLAS and wgmma take bf16.
 Form operand_form(const Tiles& weights, int rows, const Hardware& hardware, bool has_blas);

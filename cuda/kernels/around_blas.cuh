@@ -20,6 +20,7 @@ __device__ float4 dequantise(const typename Tile<format>::Share& share, int side
     if constexpr (Share::has_offsets) offset = share.offset(side, group);
     constexpr bool has_only_f16_scale =
         !Share::has_offsets && !Grouped<Block> && !ScaledByExponent<Block>;
+    static_assert(!has_only_f16_scale || Block::coding.unit == 1);
     const auto weight = [&](int byte) {
       return has_only_f16_scale ? scaled_byte(word, byte, scale)
                                 : fmaf(biased_byte(word, byte), scale, offset);

@@ -149,8 +149,8 @@ __device__ inline float biased_byte(std::uint32_t four, int index) {
   return __uint_as_float(__byte_perm(four, 0x4B000000, 0x7440 + index)) - (8388608.0F + 128);
 }
 
-/// Returns `biased_byte(four, index) * scale` with one addition less. The scale must have the
-/// precision and range of an f16, so that the bias times the scale is exact.
+/// Returns `biased_byte(four, index) * scale` with one addition less. The scale must be an f16
+/// times a small power of two, so that the bias times the scale is exact.
 __device__ inline float scaled_byte(std::uint32_t four, int index, float scale) {
   // In the second byte of 2^15, a byte reads as that float plus itself.
   const float biased = __uint_as_float(__byte_perm(four, 0x47000000, 0x7404 + 16 * index));

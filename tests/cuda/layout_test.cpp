@@ -102,6 +102,20 @@ TEST_CASE("the rows of a nearly empty last wave get a task of their own", "[layo
   }
 }
 
+TEST_CASE("cuBLAS takes long batches on data-centre cards, except for a small GeGLU", "[layout]") {
+  const auto takes = [](const kernels::Op& op, int columns, int rows, const Hardware& card) {
+    return uses_blas(op, {nullptr, 256, columns, Format::q4_0}, rows, card);
+  };
+  const kernels::Op matmul = {kernels::MatMul{}};
+  const kernels::Op geglu = {kernels::GeGLU{}};
+  const Hardware& h100 = cards.back();
+  CHECK(takes(matmul, 1536, 4096, h100));
+  CHECK_FALSE(takes(matmul, 1536, 2048, h100));
+  CHECK(takes(geglu, 3840, 4096, h100));
+  CHECK_FALSE(takes(geglu, 1536, 4096, h100));
+  CHECK_FALSE(takes(matmul, 3840, 4096, cards.front()));
+}
+
 TEST_CASE("a footprint counts each allocation in the driver's whole pages", "[layout]") {
   constexpr std::size_t page_bytes = 2 << 20;
   const kernels::Matrix matrix = {Format::q4_0, 4096, 1024};

@@ -10,8 +10,8 @@ namespace carat::kernels::test {
 namespace {
 
 /// Either side of every count at which a backend changes its path or its tiles.
-const std::vector<int> row_counts = {300, 130, 64, 33, 32, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
-/// Enough rows for cuBLAS, and for a second band of the tiled matmul's blocks.
+const std::vector<int> row_counts = {300, 130, 65, 64, 33, 32, 17, 16, 9, 8, 7, 6, 5, 4, 3, 2, 1};
+/// Enough rows for cuBLAS on an A100, and for a second band of the tiled matmul's blocks.
 constexpr int long_batch = 650;
 
 /// A program of one MatMul.
@@ -366,6 +366,7 @@ TEST_CASE("a batch whose rows are divided among tasks keeps them in order", "[ma
       reference::gate(reference::product(values, gate, Rounding::none), factor_values);
   const Table expected = repeated(reference::product(hidden, down, Rounding::none));
   // This leaves room for rounding both inputs. A row in the wrong place is off by about 1.
+  CHECK(worst_row_error(rig.read(gated, rows), repeated(hidden)) < 0.05);
   CHECK(worst_row_error(rig.read(output, rows), expected) < 0.05);
 }
 
