@@ -149,10 +149,10 @@ __device__ inline float biased_byte(std::uint32_t four, int index) {
   return __uint_as_float(__byte_perm(four, 0x4B000000, 0x7440 + index)) - (8388608.0F + 128);
 }
 
-/// Returns `biased_byte(four, index) * scale` with one addition less. The scale must be an f16
-/// times a small power of two, so that the bias times the scale is exact.
+/// Returns `biased_byte(four, index) * scale` with the bias folded into the FMA. The scale must be
+/// an f16 times a small power of two, so that the bias times the scale is exact.
 __device__ inline float scaled_byte(std::uint32_t four, int index, float scale) {
-  // In the second byte of 2^15, a byte reads as that float plus itself.
+  // Placing the byte in bits 8 to 15 of the float 32768 gives 32768 plus that byte.
   const float biased = __uint_as_float(__byte_perm(four, 0x47000000, 0x7404 + 16 * index));
   return fmaf(biased, scale, -(32768.0F + 128) * scale);
 }
@@ -253,7 +253,7 @@ __device__ inline void prefetch_by_thread(const void* data, int bytes) {
 
 inline constexpr int cache_line_bytes = 128;
 
-/// Asks for the line at an address to be brought into L2, and does not wait for it.
+/// Prefetches one cache line into L2.
 __device__ inline void prefetch_line(const std::byte* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -59,7 +59,8 @@ __device__ __forceinline__ RowFragment bf16_fragment(const typename Tile<format>
           pack_bf16(dequantise<format>(share, 1, word))};
 }
 
-/// Asks for a tile of each of a warp's two strips to be brought into L2. Half a warp takes each.
+/// Prefetches one tile of each of the warp's two strips into L2, with half of the warp on each.
+/// Hopper's bulk prefetch, which prefetch_by_warp uses, gives no steady gain in this kernel.
 template <class AnyTile>
 __device__ __forceinline__ void prefetch_tiles(const AnyTile* tiles, int row_chunks, int lane) {
   constexpr int bytes = sizeof(AnyTile);
@@ -125,7 +126,7 @@ __device__ __forceinline__ void multiply_part(const TiledMatMulTask& task, Tiled
 #pragma unroll
         for (int s = 0; s < warp_strips; ++s) next[s] = tiles[s * row_chunks].load(own_lane);
       }
-      // One chunk's time is too short for weights to come from DRAM.
+      // One chunk of work does not hide the latency of DRAM, so prefetch two chunks ahead.
       if (word == 1 && chunk + 2 < chunks) prefetch_tiles(tiles + 1, row_chunks, own_lane);
       // Starting all the copies at once would leave the tensor cores idle.
       if (word < 4)
@@ -141,7 +142,7 @@ __device__ __forceinline__ void multiply_part(const TiledMatMulTask& task, Tiled
   store_sums(task, part, sums, 1, reinterpret_cast<float*>(stages + warpgroup * wgmma_stage_bytes));
 }
 
-/// A part whose rows fit in half a tile multiplies only that half.
+/// A block that has at most 64 rows uses the 64-row form of wgmma.
 template <Format format, class Block>
 __device__ __forceinline__ void run_wgmma_matmul(const TiledMatMulTask& task, Block& block) {
   const TiledPart part = TiledPart::of(task, task.warpgroups * tiled_strips, wgmma_tokens, block);
